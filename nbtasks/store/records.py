@@ -1,0 +1,206 @@
+"""The values that cross the store contract."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+# A run's status.
+STAGING: Final = 0  # unseen: being written, or being deleted
+ACTIVE: Final = 1  # also once every step has ended
+PAUSED: Final = 2  # being resumed: outcomes are refused for now
+CANCELLED: Final = 3
+
+# Kinds of event. One that names a step is also a *note* of that step.
+STATES: Final = 0  # JSON [number, state, number, state, ...], in the order of the changes
+GROWN: Final = 1  # JSON [by, first, count, head]; a note of the growth's target
+RESUMED: Final = 2  # steps were rewritten: read them again
+OUTPUT: Final = 3  # UTF-8 text
+DISPLAY: Final = 4  # an encoded MIME bundle
+PROGRESS: Final = 5  # see `nbtasks.notes`; also kept as the running step's `value`
+ATTEMPT: Final = 6  # the encoded error of an attempt that was not the last
+CHILD: Final = 7  # the id of a run that the step sent
+
+ANY_STEP: Final = -1
+RESERVED: Final = "@"  # begins the name of a queue that ordinary workers never serve
+
+
+def lane(owner: str, queue: str) -> str:
+    """Where a ready step waits. An owner's workers serve all of its queues, so those share one lane."""
+    return owner + queue if not owner or queue.startswith(RESERVED) else owner
+
+
+class NewRun(NamedTuple):
+    id: str
+    name: str
+    owner: str  # the process whose local workers run it, or "" for any worker
+    context: str  # JSON, for executors and readers
+    keep_success: float  # seconds after its last activity; 0 is forever
+    keep_failure: float
+
+
+class Run(NamedTuple):
+    id: str
+    name: str
+    owner: str
+    context: str
+    status: int
+    head: int
+    size: int  # step numbers given out, staged ones too
+    total: int  # steps that are part of it, joins too
+    open: int  # of those, not ended
+    failed: int  # of those, FAILURE or REVOKED
+    events: int  # the cursor at the end of its log
+    created: float
+    updated: float
+
+
+class Record(NamedTuple):
+    """A step as stored. The fields that `plan.Step` also has mean the same."""
+
+    number: int
+    state: int
+    flags: int
+    task: str
+    call: str
+    args: bytes
+    queue: str
+    priority: int
+    source: int
+    floor: int
+    cause: int
+    uses: int
+    value: bytes  # a result, an error, or the latest progress; b"" for none
+    holder: str  # the executor that claimed it last
+    retries: int
+    losses: int
+    due: float  # when it was, or will be, queued
+    started: float
+    ended: float
+
+
+class Value(NamedTuple):
+    """The part of a record that reading a result needs."""
+
+    state: int
+    flags: int
+    value: bytes
+
+
+class Shape(NamedTuple):
+    """The part of a record that drawing a run needs."""
+
+    state: int
+    flags: int
+    task: str
+    call: str
+    queue: str
+    source: int
+
+
+class Event(NamedTuple):
+    kind: int
+    step: int
+    data: bytes
+
+
+class Claim(NamedTuple):
+    run: str
+    context: str
+    number: int
+    token: int  # counts the step's claims, so that a late outcome can be told apart
+    flags: int
+    task: str
+    call: str
+    args: bytes
+    queue: str
+    priority: int
+    source: int
+    uses: int
+    retries: int
+    losses: int
+    given: Value | None  # the source's; None where it has no source
+
+
+class Growth(NamedTuple):
+    """Staged steps that join the run when the step that made them finishes."""
+
+    first: int
+    size: int
+    head: int  # has `target` among its successors
+    target: int  # waits for one more step: the finishing step itself (replace), or a join (add_to_chord)
+
+
+class Resend(NamedTuple):
+    """What a retry changes in its step."""
+
+    call: str
+    args: bytes
+    queue: str
+    priority: int
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How a claim ends. `state` is one of:
+
+    - SUCCESS, FAILURE, REVOKED: the step ends with `value`. The last two pass on the step's own number as
+      the cause (a REVOKED outcome is an expiry; a step that a user revoked is DOOMED).
+    - QUEUED: handed back, keeping its place in the queue. With `lost`, that counts as a loss.
+    - DELAYED: a retry, queued again after `delay` seconds; `value` is the error that led to it.
+    - WAITING: replaced by the growth that targets it. It gets REPLACED, and that head's number as its value.
+    """
+
+    run: str
+    number: int
+    token: int
+    state: int
+    value: bytes = b""
+    started: float = 0  # 0 leaves the time of the claim
+    ended: float = 0  # 0 is now
+    flags: int = 0  # added to the step's
+    delay: float = 0
+    lost: bool = False
+    resend: Resend | None = None
+    notes: Sequence[tuple[int, bytes]] = ()  # (kind, data), logged before the change of state
+    used: Sequence[int] = ()  # TRANSIENT steps whose values it is done with
+    growths: Sequence[Growth] = ()
+
+
+class Appetite(NamedTuple):
+    """What an executor asks for: from the first of `lanes` that has a step ready, the first step.
+
+    Steps of the same task that come directly after it are claimed too, up to `batches[task]` in all
+    (`others` for a task not named there), unless one is ALONE or the task has a rate limit.
+    """
+
+    lanes: Sequence[str]
+    batches: Mapping[str, int]
+    others: int = 1
+
+
+class Change(NamedTuple):
+    """What a resume makes of one step."""
+
+    number: int
+    state: int | None  # WAITING: reset to run again; STAGED: taken out of the run; None: stays as it is
+    call: str  # not written to a STARTED step that stays as it is
+    set_flags: int
+    clear_flags: int
+    floor: int
+    uses: int
+    waits: int  # this and `cause` are written only with WAITING
+    cause: int
+
+
+class Worker(NamedTuple):
+    id: str
+    info: str  # JSON
+    age: float  # seconds since its last heartbeat
+
+
+class Held(NamedTuple):
+    """An executor's lease."""
+
+    holder: str
+    expired: bool
+    claims: list[Claim]

@@ -1,0 +1,139 @@
+"""The database file, each thread's connection to it, and the wake-up signals between processes."""
+
+import contextlib
+import os
+import select
+import socket
+import sqlite3
+import stat
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from nbtasks.exceptions import StoreError, StoreUnavailableError
+
+FORMAT = 1
+LOCK_TIMEOUT = 30.0
+LOOPBACK = "127.0.0.1"
+
+
+class Session:
+    """One thread's connection, and its bell: a loopback datagram that only says "look again"."""
+
+    def __init__(self, path: Path) -> None:
+        self.pid = os.getpid()
+        self.db = sqlite3.connect(
+            path,
+            timeout=0,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
+        )
+        self.bell = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self.close = weakref.finalize(self, _close, self.pid, self.db, self.bell)
+        self.close.atexit = False  # a script still waits for its runs at exit
+        self.bell.bind((LOOPBACK, 0))
+        self.bell.setblocking(False)
+        self.port: int = self.bell.getsockname()[1]
+        self.rows("PRAGMA synchronous = normal")
+        self.rows("PRAGMA journal_size_limit = 16777216")
+
+    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """Run a statement that may have to wait for a lock.
+
+        SQLite's own wait sleeps for a millisecond or more, which is longer than a whole round trip.
+        """
+        pause, waited = 2e-5, 0.0
+        while True:
+            try:
+                return self.db.execute(sql, parameters).fetchall()
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > LOCK_TIMEOUT:
+                    raise unavailable(error) from error
+            time.sleep(pause)
+            waited += pause
+            pause = min(pause * 1.3, 0.002)
+
+    def ring(self, ports: Iterable[int]) -> None:
+        for port in ports:
+            with contextlib.suppress(OSError):  # a lost ring only delays its listener's next look
+                self.bell.sendto(b".", (LOOPBACK, port))
+
+    def listen(self, timeout: float) -> None:
+        with contextlib.suppress(BlockingIOError, ConnectionResetError):
+            if hasattr(select, "poll"):  # select() fails on descriptors above 1023
+                poller = select.poll()
+                poller.register(self.bell, select.POLLIN)
+                poller.poll(max(timeout, 0) * 1000)
+            else:
+                select.select([self.bell], [], [], max(timeout, 0))
+            while True:
+                self.bell.recv(1)
+
+
+def _close(pid: int, db: sqlite3.Connection, bell: socket.socket) -> None:
+    bell.close()
+    if pid == os.getpid():
+        db.close()
+
+
+def unavailable(error: Exception) -> StoreUnavailableError:
+    return StoreUnavailableError(f"The SQLite store cannot be used for now: {error}.")
+
+
+class Database:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "store.db"
+        self._local = threading.local()
+        _make_private(self.path)
+        self._create()
+
+    def session(self) -> Session:
+        session: Session | None = getattr(self._local, "session", None)
+        if session is None or session.pid != os.getpid():
+            session = self._local.session = Session(self.path)
+        return session
+
+    def close(self) -> None:
+        # Another thread may be inside a call, so its session closes when the thread lets go of it.
+        self._local = threading.local()
+
+    def _create(self) -> None:
+        session = self.session()
+        [(found,)] = session.rows("PRAGMA user_version")
+        if found > FORMAT:
+            raise StoreError(
+                f"The store at {self.path} has format {found}, and this nbtasks reads up to {FORMAT}. "
+                "Upgrade nbtasks, or set NBTASKS_HOME to another folder."
+            )
+        if found:
+            return
+        session.rows("PRAGMA page_size = 2048")
+        session.rows("PRAGMA auto_vacuum = incremental")
+        session.rows("PRAGMA journal_mode = wal")
+        session.rows("BEGIN IMMEDIATE")
+        if session.rows("PRAGMA user_version") == [(0,)]:
+            for statement in Path(__file__).with_name("schema.sql").read_text("utf-8").split(";\n"):
+                session.rows(statement)
+            session.rows(f"PRAGMA user_version = {FORMAT}")
+        session.rows("COMMIT")
+
+
+def _make_private(path: Path) -> None:
+    """Create the store for this user alone. SQLite gives its side files the database's mode."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Never open a database that is there: closing any descriptor of it drops this process's locks.
+    with contextlib.suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    if os.name != "posix":
+        return
+    for item in (path.parent, path):
+        status = item.stat()
+        if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            raise StoreError(
+                f"Other users can write to {item}, and loading what they put there would run their code. "
+                "Make it yours alone (chmod go-w), or use another folder."
+            )

@@ -1,0 +1,176 @@
+"""The SQLite store's reads and waits, which take no lock from the writers."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Final
+
+from nbtasks.exceptions import UnknownResultError
+from nbtasks.plan import DELAYED, QUEUED, SUCCESS
+from nbtasks.store.contract import Store
+from nbtasks.store.records import ANY_STEP, STAGING, Event, Record, Run, Shape, Value, Worker
+from nbtasks.store.sqlite.blobs import Blobs
+from nbtasks.store.sqlite.database import Database
+from nbtasks.store.sqlite.transaction import (
+    EVENT_BITS,
+    NUMBER,
+    STEP_BITS,
+    WIDE,
+    Transaction,
+    marks,
+    pieces,
+)
+
+RUNS: Final = f"SELECT {', '.join(Run._fields)} FROM runs WHERE status != {STAGING}"
+RECORD: Final = ", ".join(Record._fields[1:])
+LONGEST_SLEEP: Final = 1.0  # a ring is a datagram, and can be lost
+ROW_OVERHEAD: Final = 120
+
+
+class SQLiteReader(Store):
+    def __init__(self, folder: Path, clock: Callable[[], float]) -> None:
+        self._database = Database(folder)
+        self._blobs = Blobs(folder)
+        self._clock = clock
+        self._dropped_files: list[str] = []
+
+    def _rows(self, sql: str, *parameters: Any) -> list[Any]:
+        return self._database.session().rows(sql, parameters)
+
+    def _change(self) -> Transaction:
+        return Transaction(self._database.session(), self._clock, self._dropped_files)
+
+    def _key(self, run: str) -> int:
+        rows = self._rows(f"SELECT key FROM runs WHERE id = ? AND status != {STAGING}", run)
+        if not rows:
+            raise UnknownResultError(f"The store has no run {run}.")
+        key: int = rows[0][0]
+        return key
+
+    def run(self, run: str) -> Run | None:
+        rows = self._rows(f"{RUNS} AND id = ?", run)
+        return Run._make(rows[0]) if rows else None
+
+    def runs(self, limit: int, *, owner: str | None = None) -> list[Run]:
+        if owner is None:
+            rows = self._rows(f"{RUNS} ORDER BY key DESC LIMIT ?", limit)
+        else:
+            rows = self._rows(f"{RUNS} AND owner = ? AND open > 0 ORDER BY key DESC LIMIT ?", owner, limit)
+        return [Run._make(row) for row in rows]
+
+    def footprint(self, run: str) -> int:
+        key = self._key(run)
+        [(size,)] = self._rows(
+            f"SELECT (SELECT total(length(call) + length(args) + length(value) + {ROW_OVERHEAD})"
+            "   FROM steps WHERE key >= ? AND key < ?)"
+            " + (SELECT total(length(data)) FROM events WHERE key >= ? AND key < ?)"
+            " + (SELECT total(size) FROM blobs WHERE digest IN (SELECT digest FROM blob_uses WHERE run = ?))",
+            *(key << STEP_BITS, key + 1 << STEP_BITS, key << EVENT_BITS, key + 1 << EVENT_BITS, key),
+        )
+        return int(size)
+
+    def locate(self, fixed_id: str) -> tuple[str, int] | None:
+        rows = self._rows(
+            "SELECT runs.id, number FROM fixed_ids JOIN runs ON runs.key = run"
+            f" WHERE fixed_ids.id = ? AND status != {STAGING}",
+            fixed_id,
+        )
+        return rows[0] if rows else None
+
+    def _select(self, columns: str, run: str, numbers: Sequence[int]) -> list[Any]:
+        base = self._key(run) << STEP_BITS
+        found: list[Any] = []
+        if isinstance(numbers, range) and numbers.step == 1:
+            query = f"SELECT {columns} FROM steps WHERE key >= ? AND key < ?"
+            found = self._rows(query, base + numbers.start, base + numbers.stop)
+        else:
+            for some in pieces(numbers):
+                query = f"SELECT key, {columns} FROM steps WHERE key IN ({marks(len(some))})"
+                rows = {row[0] - base: row[1:] for row in self._rows(query, *(base + n for n in some))}
+                found += [rows[number] for number in some if number in rows]
+        if len(found) != len(numbers):
+            raise UnknownResultError(f"Run {run} has no such step.")
+        return found
+
+    def records(self, run: str, numbers: Sequence[int]) -> list[Record]:
+        return list(map(Record._make, self._select(f"key & {NUMBER}, {RECORD}", run, numbers)))
+
+    def values(self, run: str, numbers: Sequence[int]) -> list[Value]:
+        return list(map(Value._make, self._select("state, flags, value", run, numbers)))
+
+    def shapes(self, run: str, first: int, stop: int) -> dict[int, Shape]:
+        base = self._key(run) << STEP_BITS
+        query = f"SELECT key, {', '.join(Shape._fields)} FROM steps WHERE key >= ? AND key < ?"
+        return {row[0] - base: Shape._make(row[1:]) for row in self._rows(query, base + first, base + stop)}
+
+    def successors(self, run: str) -> Iterator[tuple[int, list[int]]]:
+        base = self._key(run) << STEP_BITS
+        for key, text in self._rows("SELECT key, next FROM steps WHERE key BETWEEN ? AND ?", base, base + NUMBER):
+            if text == WIDE:
+                query = "SELECT next FROM fanouts WHERE step = ? ORDER BY piece"
+                text = " ".join(piece for (piece,) in self._rows(query, key))
+            yield key - base, [int(number) for number in text.split()]
+
+    def blob(self, digest: str) -> Any:
+        return self._blobs.read(self._database.session(), digest)
+
+    def events(self, run: str, cursor: int, limit: int = 1000) -> list[Event]:
+        start = (self._key(run) << EVENT_BITS) + cursor
+        rows = self._rows("SELECT kind, step, data FROM events WHERE key >= ? AND key < ?", start, start + limit)
+        return list(map(Event._make, rows))
+
+    def notes(self, run: str, number: int) -> list[Event]:
+        query = "SELECT kind, step, data FROM events WHERE key >> 32 = ? AND step = ? AND step >= 0 ORDER BY key"
+        return list(map(Event._make, self._rows(query, self._key(run), number)))
+
+    def wait(self, run: str, number: int, timeout: float) -> tuple[Value, bool]:
+        row = self._wait(
+            "SELECT listeners, state, flags, value, noisy FROM runs"
+            f" JOIN steps ON steps.key = (runs.key << {STEP_BITS}) + {number:d}",
+            *(run, number, SUCCESS, timeout),
+        )
+        return Value._make(row[1:4]), bool(row[4])
+
+    def wait_for_events(self, run: str, cursor: int, timeout: float) -> None:
+        self._wait("SELECT listeners, events FROM runs", run, ANY_STEP, cursor + 1, timeout)
+
+    def _wait(self, select: str, run: str, number: int, goal: int, timeout: float) -> Any:
+        """Wait until the query's second column reaches `goal`, listening for that step of the run."""
+        session, deadline = self._database.session(), time.monotonic() + timeout
+        listener = f"{number}:{session.port}"
+        while True:
+            rows = session.rows(f"{select} WHERE id = ? AND status != {STAGING}", (run,))
+            if not rows:
+                raise UnknownResultError(f"The store has no run {run}, or the run has no such step.")
+            left = deadline - time.monotonic()
+            if rows[0][1] >= goal or left <= 0:
+                return rows[0]
+            if listener in rows[0][0].split():
+                session.listen(min(left, LONGEST_SLEEP))
+            else:
+                session.rows("UPDATE runs SET listeners = listeners || ' ' || ? WHERE id = ?", (listener, run))
+
+    def queues(self, owner: str = "") -> dict[str, int]:
+        # An owner's lanes are its name, alone or followed by the "@" of a reserved queue.
+        lanes, bounds = ("lane >= ? AND lane < ?", (owner, owner + "A")) if owner else ("lane = queue", ())
+        query = f"SELECT queue, count(*) FROM steps WHERE state = {QUEUED} AND {lanes} GROUP BY queue"
+        return dict(self._rows(query, *bounds))
+
+    def scheduled(self, limit: int) -> list[tuple[str, int]]:
+        return self._rows(
+            f"SELECT id, steps.key & {NUMBER} FROM steps CROSS JOIN runs ON runs.key = steps.key >> {STEP_BITS}"
+            f" WHERE state = {DELAYED} ORDER BY due LIMIT ?",
+            limit,
+        )
+
+    def workers(self) -> list[Worker]:
+        now = self._clock()
+        rows = self._rows("SELECT id, info, ? - seen FROM workers WHERE until > ?", now, now)
+        return list(map(Worker._make, rows))
+
+    def entry(self, space: str, key: str) -> bytes | None:
+        rows = self._rows("SELECT value FROM entries WHERE space = ? AND key = ?", space, key)
+        return rows[0][0] if rows else None
+
+    def entries(self, space: str) -> dict[str, bytes]:
+        return dict(self._rows("SELECT key, value FROM entries WHERE space = ?", space))

@@ -1,0 +1,100 @@
+-- Format 1. The numbers for states, statuses and event kinds are in plan.py and store/records.py.
+-- A step's key is (run key << 24) + its number, and an event's (run key << 32) + its position, so that
+-- all of a run's rows lie together and are found by range.
+
+CREATE TABLE runs (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    name TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    context TEXT NOT NULL,
+    status INTEGER NOT NULL,
+    head INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    total INTEGER NOT NULL,
+    open INTEGER NOT NULL,
+    failed INTEGER NOT NULL DEFAULT 0,
+    events INTEGER NOT NULL DEFAULT 0,
+    created REAL NOT NULL,
+    updated REAL NOT NULL,
+    keep_success REAL NOT NULL,
+    keep_failure REAL NOT NULL,
+    review REAL NOT NULL,                -- no later than when housekeeping has to look at it
+    noisy INTEGER NOT NULL DEFAULT 0,    -- has output
+    listeners TEXT NOT NULL,             -- "step:port ..." to ring once when that step ends
+    pauser TEXT NOT NULL DEFAULT ''
+);
+CREATE INDEX runs_to_review ON runs (review);
+
+CREATE TABLE steps (
+    key INTEGER PRIMARY KEY,
+    state INTEGER NOT NULL,
+    flags INTEGER NOT NULL,
+    waits INTEGER NOT NULL,
+    cause INTEGER NOT NULL DEFAULT 1073741824,
+    floor INTEGER NOT NULL,
+    uses INTEGER NOT NULL,
+    token INTEGER NOT NULL DEFAULT 0,
+    retries INTEGER NOT NULL DEFAULT 0,
+    losses INTEGER NOT NULL DEFAULT 0,
+    lane TEXT NOT NULL,
+    queue TEXT NOT NULL,
+    priority INTEGER NOT NULL,
+    due REAL NOT NULL,
+    delay REAL NOT NULL,
+    eta REAL NOT NULL,
+    interval REAL NOT NULL,
+    holder TEXT NOT NULL DEFAULT '',
+    started REAL NOT NULL DEFAULT 0,
+    ended REAL NOT NULL DEFAULT 0,
+    source INTEGER NOT NULL,
+    next TEXT NOT NULL,                  -- numbers; "*" where they are in `fanouts`
+    task TEXT NOT NULL,
+    call TEXT NOT NULL,
+    args BLOB NOT NULL,
+    value BLOB NOT NULL DEFAULT x''
+);
+CREATE INDEX delayed_steps ON steps (due) WHERE state = 2;
+CREATE INDEX throttled_steps ON steps (task, priority, due) WHERE state = 3;
+CREATE INDEX queued_steps ON steps (lane, priority, due) WHERE state = 4;
+
+CREATE TABLE fanouts (step INTEGER, piece INTEGER, next TEXT NOT NULL, PRIMARY KEY (step, piece));
+
+CREATE TABLE chores (
+    key INTEGER PRIMARY KEY,
+    run INTEGER NOT NULL,
+    kind INTEGER NOT NULL,
+    first INTEGER NOT NULL,
+    last INTEGER NOT NULL
+);
+
+CREATE TABLE events (key INTEGER PRIMARY KEY, kind INTEGER NOT NULL, step INTEGER NOT NULL, data BLOB NOT NULL);
+CREATE INDEX notes ON events (key >> 32, step) WHERE step >= 0;
+
+CREATE TABLE fixed_ids (id TEXT PRIMARY KEY, run INTEGER NOT NULL, number INTEGER NOT NULL) WITHOUT ROWID;
+CREATE INDEX fixed_ids_by_run ON fixed_ids (run);
+
+-- `data` is NULL for a blob that is a file in blobs/.
+CREATE TABLE blobs (digest TEXT PRIMARY KEY, size INTEGER NOT NULL, data BLOB);
+CREATE TABLE blob_uses (run INTEGER, step INTEGER, digest TEXT, PRIMARY KEY (run, step, digest)) WITHOUT ROWID;
+CREATE INDEX blob_uses_by_digest ON blob_uses (digest);
+
+CREATE TABLE workers (id TEXT PRIMARY KEY, info TEXT NOT NULL, seen REAL NOT NULL, until REAL NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE leases (
+    holder TEXT PRIMARY KEY,
+    until REAL NOT NULL,
+    held TEXT NOT NULL DEFAULT '',       -- keys of the steps that it claimed and has not finished
+    idle_since REAL NOT NULL DEFAULT 0,
+    port INTEGER NOT NULL DEFAULT 0,     -- where to ring it while it is idle
+    lanes TEXT NOT NULL DEFAULT ''       -- what for, each between newlines
+) WITHOUT ROWID;
+
+-- A rate limit's state. `wake` is when to queue the task's next THROTTLED step, if it has any.
+CREATE TABLE gates (task TEXT PRIMARY KEY, opens REAL NOT NULL DEFAULT 0, wake REAL, override REAL) WITHOUT ROWID;
+
+CREATE TABLE mail (key INTEGER PRIMARY KEY, box TEXT NOT NULL, message TEXT NOT NULL, posted REAL NOT NULL);
+CREATE TABLE mail_waiters (box TEXT PRIMARY KEY, port INTEGER NOT NULL, until REAL NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE entries (space TEXT, key TEXT, value BLOB NOT NULL, run INTEGER, PRIMARY KEY (space, key));
+CREATE INDEX entries_by_run ON entries (run) WHERE run IS NOT NULL;

@@ -1,0 +1,247 @@
+"""The SQLite store's ways to stop, resume and delete runs."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from nbtasks.exceptions import ResumeError, UnknownResultError
+from nbtasks.plan import (
+    DELAYED,
+    DOOMED,
+    FAILURE,
+    FORGOTTEN,
+    QUEUED,
+    REVOKED,
+    STAGED,
+    STARTED,
+    SUCCESS,
+    THROTTLED,
+)
+from nbtasks.store.records import ACTIVE, ANY_STEP, CANCELLED, PAUSED, RESUMED, STAGING, Change
+from nbtasks.store.sqlite.reading import SQLiteReader
+from nbtasks.store.sqlite.transaction import (
+    EVENT_BITS,
+    PIECE,
+    REOPEN,
+    STEP_BITS,
+    SWEEP,
+    RunRow,
+    Transaction,
+    pieces,
+)
+from nbtasks.store.sqlite.trips import drop_value
+
+PATIENCE: Final = 60.0  # with a half-written run, a paused one, or uncollected mail
+FORGET: Final = 1e-9  # as a time to keep a run
+
+
+def first_review(now: float, keep_success: float, keep_failure: float) -> float:
+    return now + min(keep_success or math.inf, keep_failure or math.inf)
+
+
+class SQLiteSteering(SQLiteReader):
+    def drain(self) -> bool:
+        if not self._rows("SELECT 1 FROM chores LIMIT 1"):
+            return False
+        with self._change() as tx:
+            tx.do_chore()
+            return bool(tx.sql("SELECT 1 FROM chores LIMIT 1").fetchone())
+
+    def _finish_chores(self) -> None:
+        while self.drain():
+            pass
+
+    def cancel(self, run: str) -> None:
+        with self._change() as tx:
+            row = tx.run(run)
+            if row and row.open and row.status in (ACTIVE, PAUSED):
+                self._cancel(tx, row)
+        self._finish_chores()
+
+    def _cancel(self, tx: Transaction, run: RunRow) -> None:
+        run.status, run.dirty = CANCELLED, True
+        self._visit_all(tx, run, SWEEP)
+
+    def _visit_all(self, tx: Transaction, run: RunRow, kind: int) -> None:
+        [(size,)] = tx.sql("SELECT size FROM runs WHERE key = ?", (run.key,))
+        tx.add_chore(run, kind, 0, size - 1)
+
+    def revoke(self, run: str, numbers: Sequence[int]) -> None:
+        self._finish_chores()  # a step that is still STAGED could not be told from one outside the run
+        for some in pieces(numbers):
+            with self._change() as tx:
+                row = tx.run(run)
+                if row is None:
+                    return
+                tx.refuse_if_paused(row)
+                for key, state, successors in tx.steps("key, state, next", [row.base + n for n in some]):
+                    if state == STARTED:
+                        tx.sql(f"UPDATE steps SET flags = flags | {DOOMED} WHERE key = ?", (key,))
+                    elif STAGED < state < STARTED:
+                        tx.revoke(key, successors)
+        self._finish_chores()
+
+    def purge(self, owner: str, queue: str | None) -> int:
+        self._finish_chores()
+        doomed: dict[str, list[int]] = {}
+        for state in (DELAYED, THROTTLED, QUEUED):
+            for run, number in self._rows(
+                f"SELECT id, steps.key - (runs.key << {STEP_BITS}) FROM steps"
+                f" CROSS JOIN runs ON runs.key = steps.key >> {STEP_BITS}"
+                f" WHERE state = {state} AND owner = ? AND queue = coalesce(?, queue)",
+                *(owner, queue),
+            ):
+                doomed.setdefault(run, []).append(number)
+        for run, numbers in doomed.items():
+            self.revoke(run, numbers)
+        return sum(map(len, doomed.values()))
+
+    def pause(self, run: str, token: str) -> bool:
+        while True:
+            with self._change() as tx:
+                row = tx.run(run)
+                if row is None or row.status == STAGING:
+                    raise UnknownResultError(f"The store has no run {run}.")
+                if row.status == PAUSED:
+                    return self._paused_by(tx, row) == token
+                if not tx.sql("SELECT 1 FROM chores WHERE run = ?", (row.key,)).fetchone():
+                    row.status, row.dirty = PAUSED, True
+                    tx.sql(
+                        "UPDATE runs SET pauser = ?, review = min(review, ?) WHERE key = ?",
+                        (token, tx.now + PATIENCE, row.key),
+                    )
+                    return True
+                tx.do_chore()
+
+    def _paused_by(self, tx: Transaction, run: RunRow) -> str:
+        pauser: str = tx.sql("SELECT pauser FROM runs WHERE key = ?", (run.key,)).fetchone()[0]
+        return pauser
+
+    def rewrite(self, run: str, token: str, changes: Sequence[Change]) -> None:
+        for some in pieces(changes):
+            with self._change() as tx:
+                row = tx.run(run)
+                if row is None or row.status != PAUSED or self._paused_by(tx, row) != token:
+                    raise ResumeError(f"Run {run} was cancelled while it was being resumed. Resume it again.")
+                row.dirty = True
+                states = dict(tx.steps("key, state", [row.base + change.number for change in some]))
+                for change in some:
+                    self._rewrite(tx, row, change, states[row.base + change.number])
+
+    def _rewrite(self, tx: Transaction, run: RunRow, change: Change, was: int) -> None:
+        key = run.base + change.number
+        tx.sql(
+            "UPDATE steps SET flags = flags & ~? | ?, floor = ?, uses = ?, call = iif(?, call, ?) WHERE key = ?",
+            (
+                *(change.clear_flags, change.set_flags, change.floor, change.uses),
+                *(was == STARTED and change.state is None, change.call, key),
+            ),
+        )
+        if change.state is None:
+            return
+        tx.sql(
+            "UPDATE steps SET state = ?, waits = ?, cause = ?, value = x'', retries = 0, losses = 0,"
+            " holder = '', started = 0, ended = 0 WHERE key = ?",
+            (change.state, change.waits, change.cause, key),
+        )
+        self._blobs.release(tx, run.key, change.number)
+        stays = change.state != STAGED
+        run.total += stays - (was != STAGED)
+        run.open += stays - (STAGED < was < SUCCESS)
+        run.failed -= was in (FAILURE, REVOKED)
+
+    def unpause(self, run: str, token: str, owner: str, context: str) -> None:
+        with self._change() as tx:
+            row = tx.run(run)
+            if row and row.status == PAUSED and self._paused_by(tx, row) == token:
+                row.status, row.owner, row.context = ACTIVE, owner, context
+                tx.sql("UPDATE runs SET owner = ?, context = ? WHERE key = ?", (owner, context, row.key))
+                tx.log(row, RESUMED, ANY_STEP, b"")
+                self._visit_all(tx, row, REOPEN)
+        self._finish_chores()
+
+    def forget(self, run: str, number: int | None = None) -> None:
+        with self._change() as tx:
+            row = tx.run(run)
+            if row is None:
+                return
+            if number is not None:
+                tx.sql(f"UPDATE steps SET flags = flags | {FORGOTTEN} WHERE key = ?", (row.base + number,))
+                if not row.open:
+                    drop_value(tx, self._blobs, row, number)
+                return
+            tx.sql(
+                "UPDATE runs SET keep_success = ?, keep_failure = ?, review = 0 WHERE key = ?",
+                (FORGET, FORGET, row.key),
+            )
+        while not row.open and self.tidy(lambda owner: False):
+            pass
+
+    def set_interval(self, task: str, interval: float | None) -> None:
+        with self._change() as tx:
+            tx.sql("INSERT OR REPLACE INTO gates VALUES (?, 0, 0, ?)", (task, interval))
+            tx.timers_changed = True
+
+    def tidy(self, owner_is_gone: Callable[[str], bool]) -> bool:
+        now = self._clock()
+        due = self._rows("SELECT key FROM runs WHERE review <= ? ORDER BY review LIMIT 20", now)
+        with self._change() as tx:
+            for (key,) in due:
+                if run := tx.run(key):
+                    self._review(tx, run, owner_is_gone)
+            tx.sql("DELETE FROM mail WHERE posted < ?", (now - PATIENCE,))
+            for table in ("mail_waiters", "workers"):
+                tx.sql(f"DELETE FROM {table} WHERE until < ?", (now - PATIENCE,))
+            tx.sql("DELETE FROM gates WHERE wake IS NULL AND override IS NULL AND opens < ?", (now,))
+        self._delete_dropped_files()
+        free_pages = self._rows("PRAGMA freelist_count")[0][0]
+        if free_pages > PIECE // 10:
+            with self._change() as tx:
+                for _ in range(min(free_pages, PIECE)):
+                    tx.sql("PRAGMA incremental_vacuum(1)").fetchall()
+        return bool(due) or free_pages > PIECE
+
+    def _delete_dropped_files(self) -> None:
+        if digests := self._dropped_files[:]:
+            del self._dropped_files[: len(digests)]
+            with self._change() as tx:
+                self._blobs.delete_unused_files(tx, digests)
+
+    def _review(self, tx: Transaction, run: RunRow, owner_is_gone: Callable[[str], bool]) -> None:
+        [(review, updated, keep_success, keep_failure)] = tx.sql(
+            "SELECT review, updated, keep_success, keep_failure FROM runs WHERE key = ?", (run.key,)
+        )
+        if review > tx.now:
+            return
+        keep = (keep_failure if run.failed or run.open else keep_success) or math.inf
+        review = updated + (PATIENCE if run.status in (STAGING, PAUSED) else keep)
+        if run.status == PAUSED:
+            if review <= tx.now:
+                self._cancel(tx, run)
+        elif run.status != STAGING and run.open and not (run.owner and owner_is_gone(run.owner)):
+            review = max(first_review(tx.now, keep_success, keep_failure), tx.now + 1)
+        elif review <= tx.now:
+            self._delete_piece(tx, run)
+            return
+        tx.sql("UPDATE runs SET review = ? WHERE key = ?", (review, run.key))
+
+    def _delete_piece(self, tx: Transaction, run: RunRow) -> None:
+        """Hide the run, and delete its row once nothing else of it is left."""
+        tx.sql(f"UPDATE runs SET status = {STAGING}, updated = 0, review = 0 WHERE key = ?", (run.key,))
+        tx.sql("DELETE FROM chores WHERE run = ?", (run.key,))
+        steps, events = (
+            (run.base, run.key + 1 << STEP_BITS),
+            (run.key << EVENT_BITS, run.key + 1 << EVENT_BITS),
+        )
+        for table, row_id, which, bounds in (
+            ("steps", "key", "key >= ? AND key < ?", steps),
+            ("fanouts", "rowid", "step >= ? AND step < ?", steps),
+            ("events", "key", "key >= ? AND key < ?", events),
+            ("fixed_ids", "id", "run = ?", (run.key,)),
+            ("entries", "rowid", "run = ?", (run.key,)),
+        ):
+            some = f"SELECT {row_id} FROM {table} WHERE {which} LIMIT {PIECE}"
+            if tx.sql(f"DELETE FROM {table} WHERE {row_id} IN ({some})", bounds).rowcount == PIECE:
+                return
+        if not self._blobs.release(tx, run.key, None):
+            tx.sql("DELETE FROM runs WHERE key = ?", (run.key,))

@@ -1,0 +1,277 @@
+"""The SQLite store: sending and working, on top of its reads and its steering."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Final
+
+from nbtasks.exceptions import DuplicateIdError, StoreUnavailableError, UnknownResultError
+from nbtasks.plan import NO_CODE, NO_STEP, STAGED, STARTED, WAITING, Plan, Step
+from nbtasks.store.records import (
+    ACTIVE,
+    PROGRESS,
+    STAGING,
+    Appetite,
+    Claim,
+    Held,
+    NewRun,
+    Outcome,
+    lane,
+)
+from nbtasks.store.sqlite.reading import LONGEST_SLEEP
+from nbtasks.store.sqlite.steering import PATIENCE, SQLiteSteering, first_review
+from nbtasks.store.sqlite.transaction import (
+    OPEN,
+    PIECE,
+    REOPEN,
+    STEP_BITS,
+    WIDE,
+    RunRow,
+    Transaction,
+    pieces,
+)
+from nbtasks.store.sqlite.trips import Claimer, held_claims, save_outcomes
+
+AT_ONCE: Final = 10_000  # steps written in one change
+NARROW: Final = 64  # successors that fit in a step's own row
+
+
+class SQLiteStore(SQLiteSteering):
+    private = True
+    max_value_size = 4 << 30
+    keep_success = 30 * 86400.0
+
+    def __init__(self, folder: Path, clock: Callable[[], float] = time.time) -> None:
+        super().__init__(folder, clock)
+        self.folder = folder
+        self.location = str(folder)
+
+    def submit(self, run: NewRun, plan: Plan) -> None:
+        if len(plan.steps) + len(plan.blobs) > AT_ONCE:
+            self._submit_in_pieces(run, plan)
+            return
+        with self._blobs.drafts(plan.blobs) as drafts, self._change() as tx:
+            key = self._add_run(tx, run, plan, ACTIVE)
+            if key is None:
+                return
+            self._add_fixed_ids(tx, key, list(plan.fixed_ids.items()))
+            self._blobs.keep(tx, key, NO_STEP, plan.blobs, drafts)
+            unsettled = self._add_steps(tx, key, 0, plan.steps, run.owner)
+            if unsettled:
+                tx.add_chore(self._row(tx, run.id), REOPEN, 0, len(plan.steps) - 1)
+        if unsettled:
+            self._finish_chores()
+
+    def _submit_in_pieces(self, run: NewRun, plan: Plan) -> None:
+        with self._change() as tx:
+            self._add_run(tx, run, plan, STAGING)
+            if self._row(tx, run.id).status != STAGING:
+                return
+        self.stage(run.id, plan)
+        with self._change() as tx:
+            row = self._growing(tx, run.id)
+            if row.status == STAGING:
+                row.status, row.dirty = ACTIVE, True
+                tx.add_chore(row, OPEN, 0, len(plan.steps) - 1)
+        self._finish_chores()
+
+    def _add_run(self, tx: Transaction, run: NewRun, plan: Plan, status: int) -> int | None:
+        size = len(plan.steps)
+        review = first_review(tx.now, run.keep_success, run.keep_failure) if status else tx.now + PATIENCE
+        # The sender's thread is the likeliest to wait for the result, so it listens from the start.
+        cursor = tx.sql(
+            "INSERT OR IGNORE INTO runs (id, name, owner, context, keep_success, keep_failure, status, head,"
+            " size, total, open, created, updated, review, listeners) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+            (
+                *run,
+                status,
+                plan.head,
+                size,
+                size,
+                size,
+                tx.now,
+                tx.now,
+                review,
+                f"{plan.head}:{tx.session.port}",
+            ),
+        )
+        return cursor.lastrowid if cursor.rowcount else None
+
+    def _row(self, tx: Transaction, run: str) -> RunRow:
+        row = tx.run(run)
+        if row is None:
+            raise UnknownResultError(f"The store has no run {run}.")
+        return row
+
+    def _growing(self, tx: Transaction, run: str) -> RunRow:
+        """A run that is about to be written to, which keeps housekeeping away from it."""
+        row = self._row(tx, run)
+        if not tx.sql("UPDATE runs SET updated = ? WHERE key = ? AND updated > 0", (tx.now, row.key)).rowcount:
+            raise StoreUnavailableError(f"Run {run} was given up while it was being written. Send it again.")
+        return row
+
+    def _add_fixed_ids(self, tx: Transaction, key: int, fixed_ids: Sequence[tuple[str, int]]) -> None:
+        for fixed_id, number in fixed_ids:
+            # Within one run an id may move: a step that is tried again stages its replacement again.
+            if not tx.sql(
+                "INSERT INTO fixed_ids VALUES (?, ?, ?)"
+                " ON CONFLICT DO UPDATE SET number = excluded.number WHERE run = excluded.run",
+                (fixed_id, key, number),
+            ).rowcount:
+                raise DuplicateIdError(f"The id {fixed_id!r} was sent before. Send a clone(), which drops fixed ids.")
+
+    def _add_steps(self, tx: Transaction, key: int, first: int, steps: Sequence[Step], owner: str | None) -> bool:
+        """STAGED with no owner given, or else queued where ready. Says whether any is left to settle."""
+        rows, unsettled = [], False
+        for step_key, step in enumerate(steps, (key << STEP_BITS) + first):
+            state, its_lane, due = STAGED if owner is None else WAITING, "", 0.0
+            if owner is not None and not step.waits:
+                if step.flags & NO_CODE:
+                    unsettled = True
+                else:
+                    its_lane, due = lane(owner, step.queue), max(tx.now + step.delay, step.eta)
+                    state = tx.enqueued(its_lane, due)
+            if len(step.next) <= NARROW:
+                successors = " ".join(map(str, step.next))
+            else:
+                successors = WIDE
+                tx.sql_many(
+                    "INSERT OR IGNORE INTO fanouts VALUES (?, ?, ?)",
+                    [(step_key, n, " ".join(map(str, some))) for n, some in enumerate(pieces(step.next))],
+                )
+            rows.append(
+                (
+                    step_key, state, step.flags, step.waits, step.floor, step.uses, its_lane, step.queue,
+                    step.priority, due, step.delay, step.eta, step.interval, step.source, successors,
+                    step.task, step.call, step.args,
+                )
+            )  # fmt: skip
+        tx.sql_many(
+            "INSERT OR IGNORE INTO steps (key, state, flags, waits, floor, uses, lane, queue, priority, due,"
+            " delay, eta, interval, source, next, task, call, args)"
+            " VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+            rows,
+        )
+        return unsettled
+
+    def reserve(self, run: str, count: int) -> int:
+        with self._change() as tx:
+            query = "UPDATE runs SET size = size + ? WHERE key = ? RETURNING size"
+            [(size,)] = tx.sql(query, (count, self._row(tx, run).key))
+        return int(size) - count
+
+    def stage(self, run: str, plan: Plan) -> None:
+        for fixed_ids in pieces(list(plan.fixed_ids.items()), AT_ONCE):
+            with self._change() as tx:
+                self._add_fixed_ids(tx, self._growing(tx, run).key, fixed_ids)
+        self.put_blobs(run, NO_STEP, plan.blobs)
+        for start in range(0, len(plan.steps), AT_ONCE):
+            with self._change() as tx:
+                steps = plan.steps[start : start + AT_ONCE]
+                self._add_steps(tx, self._growing(tx, run).key, plan.first + start, steps, None)
+
+    def put_blobs(self, run: str, step: int, blobs: Mapping[str, Any]) -> None:
+        for some in map(dict, pieces(list(blobs.items()), PIECE)):
+            with self._blobs.drafts(some) as drafts, self._change() as tx:
+                self._blobs.keep(tx, self._growing(tx, run).key, step, some, drafts)
+
+    def trip(
+        self, holder: str, outcomes: Sequence[Outcome], appetite: Appetite | None = None, wait: float = 0
+    ) -> list[Claim]:
+        claims: list[Claim] = []
+        again = float("inf")
+        with self._change() as tx:
+            saved = set(save_outcomes(tx, self._blobs, outcomes))
+            lease = tx.sql("SELECT held, port, lanes FROM leases WHERE holder = ?", (holder,)).fetchone()
+            if appetite is None:
+                tx.do_chore()
+            elif lease:
+                held = [key for key in map(int, lease[0].split()) if key not in saved]
+                claims = held_claims(tx, holder, held)
+                if not claims:
+                    claimer = Claimer(tx)
+                    claims, again = claimer.claim(holder, appetite), claimer.again
+                    self._note_claims(tx, holder, lease, claimer.keys, appetite)
+        self._delete_dropped_files()
+        if appetite and not claims and wait:
+            tx.session.listen(min(wait, again - tx.now, LONGEST_SLEEP))
+            return self.trip(holder, (), appetite)
+        return claims
+
+    def _note_claims(self, tx: Transaction, holder: str, lease: Any, keys: list[int], appetite: Appetite) -> None:
+        lanes = "\n".join(["", *sorted(appetite.lanes), ""])
+        now = " ".join(map(str, keys)), 0 if keys else tx.session.port, lanes
+        if now != lease:
+            query = "UPDATE leases SET held = ?, port = ?, lanes = ?, idle_since = ? WHERE holder = ?"
+            tx.sql(query, (*now, tx.now, holder))
+
+    def report(self, run: str, number: int, token: int, notes: Sequence[tuple[int, bytes]]) -> None:
+        with self._change() as tx:
+            row = tx.run(run)
+            if row and tx.steps("state, token", [row.base + number]) == [(STARTED, token)]:
+                for kind, data in notes:
+                    tx.log(row, kind, number, data)
+                    if kind == PROGRESS:
+                        tx.sql("UPDATE steps SET value = ? WHERE key = ?", (data, row.base + number))
+
+    def heartbeat(self, worker: str, info: str, holders: Sequence[str], lease: float) -> None:
+        with self._change() as tx:
+            tx.sql("INSERT OR REPLACE INTO workers VALUES (?, ?, ?, ?)", (worker, info, tx.now, tx.now + lease))
+            tx.sql_many(
+                "INSERT INTO leases (holder, until) VALUES (?, ?) ON CONFLICT DO UPDATE SET until = excluded.until",
+                [(holder, tx.now + lease) for holder in holders],
+            )
+
+    def leases(self, *, holder: str | None = None, expired: bool = False) -> list[Held]:
+        query = "SELECT holder, until, held FROM leases WHERE holder = coalesce(?, holder) AND until <= ?"
+        parameters = holder, self._clock() if expired else float("inf")
+        if not self._rows(query, *parameters):
+            return []
+        with self._change() as tx:
+            return [
+                Held(name, until <= tx.now, held_claims(tx, name, [int(key) for key in held.split()]))
+                for name, until, held in tx.sql(query, parameters).fetchall()
+            ]
+
+    def retire(self, name: str) -> None:
+        with self._change() as tx:
+            tx.sql("DELETE FROM workers WHERE id = ?", (name,))
+            for held, lanes in tx.sql("SELECT held, lanes FROM leases WHERE holder = ?", (name,)).fetchall():
+                if not held_claims(tx, name, [int(key) for key in held.split()]):
+                    tx.sql("DELETE FROM leases WHERE holder = ?", (name,))
+                    tx.stirred.update(lanes.strip("\n").split("\n"))  # it may have been rung in vain
+        self._dropped_files += self._blobs.abandoned_files()
+
+    def post(self, box: str, message: str) -> None:
+        with self._change() as tx:
+            tx.sql("INSERT INTO mail VALUES (NULL, ?, ?, ?)", (box, message, tx.now))
+            tx.ports += [port for (port,) in tx.sql("SELECT port FROM mail_waiters WHERE box = ?", (box,))]
+
+    def collect(self, box: str, timeout: float) -> list[str]:
+        session, deadline = self._database.session(), time.monotonic() + timeout
+        waiter = box, session.port, self._clock() + timeout
+        session.rows("INSERT OR REPLACE INTO mail_waiters VALUES (?, ?, ?)", waiter)
+        while not self._rows("SELECT 1 FROM mail WHERE box = ?", box):
+            left = deadline - time.monotonic()
+            if left <= 0:
+                return []
+            session.listen(min(left, LONGEST_SLEEP))
+        return [row[1] for row in sorted(self._rows("DELETE FROM mail WHERE box = ? RETURNING key, message", box))]
+
+    def put_entry(self, space: str, key: str, value: bytes, *, run: str | None = None) -> None:
+        with self._change() as tx:
+            run_key = self._row(tx, run).key if run else None
+            tx.sql("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", (space, key, value, run_key))
+
+    def swap_entry(self, space: str, key: str, old: bytes | None, new: bytes) -> bool:
+        with self._change() as tx:
+            found = self.entry(space, key)
+            if found == old:
+                tx.sql("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, NULL)", (space, key, new))
+        return found in (old, new)
+
+    def delete_entries(self, space: str, key: str | None = None) -> None:
+        self._rows("DELETE FROM entries WHERE space = ? AND key = coalesce(?, key)", space, key)
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,311 @@
+"""One atomic change to the store: ending steps, counting down their successors, and logging it."""
+
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Any, Final, Self
+
+from nbtasks.exceptions import StoreUnavailableError
+from nbtasks.plan import (
+    DELAYED,
+    FAILURE,
+    NO_STEP,
+    QUEUED,
+    REVOKED,
+    STAGED,
+    STARTED,
+    SUCCESS,
+    WAITING,
+    settle,
+)
+from nbtasks.store.records import ACTIVE, ANY_STEP, CANCELLED, DISPLAY, OUTPUT, PAUSED, STATES, lane
+from nbtasks.store.sqlite.database import Session, unavailable
+
+STEP_BITS: Final = 24
+NUMBER: Final = (1 << STEP_BITS) - 1
+EVENT_BITS: Final = 32
+PIECE: Final = 1000  # steps that one change takes on beyond those it was asked about
+WIDE: Final = "*"
+
+# Chores, with what their `first` and `last` mean.
+OPEN: Final = 0  # make the STAGED steps in this range part of the run
+REOPEN: Final = 1  # settle the WAITING steps in this range that wait for nothing
+SWEEP: Final = 2  # revoke the open steps in this range
+RELEASE: Final = 3  # count down this piece (`last`) of this step's (`first`) successors
+
+RUN_COLUMNS: Final = "key, id, owner, context, status, head, total, open, failed, events, noisy, listeners"
+SETTLE_COLUMNS: Final = "key, state, flags, waits, cause, floor, queue, delay, eta, next"
+
+
+@dataclass(slots=True)
+class RunRow:
+    """A run as this change sees it; written back once, at the commit."""
+
+    key: int
+    id: str
+    owner: str
+    context: str
+    status: int
+    head: int
+    total: int
+    open: int
+    failed: int
+    events: int
+    noisy: int
+    listeners: str
+    changes: list[int] = field(default_factory=list)  # number, state, ... not yet logged
+    ended: set[int] = field(default_factory=set)
+    dirty: bool = False
+
+    @property
+    def base(self) -> int:
+        return self.key << STEP_BITS
+
+
+def marks(count: int) -> str:
+    return "?" + ",?" * (count - 1)
+
+
+def pieces(items: Sequence[Any], size: int = PIECE) -> Iterator[Sequence[Any]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+class Transaction:
+    def __init__(self, session: Session, clock: Callable[[], float], dropped_files: list[str]) -> None:
+        self.session = session
+        self.sql = session.db.execute
+        self.sql_many = session.db.executemany
+        self.now = 0.0
+        self.dropped_files = dropped_files  # blobs whose files may be unused now
+        self.ports: list[int] = []  # to ring after the commit
+        self.stirred: set[str] = set()  # lanes whose idle executors may have work
+        self.timers_changed = False
+        self._clock = clock
+        self._runs: dict[int | str, RunRow] = {}
+        self._releases: deque[tuple[RunRow, int, str, int]] = deque()
+
+    def __enter__(self) -> Self:
+        try:
+            self.session.rows("BEGIN IMMEDIATE")
+        except BaseException:
+            self.session.db.rollback()  # an interrupt can land just after the lock is taken
+            raise
+        self.now = self._clock()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if error is None:
+                self._commit()
+        except sqlite3.OperationalError as failure:
+            error = failure
+        finally:
+            self.session.db.rollback()
+        if isinstance(error, sqlite3.OperationalError | OSError):
+            raise unavailable(error) from error
+
+    def run(self, which: int | str) -> RunRow | None:
+        """By key or by id."""
+        run = self._runs.get(which)
+        if run is None:
+            column = "id" if isinstance(which, str) else "key"
+            row = self.sql(f"SELECT {RUN_COLUMNS} FROM runs WHERE {column} = ?", (which,)).fetchone()
+            if row is None:
+                return None
+            run = self._runs[row[0]] = self._runs[row[1]] = RunRow(*row)
+        return run
+
+    def run_of(self, step_key: int) -> RunRow:
+        run = self.run(step_key >> STEP_BITS)
+        assert run is not None, "a run is deleted after its steps"
+        return run
+
+    def refuse_if_paused(self, run: RunRow) -> None:
+        if run.status == PAUSED:
+            raise StoreUnavailableError(f"Run {run.id} is being resumed. Try again in a moment.")
+
+    def steps(self, columns: str, keys: Sequence[int]) -> list[Any]:
+        return self.sql(f"SELECT {columns} FROM steps WHERE key IN ({marks(len(keys))})", keys).fetchall()
+
+    def moved(self, run: RunRow, number: int, state: int) -> None:
+        run.changes += (number, state)
+
+    def ended(self, run: RunRow, number: int, state: int, cause: int, successors: str) -> None:
+        """Account for a step whose row the caller ends. `release` counts down its successors."""
+        run.changes += (number, state)
+        run.ended.add(number)
+        run.open -= 1
+        if state in (FAILURE, REVOKED):
+            run.failed += 1
+        if successors and run.status != CANCELLED:
+            self._releases.append((run, number, successors, cause))
+
+    def revoke(self, key: int, successors: str) -> None:
+        cause = ~(key & NUMBER)
+        self.sql(
+            "UPDATE steps SET state = ?, cause = ?, ended = ?, value = x'' WHERE key = ?",
+            (REVOKED, cause, self.now, key),
+        )
+        self.ended(self.run_of(key), key & NUMBER, REVOKED, cause, successors)
+
+    def log(self, run: RunRow, kind: int, number: int, data: bytes) -> None:
+        self.sql(
+            "INSERT INTO events VALUES (?, ?, ?, ?)",
+            ((run.key << EVENT_BITS) + run.events, kind, number, data),
+        )
+        run.events += 1
+        run.noisy |= kind in (OUTPUT, DISPLAY)
+        run.dirty = True
+
+    def add_chore(self, run: RunRow, kind: int, first: int, last: int) -> None:
+        self.sql("INSERT INTO chores VALUES (NULL, ?, ?, ?, ?)", (run.key, kind, first, last))
+
+    def release(self) -> None:
+        """Count down what ended steps lead to, and what that ends in turn, as far as one piece goes."""
+        budget = PIECE
+        while self._releases:
+            counts: dict[int, list[int]] = {}  # step key -> how many of its predecessors ended, least cause
+            while self._releases:
+                run, number, successors, cause = self._releases.popleft()
+                if successors == WIDE or budget <= 0:
+                    self.add_chore(run, RELEASE, number, 0)
+                    continue
+                for successor in successors.split():
+                    count = counts.get(key := run.base + int(successor))
+                    if count is None:
+                        counts[key] = [1, cause]
+                        budget -= 1
+                    else:
+                        count[0] += 1
+                        count[1] = min(count[1], cause)
+            if counts:
+                self._count_down(counts)
+
+    def _count_down(self, counts: dict[int, list[int]]) -> None:
+        updates = []
+        for row in self.steps(SETTLE_COLUMNS, list(counts)):
+            if row[1] <= WAITING:
+                fewer, cause = counts[row[0]]
+                updates.append(self._advanced(row, row[3] - fewer, min(row[4], cause)))
+        self._write(updates)
+
+    def _advanced(self, row: Any, waits: int, cause: int) -> tuple[Any, ...]:
+        key, _, flags, _, _, floor, queue, delay, eta, successors = row
+        if waits > 0:
+            return WAITING, waits, cause, "", 0, 0, key
+        run, number = self.run_of(key), key & NUMBER
+        state, cause = settle(number, flags, floor, cause)
+        if state >= SUCCESS:
+            self.ended(run, number, state, cause, successors)
+            return state, 0, cause, "", 0, self.now, key
+        its_lane, due = lane(run.owner, queue), max(self.now + delay, eta)
+        state = self.enqueued(its_lane, due)
+        self.moved(run, number, state)
+        return state, 0, cause, its_lane, due, 0, key
+
+    def enqueued(self, its_lane: str, due: float) -> int:
+        """The state of a step that is ready and due then. Its lane's executors are told at the commit."""
+        if due > self.now:
+            self.timers_changed = True
+            return DELAYED
+        self.stirred.add(its_lane)
+        return QUEUED
+
+    def _write(self, updates: list[tuple[Any, ...]]) -> None:
+        self.sql_many(
+            "UPDATE steps SET state = ?, waits = ?, cause = ?, lane = ?, due = ?, ended = ? WHERE key = ?",
+            updates,
+        )
+
+    def do_chore(self) -> bool:
+        """Do a piece of the oldest chore. False if there is none."""
+        chore = self.sql("SELECT * FROM chores ORDER BY key LIMIT 1").fetchone()
+        if chore is None:
+            return False
+        key, run_key, kind, first, last = chore
+        run = self.run(run_key)
+        if run is None:
+            more = False
+        elif kind == RELEASE:
+            more = self._release_piece(run, first, last)
+            last += 1
+        else:
+            stop = min(first + PIECE, last + 1)
+            self._visit(run, kind, first, stop)
+            first, more = stop, stop <= last
+        if more:
+            self.sql("UPDATE chores SET first = ?, last = ? WHERE key = ?", (first, last, key))
+        else:
+            self.sql("DELETE FROM chores WHERE key = ?", (key,))
+        self.release()
+        return True
+
+    def _release_piece(self, run: RunRow, number: int, piece: int) -> bool:
+        if run.status != ACTIVE:
+            return False
+        [(successors, cause)] = self.steps("next, cause", [run.base + number])
+        found = [(successors,)]
+        if successors == WIDE:
+            found = self.sql(
+                "SELECT next FROM fanouts WHERE step = ? AND piece >= ? ORDER BY piece LIMIT 2",
+                (run.base + number, piece),
+            ).fetchall()
+        self._releases.append((run, number, found[0][0], cause))
+        return len(found) > 1
+
+    def _visit(self, run: RunRow, kind: int, first: int, stop: int) -> None:
+        rows = self.sql(
+            f"SELECT {SETTLE_COLUMNS} FROM steps WHERE key >= ? AND key < ? AND state < {STARTED}",
+            (run.base + first, run.base + stop),
+        ).fetchall()
+        rows = [row for row in rows if row[1] != STAGED or kind == OPEN]
+        if run.status == CANCELLED:
+            for row in rows:
+                self.revoke(row[0], "")
+        else:
+            self._write([self._advanced(row, row[3], row[4]) for row in rows if row[1] <= WAITING])
+
+    def _commit(self) -> None:
+        self.release()
+        for which, run in self._runs.items():
+            if which == run.key and (run.changes or run.dirty):
+                self._save(run)
+        if self.stirred or self.timers_changed:
+            self._wake_executors()
+        self.sql("COMMIT")
+        self.session.ring(self.ports)
+
+    def _save(self, run: RunRow) -> None:
+        if run.changes:
+            self.log(run, STATES, NO_STEP, str(run.changes).encode())
+        waiting = []
+        for listener in run.listeners.split():
+            number, port = map(int, listener.split(":"))
+            if number == ANY_STEP or number in run.ended:
+                self.ports.append(port)
+            else:
+                waiting.append(listener)
+        self.sql(
+            "UPDATE runs SET status = ?, total = ?, open = ?, failed = ?, events = ?, noisy = ?, listeners = ?,"
+            " updated = ? WHERE key = ?",
+            (
+                *(run.status, run.total, run.open, run.failed, run.events, run.noisy),
+                *(" ".join(waiting), self.now, run.key),
+            ),
+        )
+
+    def _wake_executors(self) -> None:
+        """Ring one idle executor for each lane with work; if it leaves some, it rings the next."""
+        idle = self.sql("SELECT idle_since, port, lanes FROM leases WHERE port > 0").fetchall()
+        if self.timers_changed:
+            self.ports += [port for _, port, _ in idle]
+            return
+        for its_lane in self.stirred if idle else ():
+            servers = [executor for executor in idle if f"\n{its_lane}\n" in executor[2]]
+            query = f"SELECT 1 FROM steps WHERE state = {QUEUED} AND lane = ? LIMIT 1"
+            if servers and self.sql(query, (its_lane,)).fetchone():
+                self.ports.append(max(servers)[1])
