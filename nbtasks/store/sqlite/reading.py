@@ -152,7 +152,9 @@ class SQLiteReader(Store):
 
     def queues(self, owner: str = "") -> dict[str, int]:
         # An owner's lanes are its name, alone or followed by the "@" of a reserved queue.
-        lanes, bounds = ("lane >= ? AND lane < ?", (owner, owner + "A")) if owner else ("lane = queue", ())
+        lanes, bounds = "lane = queue", []
+        if owner:
+            lanes, bounds = "lane >= ? AND lane < ? AND lane IN (?, ? || queue)", [owner, owner + "A", owner, owner]
         query = f"SELECT queue, count(*) FROM steps WHERE state = {QUEUED} AND {lanes} GROUP BY queue"
         return dict(self._rows(query, *bounds))
 

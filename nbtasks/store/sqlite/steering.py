@@ -174,8 +174,17 @@ class SQLiteSteering(SQLiteReader):
                 "UPDATE runs SET keep_success = ?, keep_failure = ?, review = 0 WHERE key = ?",
                 (FORGET, FORGET, row.key),
             )
-        while not row.open and self.tidy(lambda owner: False):
-            pass
+        if not row.open:
+            self._delete(run)
+
+    def _delete(self, run: str) -> None:
+        while True:
+            with self._change() as tx:
+                row = tx.run(run)
+                if row is None or (row.open and row.status != STAGING):
+                    break
+                self._delete_piece(tx, row)
+        self._delete_dropped_files()
 
     def set_interval(self, task: str, interval: float | None) -> None:
         with self._change() as tx:

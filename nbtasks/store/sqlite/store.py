@@ -67,7 +67,11 @@ class SQLiteStore(SQLiteSteering):
             self._add_run(tx, run, plan, STAGING)
             if self._row(tx, run.id).status != STAGING:
                 return
-        self.stage(run.id, plan)
+        try:
+            self.stage(run.id, plan)
+        except (DuplicateIdError, KeyError):
+            self._delete(run.id)
+            raise
         with self._change() as tx:
             row = self._growing(tx, run.id)
             if row.status == STAGING:
