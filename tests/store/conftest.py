@@ -2,6 +2,7 @@ import uuid
 
 import pytest
 
+from nbtasks.store.redis import RedisStore
 from nbtasks.store.sqlite import SQLiteStore
 from tests.servers import RedisServer
 from tests.store.driving import Clock, Driver
@@ -18,13 +19,11 @@ def clock():
     return Clock()
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(params=["sqlite", "redis"])
 def store(request, tmp_path, clock):
     if request.param == "sqlite":
         store = SQLiteStore(tmp_path / "store", clock)
     else:
-        from nbtasks.store.redis import RedisStore
-
         store = RedisStore(request.getfixturevalue("store_server").url, uuid.uuid4().hex, clock)
     yield store
     store.close()

@@ -175,10 +175,7 @@ def test_a_rate_limit_spaces_starts_and_holds_up_no_other_task(store, drive, clo
     drive.send([step()] * 3, "second")
     assert len(drive.work()) == 1
     store.set_interval("add", None)
-    for _ in range(2):
-        clock.ahead += 2
-        drive.work()
-    assert drive.counts("second") == (3, 0, 0)
+    assert len(drive.work()) == 2
 
 
 @pytest.mark.parametrize(("ending", "then"), [(SUCCESS, [SUCCESS, QUEUED]), (FAILURE, [SKIPPED, SKIPPED])])

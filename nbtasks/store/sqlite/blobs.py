@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
 
+from nbtasks.store.chores import PIECE
 from nbtasks.store.sqlite.database import Session, unavailable
-from nbtasks.store.sqlite.transaction import PIECE, Transaction
+from nbtasks.store.sqlite.transaction import Transaction
 
 FILE_SIZE: Final = 1 << 18  # from here up a blob is a file, which readers map instead of copying
 ABANDONED: Final = 3600.0

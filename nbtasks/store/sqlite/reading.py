@@ -7,19 +7,12 @@ from typing import Any, Final
 
 from nbtasks.exceptions import UnknownResultError
 from nbtasks.plan import DELAYED, QUEUED, SUCCESS
+from nbtasks.store.chores import WIDE, pieces
 from nbtasks.store.contract import Store
 from nbtasks.store.records import ANY_STEP, STAGING, Event, Record, Run, Shape, Value, Worker
 from nbtasks.store.sqlite.blobs import Blobs
 from nbtasks.store.sqlite.database import Database
-from nbtasks.store.sqlite.transaction import (
-    EVENT_BITS,
-    NUMBER,
-    STEP_BITS,
-    WIDE,
-    Transaction,
-    marks,
-    pieces,
-)
+from nbtasks.store.sqlite.transaction import EVENT_BITS, NUMBER, STEP_BITS, Transaction, marks
 
 RUNS: Final = f"SELECT {', '.join(Run._fields)} FROM runs WHERE status != {STAGING}"
 RECORD: Final = ", ".join(Record._fields[1:])

@@ -17,21 +17,12 @@ from nbtasks.plan import (
     SUCCESS,
     THROTTLED,
 )
+from nbtasks.store.chores import PATIENCE, PIECE, REOPEN, SWEEP, pieces
 from nbtasks.store.records import ACTIVE, ANY_STEP, CANCELLED, PAUSED, RESUMED, STAGING, Change
 from nbtasks.store.sqlite.reading import SQLiteReader
-from nbtasks.store.sqlite.transaction import (
-    EVENT_BITS,
-    PIECE,
-    REOPEN,
-    STEP_BITS,
-    SWEEP,
-    RunRow,
-    Transaction,
-    pieces,
-)
+from nbtasks.store.sqlite.transaction import EVENT_BITS, STEP_BITS, RunRow, Transaction
 from nbtasks.store.sqlite.trips import drop_value
 
-PATIENCE: Final = 60.0  # with a half-written run, a paused one, or uncollected mail
 FORGET: Final = 1e-9  # as a time to keep a run
 
 

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from nbtasks.exceptions import DuplicateIdError, StoreUnavailableError, UnknownResultError
 from nbtasks.plan import NO_CODE, NO_STEP, STAGED, STARTED, WAITING, Plan, Step
+from nbtasks.store.chores import NARROW, OPEN, PATIENCE, PIECE, REOPEN, WIDE, pieces
 from nbtasks.store.records import (
     ACTIVE,
     PROGRESS,
@@ -19,21 +20,11 @@ from nbtasks.store.records import (
     lane,
 )
 from nbtasks.store.sqlite.reading import LONGEST_SLEEP
-from nbtasks.store.sqlite.steering import PATIENCE, SQLiteSteering, first_review
-from nbtasks.store.sqlite.transaction import (
-    OPEN,
-    PIECE,
-    REOPEN,
-    STEP_BITS,
-    WIDE,
-    RunRow,
-    Transaction,
-    pieces,
-)
+from nbtasks.store.sqlite.steering import SQLiteSteering, first_review
+from nbtasks.store.sqlite.transaction import STEP_BITS, RunRow, Transaction
 from nbtasks.store.sqlite.trips import Claimer, held_claims, save_outcomes
 
 AT_ONCE: Final = 10_000  # steps written in one change
-NARROW: Final = 64  # successors that fit in a step's own row
 
 
 class SQLiteStore(SQLiteSteering):

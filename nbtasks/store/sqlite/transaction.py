@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any, Final, Self
@@ -20,20 +20,13 @@ from nbtasks.plan import (
     WAITING,
     settle,
 )
+from nbtasks.store.chores import OPEN, PIECE, RELEASE, WIDE
 from nbtasks.store.records import ACTIVE, ANY_STEP, CANCELLED, DISPLAY, OUTPUT, PAUSED, STATES, lane
 from nbtasks.store.sqlite.database import Session, unavailable
 
 STEP_BITS: Final = 24
 NUMBER: Final = (1 << STEP_BITS) - 1
 EVENT_BITS: Final = 32
-PIECE: Final = 1000  # steps that one change takes on beyond those it was asked about
-WIDE: Final = "*"
-
-# Chores, with what their `first` and `last` mean.
-OPEN: Final = 0  # make the STAGED steps in this range part of the run
-REOPEN: Final = 1  # settle the WAITING steps in this range that wait for nothing
-SWEEP: Final = 2  # revoke the open steps in this range
-RELEASE: Final = 3  # count down this piece (`last`) of this step's (`first`) successors
 
 RUN_COLUMNS: Final = "key, id, owner, context, status, head, total, open, failed, events, noisy, listeners"
 SETTLE_COLUMNS: Final = "key, state, flags, waits, cause, floor, queue, delay, eta, next"
@@ -66,10 +59,6 @@ class RunRow:
 
 def marks(count: int) -> str:
     return "?" + ",?" * (count - 1)
-
-
-def pieces(items: Sequence[Any], size: int = PIECE) -> Iterator[Sequence[Any]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 class Transaction:

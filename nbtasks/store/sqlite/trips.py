@@ -18,9 +18,10 @@ from nbtasks.plan import (
     THROTTLED,
     WAITING,
 )
+from nbtasks.store.chores import OPEN, PIECE, pieces
 from nbtasks.store.records import CANCELLED, GROWN, Appetite, Claim, Outcome, Value, lane
 from nbtasks.store.sqlite.blobs import Blobs
-from nbtasks.store.sqlite.transaction import NUMBER, OPEN, PIECE, RunRow, Transaction, pieces
+from nbtasks.store.sqlite.transaction import NUMBER, RunRow, Transaction
 
 CLAIM_COLUMNS: Final = "key, token, flags, task, call, args, queue, priority, source, uses, retries, losses"
 READY: Final = (
@@ -154,26 +155,31 @@ class Claimer:
         if chores:
             self.again = 0
 
-    def _queue(self, which: str, parameter: Any) -> bool:
+    def _queue(self, which: str, parameter: Any) -> None:
         tx = self.tx
         rows = tx.sql(f"SELECT key, lane FROM steps WHERE {which}", (parameter,)).fetchall()
         tx.sql_many(f"UPDATE steps SET state = {QUEUED} WHERE key = ?", [row[:1] for row in rows])
         for key, its_lane in rows:
             tx.moved(tx.run_of(key), key & NUMBER, QUEUED)
             tx.stirred.add(its_lane)
-        return bool(rows)
 
     def _open_gates(self) -> None:
         tx = self.tx
         for task, opens, wake, override in tx.sql("SELECT * FROM gates").fetchall():
             self.gates[task] = opens, override
             if wake is not None and wake <= tx.now:
-                limit = PIECE if override == 0 else 1
-                which = f"state = {THROTTLED} AND task = ? ORDER BY priority, due, key LIMIT {limit}"
-                # The step that is let through sets the next time; this one is for when it never starts.
-                wake = tx.now + (override != 0) if self._queue(which, task) else None
+                wake = self._let_through(task, override)
                 tx.sql("UPDATE gates SET wake = ? WHERE task = ?", (wake, task))
             self.again = min(self.again, math.inf if wake is None else wake)
+
+    def _let_through(self, task: str, override: float | None) -> float | None:
+        """Returns the gate's next `wake`. A step that is let through sets a better one when it starts."""
+        which = f"state = {THROTTLED} AND task = ? ORDER BY priority, due, key LIMIT"
+        first = self.tx.sql(f"SELECT coalesce(?, interval) FROM steps WHERE {which} 1", (override, task)).fetchone()
+        if first is None:
+            return None
+        self._queue(f"{which} {1 if first[0] else PIECE}", task)
+        return self.tx.now + bool(first[0])
 
     def claim(self, holder: str, appetite: Appetite) -> list[Claim]:
         tx = self.tx

@@ -1,0 +1,22 @@
+"""What the stores share about doing large work in pieces."""
+
+from collections.abc import Iterator, Sequence
+from typing import Final, TypeVar
+
+PIECE: Final = 1000  # steps that one change takes on beyond those it was asked about
+NARROW: Final = 64  # successors that fit in a step's own record
+WIDE: Final = "*"  # stands there for more, which are kept in pieces
+PATIENCE: Final = 60  # seconds, with a half-written run, a paused one, or uncollected mail
+
+# Chores, with what their `first` and `last` mean.
+OPEN: Final = 0  # make the STAGED steps in this range part of the run
+REOPEN: Final = 1  # settle the WAITING steps in this range that wait for nothing
+SWEEP: Final = 2  # revoke the open steps in this range
+RELEASE: Final = 3  # count down this piece (`last`) of this step's (`first`) successors
+COUNT_USES: Final = 4  # count one use of each of these steps (`first`)
+
+Item = TypeVar("Item")
+
+
+def pieces(items: Sequence[Item], size: int = PIECE) -> Iterator[Sequence[Item]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,179 @@
+"""The server's address, each thread's connection to it, and what its errors mean."""
+
+import math
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any, Final
+from urllib.parse import urlsplit
+
+import redis
+from redis import exceptions
+
+from nbtasks.exceptions import StoreError, StoreUnavailableError
+from nbtasks.store.redis.layout import BELL_SIZE, FORMAT
+
+LONGEST_SLEEP: Final = 1.0  # a ring is lost with an executor that dies on hearing it
+TIMEOUT: Final = 4.0
+CHUNK: Final = 1 << 20  # a socket's timeout is for a whole write
+PASSING: Final = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "UNBLOCKED")  # errors that redis-py has no class for
+
+
+def command(*words: bytes) -> bytes:
+    return b"*%d\r\n%b" % (len(words), b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in words]))
+
+
+def upload(key: bytes, data: Any, seconds: int) -> list[Any]:
+    """The parts of a command that sets an absent key for a while, with no copy of `data`."""
+    view = memoryview(data).cast("B")
+    head = b"*6\r\n$3\r\nSET\r\n$%d\r\n%b\r\n$%d\r\n" % (len(key), key, len(view))
+    tail = b"\r\n$2\r\nNX\r\n$2\r\nEX\r\n$%d\r\n%d\r\n" % (len(str(seconds)), seconds)
+    return [head, *(view[start : start + CHUNK] for start in range(0, len(view), CHUNK)), tail]
+
+
+def _parse(url: str) -> dict[str, Any]:
+    url = url.replace("redis+socket://", "unix://", 1)
+    parts = urlsplit(url)
+    if parts.scheme != "unix" and "@" in parts.path + parts.query + parts.fragment:
+        raise ValueError  # a piece of the password would be taken for the host
+    options: dict[str, Any] = redis.connection.parse_url(url)  # type: ignore[no-untyped-call]
+    if "virtual_host" in options:  # Celery's spelling
+        options["db"] = int(options.pop("virtual_host"))
+    if parts.scheme != "unix":
+        options.setdefault("socket_keepalive", True)
+        int(parts.path.strip("/") or 0)  # redis-py would take a mistyped database for the first
+    options.setdefault("socket_connect_timeout", TIMEOUT)
+    options["socket_timeout"] = options.get("socket_timeout", TIMEOUT) + LONGEST_SLEEP
+    return options | {"protocol": 2, "decode_responses": False}
+
+
+class Server:
+    def __init__(self, url: str, prefix: str) -> None:
+        self.prefix = prefix.replace("%", "%25").replace("/", "%2F").encode() + b":/"
+        self._local = threading.local()
+        try:
+            self._options = _parse(url)
+            self._kind = self._options.pop("connection_class", redis.Connection)
+            self.connection()
+        except (ValueError, TypeError, redis.RedisError):
+            self._options = {}
+        if not self._options:  # raised here, where it does not carry an error that quotes the URL
+            raise StoreError(
+                "The Redis URL cannot be used. Write it as redis://user:password@host:6379/0, rediss://… or "
+                "unix:///path, with only redis-py's connection options, and percent-encode the password."
+            )
+        parts = urlsplit(url)
+        self.location = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    def connection(self) -> Any:
+        return self._kind(**self._options)
+
+    def session(self) -> "Session":
+        session: Session | None = getattr(self._local, "session", None)
+        if session is None or session.pid != os.getpid():
+            session = self._local.session = Session(self)
+        return session
+
+    def close(self) -> None:
+        # Another thread may be inside a call, so its session closes when the thread lets go of it.
+        self._local = threading.local()
+
+    def explain(self, error: Exception) -> StoreError:
+        said, where = str(error).rstrip("."), f"Redis at {self.location}"
+        if password := self._options.get("password"):
+            said = said.replace(password, "***")
+        if isinstance(error, exceptions.AuthenticationError | exceptions.AuthenticationWrongNumberOfArgsError):
+            return StoreError(f"{where} refused the login. Check the user name and the password in the URL.")
+        if isinstance(error, exceptions.NoPermissionError) or "The user executing the script" in said:
+            return StoreError(
+                f"{where} denied access: {said}. Give its user the keys ~{self.prefix.decode()}* and the commands "
+                "+@all -@admin -@dangerous +info."
+            )
+        if "CERTIFICATE_VERIFY_FAILED" in said:
+            return StoreError(f"{where} is not trusted: {said}. Name its authority with ?ssl_ca_certs=FILE.")
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return StoreUnavailableError(f"{where} is full. Raise its maxmemory, or forget some runs.")
+        passing = exceptions.ConnectionError | exceptions.TimeoutError | exceptions.ReadOnlyError
+        if isinstance(error, passing | exceptions.MasterDownError) or str(error).startswith(PASSING):
+            return StoreUnavailableError(f"{where} cannot be used for now: {said}.")
+        return StoreError(f"{where} refused a command: {said}.")
+
+    def check(self, info: bytes, found_format: bytes | None) -> None:
+        facts = dict(line.split(":", 1) for line in info.decode(errors="replace").splitlines() if ":" in line)
+        where, version, policy = f"Redis at {self.location}", facts["redis_version"], facts.get("maxmemory_policy", "")
+        if int(version.split(".")[0]) < 7:
+            raise StoreError(f"{where} is version {version}. Use Redis 7.0 or later, or Valkey.")
+        if facts.get("cluster_enabled") == "1":
+            raise StoreError(f"{where} is part of a cluster. Use a server with cluster mode off.")
+        if policy.startswith("allkeys") and facts.get("maxmemory") != "0":
+            raise StoreError(
+                f"{where} has maxmemory-policy {policy}, so it could drop an unfinished run. "
+                "Set that to noeviction, or to one of the volatile policies."
+            )
+        if found_format not in (None, b"%d" % FORMAT):
+            raise StoreError(
+                f"The store in {where} has format {(found_format or b'').decode(errors='replace')}, and this nbtasks "
+                f"reads up to {FORMAT}. Upgrade nbtasks, or use another database or prefix."
+            )
+
+
+class Session:
+    """One thread's connection, and the name of its bell."""
+
+    def __init__(self, server: Server) -> None:
+        self.pid = os.getpid()
+        self.bell = os.urandom(BELL_SIZE // 2).hex().encode()
+        self.bell_key = server.prefix + b"bell:" + self.bell
+        self.expects: tuple[str, int, float] = "", 0, 0  # the step that rings its bell, and until when to rely on it
+        self.serial = 0
+        self.unanswered: object = None  # the last call that must not be done twice, until its reply has come
+        self._explain, self._check, self._format_key = server.explain, server.check, server.prefix + b"format"
+        self._connection = server.connection()
+        self._is_ready = False
+
+    def ask(self, request: bytes, sleep: float = 0, bell: bytes = b"") -> Any:
+        """Send a command and return its reply. With `sleep`, the server first waits that long for a bell."""
+        if sleep <= 0:
+            return self.exchange((request,), 1)
+        sleep, self.expects = math.ceil(min(sleep, LONGEST_SLEEP) * 1000) / 1000, ("", 0, 0)
+        block = command(b"BZPOPMIN", bell or self.bell_key, b"%.4f" % (sleep + 1e-4))  # zero would be forever
+        return self.exchange((block + request,), 2, sleep)
+
+    def exchange(self, parts: Sequence[Any], count: int, sleep: float = 0) -> Any:
+        """Send `count` commands and return the last one's reply. Lets `NoScriptError` through."""
+        while True:
+            was_ready, self._is_ready = self._is_ready, False  # whatever interrupts it, no reply is left for the next
+            try:
+                if not was_ready:
+                    self._connect()
+                replies = self._send(parts, count, sleep)
+            except exceptions.NoScriptError:
+                raise
+            except redis.RedisError as error:
+                if was_ready and isinstance(error, exceptions.ConnectionError):
+                    continue
+                failure = self._explain(error)
+            except BaseException:
+                self._connection.disconnect()  # or a blocked command's successor would still be run
+                raise
+            else:
+                self._is_ready = True
+                return replies[-1]
+            self._connection.disconnect()
+            raise failure
+
+    def _connect(self) -> None:
+        self._connection.disconnect()
+        info, found_format = self._send((command(b"INFO") + command(b"GET", self._format_key),), 2, 0)
+        self._check(info, found_format)
+        if found_format is None:
+            self._send((command(b"SETNX", self._format_key, b"%d" % FORMAT),), 1, 0)
+
+    def _send(self, parts: Iterable[Any], count: int, sleep: float) -> list[Any]:
+        connection = self._connection
+        connection.send_packed_command(parts, check_health=False)
+        # An idle server notices a timeout only ten times a second, or when it is spoken to.
+        is_late = 0 < sleep < LONGEST_SLEEP and not connection.can_read(sleep + 0.002)
+        if is_late:
+            connection.send_packed_command((command(b"PING"),), check_health=False)
+        return [connection.read_response() for _ in range(count + is_late)][:count]

@@ -1,0 +1,131 @@
+-- Deleting runs. A run is hidden first, and its own keys go once nothing else refers to it.
+
+local budget = PIECE
+
+local function delete_entry(space, key)
+  call('HDEL', prefix .. 'entries:' .. space, key)
+  call('HDEL', prefix .. 'entry-runs:' .. space, key)
+end
+
+local function delete_belonging(run, item)
+  local kind = sub(item, 1, 1)
+  if kind == 'b' then
+    end_blob_use(run, item)
+  elseif kind == 'i' then
+    call('HDEL', prefix .. 'ids', sub(item, 2))
+  elseif kind == 'e' then
+    local space, rest = read('s', item, 2)
+    if call('HGET', prefix .. 'entry-runs:' .. space, sub(item, rest)) == run.id then
+      delete_entry(space, sub(item, rest))
+    end
+  end
+end
+
+-- Says whether any of the run is left. It may have no readable record.
+local function delete_piece(id)
+  local run = run_of(id)
+  if run and run.updated > 0 then
+    if run.open > 0 and run.status ~= STAGING then
+      add_chore(run, SWEEP, 0, run.size - 1) -- takes its tickets out of the lanes
+    end
+    run.status, run.updated, run.dirty = STAGING, 0, true
+    call('ZREM', prefix .. 'runs', id)
+    call('ZADD', prefix .. 'reviews', 0, id)
+  end
+  if run and run.chores > 0 and has_chores() == 1 then
+    budget = 0
+    do_chore()
+    return true
+  end
+  local items = call('ZPOPMIN', prefix .. 'owned:' .. id, PIECE)
+  for i = 1, #items, 2 do
+    delete_belonging(run or {id = id, bytes = 0}, items[i])
+  end
+  budget = budget - #items / 2
+  if #items == 2 * PIECE then
+    return true
+  end
+  call('UNLINK', prefix .. 'run:' .. id, prefix .. 'notes:' .. id) -- the server frees these in the background
+  call('ZREM', prefix .. 'runs', id)
+  call('ZREM', prefix .. 'reviews', id)
+  if run and run.listed then
+    call('ZREM', prefix .. 'open:' .. run.listed, id)
+  end
+  runs[id] = false
+end
+
+function operations.delete()
+  local run = run_of(take())
+  return run and (run.open == 0 or run.status == STAGING) and delete_piece(run.id)
+end
+
+function operations.forget()
+  local run, id = run_of(take()), take()
+  local step = run and id and step_of(run, id)
+  if step then
+    step[FLAGS] = bor(step[FLAGS], FORGOTTEN)
+    change(step)
+    if run.open == 0 then
+      drop_value(step)
+    end
+  elseif run and not id then
+    run.keep_success, run.keep_failure, run.dirty = 0, 0, true
+    call('ZADD', prefix .. 'reviews', 0, run.id)
+  end
+end
+
+-- Drops what is stale, and returns the runs to review, each with its owner if that could be waited for in vain.
+function operations.due()
+  local workers, gates, due = call('HGETALL', prefix .. 'workers'), call('HGETALL', prefix .. 'gates'), {}
+  for i = 1, #workers, 2 do
+    local ok, _, deadline = pcall(read, '<dd', workers[i + 1])
+    if not ok or deadline < now - PATIENCE then
+      call('HDEL', prefix .. 'workers', workers[i])
+    end
+  end
+  for i = 1, #gates, 2 do
+    local ok, opens, _, override = pcall(read, GATE_FORMAT, gates[i + 1])
+    if ok and override < 0 and opens < now and call('EXISTS', prefix .. 'throttled:' .. gates[i]) == 0 then
+      call('HDEL', prefix .. 'gates', gates[i])
+    end
+  end
+  for i, id in ipairs(call('ZRANGE', prefix .. 'reviews', '-inf', now, 'BYSCORE', 'LIMIT', 0, 100)) do
+    local run = run_of(id)
+    due[i] = {id, run and run.open > 0 and run.owner or ''}
+  end
+  return due
+end
+
+local function review(id, gone_owner)
+  local run = run_of(id)
+  if not run then
+    return delete_piece(id)
+  end
+  local keep = (run.failed > 0 or run.open > 0) and run.keep_failure or run.keep_success
+  local time = run.updated + ((run.status == STAGING or run.status == PAUSED) and PATIENCE or keep)
+  if run.status == PAUSED then
+    if time <= now then
+      cancel(run)
+    end
+  elseif run.status ~= STAGING and run.open > 0 and (run.owner == '' or run.owner ~= gone_owner) then
+    time = now + math.max(min(run.keep_success, run.keep_failure), 1)
+  elseif time <= now then
+    return delete_piece(id)
+  end
+  call('ZADD', prefix .. 'reviews', time, id)
+end
+
+function operations.review()
+  while ARGV[taken + 1] and budget > 0 do
+    review(take(), take())
+  end
+end
+
+function operations.delete_entries()
+  local space, key = take(), take()
+  if key then
+    delete_entry(space, key)
+  else
+    call('UNLINK', prefix .. 'entries:' .. space, prefix .. 'entry-runs:' .. space)
+  end
+end

@@ -1,0 +1,147 @@
+-- Writing runs, and what goes with them.
+
+local function take_list()
+  local items = {}
+  for i = 1, tonumber(take()) do
+    items[i] = take()
+  end
+  return items
+end
+
+-- A parcel is a piece of a plan: fixed ids (each a step and its id), digests of blobs, and fields of the run.
+local function take_parcel(id)
+  local parcel = {ids = take_list(), digests = take_list(), user = tonumber(take())}
+  for _, fixed in ipairs(parcel.ids) do
+    -- Within one run an id may move: a step that is tried again stages its replacement again.
+    local place = call('HGET', prefix .. 'ids', sub(fixed, 7))
+    if place and sub(place, 7) ~= id then
+      return nil, refuse('duplicate', sub(fixed, 7))
+    end
+  end
+  local missing = {}
+  for i, digest in ipairs(parcel.digests) do
+    if call('EXISTS', prefix .. 'blob:' .. digest) == 0 then
+      missing[#missing + 1] = i - 1
+    end
+  end
+  if missing[1] then
+    return nil, refuse('missing', missing)
+  end
+  return parcel
+end
+
+local function write_parcel(run, parcel)
+  local owned = prefix .. 'owned:' .. run.id
+  for _, fixed in ipairs(parcel.ids) do
+    call('HSET', prefix .. 'ids', sub(fixed, 7), sub(fixed, 1, 6) .. run.id)
+    call('ZADD', owned, NO_STEP, 'i' .. sub(fixed, 7))
+  end
+  local user = parcel.user == NO_STEP and '------' or hex(parcel.user)
+  for _, digest in ipairs(parcel.digests) do
+    if call('ZADD', owned, parcel.user, 'b' .. user .. digest) == 1 then
+      call('HINCRBY', prefix .. 'blob-uses', digest, 1)
+      call('PERSIST', prefix .. 'blob:' .. digest)
+      run.bytes = run.bytes + call('STRLEN', prefix .. 'blob:' .. digest)
+    end
+  end
+  -- Fields that are there came from this same parcel, and may have changed since.
+  if ARGV[taken + 1] and call('HEXISTS', run.key, ARGV[taken + 1]) == 0 then
+    call('HSET', run.key, unpack(ARGV, taken + 1))
+    for i = taken + 2, #ARGV, 2 do
+      run.bytes = run.bytes + #ARGV[i] + FIELD_OVERHEAD
+    end
+  end
+  run.dirty, run.updated = true, now
+end
+
+local function activate(run)
+  run.status = ACTIVE
+  touch(run)
+  call('ZADD', prefix .. 'runs', run.created, run.id)
+  if run.size <= PIECE then
+    sweep(run, OPEN, 0, run.size - 1)
+    release()
+  else
+    add_chore(run, OPEN, 0, run.size - 1)
+  end
+end
+
+-- A run that is about to be written to. One that is being deleted has `updated` at zero.
+local function growing_run()
+  local run = run_of(take())
+  if run and run.updated > 0 then
+    return run
+  end
+  refuse(run and 'given up' or 'unknown')
+end
+
+-- Returns the run's status, whether it is new, and how many chores it has.
+function operations.submit()
+  local id, name, owner, context = take(), take(), take(), take()
+  local head, size, keep_success, keep_failure, is_whole = read('<iiddB', take())
+  local run = run_of(id)
+  if run then
+    return run.updated == 0 and refuse('given up') or {run.status, 0, run.chores}
+  end
+  local parcel, detail = take_parcel(id)
+  if not parcel then
+    return detail
+  end
+  run = new_run(id, true, STAGING, 0, head, size, size, size, 0, 0, 0, 0, now, now, keep_success, keep_failure,
+    owner, '', '')
+  run.fields.n, run.fields.c = name, context
+  write_parcel(run, parcel)
+  local keep = min(keep_success, keep_failure)
+  call('ZADD', prefix .. 'reviews', now + (is_whole == 1 and keep or min(keep, PATIENCE)), id)
+  if is_whole == 1 then
+    activate(run)
+  end
+  return {run.status, 1, run.chores}
+end
+
+function operations.stage()
+  local run = growing_run()
+  if run then
+    local parcel, detail = take_parcel(run.id)
+    return parcel and write_parcel(run, parcel) or detail
+  end
+end
+
+function operations.activate()
+  local run = growing_run()
+  if run and run.status == STAGING then
+    activate(run)
+  end
+end
+
+function operations.reserve()
+  local run = growing_run()
+  if run then
+    local first = run.size
+    run.size, run.dirty = first + take(), true
+    return first
+  end
+end
+
+function operations.put_entry()
+  local space, key, value, id = take(), take(), take(), take()
+  if not id then
+    call('HDEL', prefix .. 'entry-runs:' .. space, key)
+  elseif run_of(id) then
+    call('HSET', prefix .. 'entry-runs:' .. space, key, id)
+    call('ZADD', prefix .. 'owned:' .. id, NO_STEP, pack('csc0', 'e', space, key))
+  else
+    return refuse('unknown', id)
+  end
+  call('HSET', prefix .. 'entries:' .. space, key, value)
+end
+
+function operations.swap_entry()
+  local space, key, new, old = take(), take(), take(), take() or false
+  local found = call('HGET', prefix .. 'entries:' .. space, key)
+  if found == old then
+    call('HSET', prefix .. 'entries:' .. space, key, new)
+    call('HDEL', prefix .. 'entry-runs:' .. space, key)
+  end
+  return found == old or found == new
+end
