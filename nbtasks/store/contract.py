@@ -3,6 +3,9 @@
 Every method is safe to call from any thread, and safe to repeat after `StoreUnavailableError`, when the
 first call may or may not have taken effect. Each atomic change is of bounded size: work that grows with a
 run is left as a *chore*, which `drain` and every `trip` work off a piece at a time.
+
+Malformed data that a trip meets is set aside with a line in the log `nbtasks.store`. A step that cannot be
+read cancels its run.
 """
 
 from abc import ABC, abstractmethod
@@ -187,6 +190,7 @@ class Store(ABC):
     def rewrite(self, run: str, token: str, changes: Sequence[Change]) -> None:
         """Change steps of a run paused under this token, or raise `ResumeError`.
 
+        A ready step that is not reset stays in the lane that it is in, whoever owns the run after `unpause`.
         A reset step leaves its queue or its holder, and loses its value, retries, losses and times.
         """
 

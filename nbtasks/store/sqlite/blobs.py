@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from nbtasks.store.chores import PIECE
-from nbtasks.store.sqlite.database import Session, unavailable
+from nbtasks.store.sqlite.database import Session, explain
 from nbtasks.store.sqlite.transaction import Transaction
 
 FILE_SIZE: Final = 1 << 18  # from here up a blob is a file, which readers map instead of copying
@@ -43,7 +43,7 @@ class Blobs:
                 with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                     file.write(data)
         except OSError as error:
-            raise unavailable(error) from error
+            raise explain(error) from error
 
     def keep(self, tx: Transaction, run: int, step: int, blobs: Mapping[str, Any], drafts: Mapping[str, Path]) -> None:
         for digest, data in blobs.items():
@@ -54,20 +54,6 @@ class Blobs:
                     raise KeyError(digest)
                 tx.sql("INSERT INTO blobs VALUES (?, ?, ?)", (digest, len(data), None if draft else data))
             tx.sql("INSERT OR IGNORE INTO blob_uses VALUES (?, ?, ?)", (run, step, digest))
-
-    def release(self, tx: Transaction, run: int, step: int | None) -> bool:
-        """End one step's uses, or a piece of the whole run's. Says whether there were any."""
-        query = "SELECT step, digest FROM blob_uses WHERE run = ?"
-        if step is None:
-            uses = tx.sql(f"{query} LIMIT {PIECE}", (run,)).fetchall()
-        else:
-            uses = tx.sql(f"{query} AND step = ?", (run, step)).fetchall()
-        for user, digest in uses:
-            tx.sql("DELETE FROM blob_uses WHERE run = ? AND step = ? AND digest = ?", (run, user, digest))
-            if not tx.sql("SELECT 1 FROM blob_uses WHERE digest = ?", (digest,)).fetchone():
-                tx.sql("DELETE FROM blobs WHERE digest = ?", (digest,))
-                tx.dropped_files.append(digest)
-        return bool(uses)
 
     def delete_unused_files(self, tx: Transaction, digests: list[str]) -> None:
         """In a change of its own: a file must outlive a deletion that is rolled back."""
@@ -94,3 +80,18 @@ class Blobs:
             with contextlib.suppress(FileNotFoundError), open(self.folder / digest, "rb") as file:
                 return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         raise KeyError(digest)
+
+
+def release_blobs(tx: Transaction, run: int, step: int | None) -> bool:
+    """End one step's uses, or a piece of the whole run's. Says whether there were any."""
+    query = "SELECT step, digest FROM blob_uses WHERE run = ?"
+    if step is None:
+        uses = tx.sql(f"{query} LIMIT {PIECE}", (run,)).fetchall()
+    else:
+        uses = tx.sql(f"{query} AND step = ?", (run, step)).fetchall()
+    for user, digest in uses:
+        tx.sql("DELETE FROM blob_uses WHERE run = ? AND step = ? AND digest = ?", (run, user, digest))
+        if not tx.sql("SELECT 1 FROM blob_uses WHERE digest = ?", (digest,)).fetchone():
+            tx.sql("DELETE FROM blobs WHERE digest = ?", (digest,))
+            tx.dropped_files.append(digest)
+    return bool(uses)

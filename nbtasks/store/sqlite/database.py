@@ -17,6 +17,7 @@ from nbtasks.exceptions import StoreError, StoreUnavailableError
 
 FORMAT = 1
 LOCK_TIMEOUT = 30.0
+LONGEST_PATH = 504
 LOOPBACK = "127.0.0.1"
 
 
@@ -33,7 +34,7 @@ class Session:
             cached_statements=512,
         )
         self.bell = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        self.close = weakref.finalize(self, _close, self.pid, self.db, self.bell)
+        self.close = weakref.finalize(self, _close, self.db, self.bell)
         self.close.atexit = False  # a script still waits for its runs at exit
         self.bell.bind((LOOPBACK, 0))
         self.bell.setblocking(False)
@@ -50,9 +51,9 @@ class Session:
         while True:
             try:
                 return self.db.execute(sql, parameters).fetchall()
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > LOCK_TIMEOUT:
-                    raise unavailable(error) from error
+            except sqlite3.DatabaseError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY or waited > LOCK_TIMEOUT:
+                    raise explain(error) from error
             time.sleep(pause)
             waited += pause
             pause = min(pause * 1.3, 0.002)
@@ -74,26 +75,35 @@ class Session:
                 self.bell.recv(1)
 
 
-def _close(pid: int, db: sqlite3.Connection, bell: socket.socket) -> None:
+def _close(db: sqlite3.Connection, bell: socket.socket) -> None:
     bell.close()
-    if pid == os.getpid():
-        db.close()
+    db.close()
 
 
-def unavailable(error: Exception) -> StoreUnavailableError:
-    return StoreUnavailableError(f"The SQLite store cannot be used for now: {error}.")
+def explain(error: Exception) -> Exception:
+    if isinstance(error, sqlite3.Error) and not hasattr(error, "sqlite_errorcode"):
+        return ValueError(str(error))  # from Python's side: a stored text is not UTF-8, say
+    if isinstance(error, sqlite3.OperationalError | OSError):
+        return StoreUnavailableError(f"The SQLite store cannot be used for now: {error}.")
+    return StoreError(f"The SQLite store cannot be used: {error}. If it is damaged, move its folder away.")
 
 
 class Database:
     def __init__(self, folder: Path) -> None:
         self.path = folder / "store.db"
         self._local = threading.local()
+        if os.name == "posix" and len(os.fsencode(self.path.resolve())) > LONGEST_PATH:
+            raise StoreError(
+                f"SQLite cannot open a path of over {LONGEST_PATH} bytes. Use a shorter one than {folder}."
+            )
         _make_private(self.path)
         self._create()
 
     def session(self) -> Session:
         session: Session | None = getattr(self._local, "session", None)
         if session is None or session.pid != os.getpid():
+            if session:
+                session.close()  # while it is open, SQLite believes that this process has its parent's locks
             session = self._local.session = Session(self.path)
         return session
 

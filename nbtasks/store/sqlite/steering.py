@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Final
+from typing import Any, Final, TypeVar
 
 from nbtasks.exceptions import ResumeError, UnknownResultError
 from nbtasks.plan import (
@@ -17,13 +17,17 @@ from nbtasks.plan import (
     SUCCESS,
     THROTTLED,
 )
-from nbtasks.store.chores import PATIENCE, PIECE, REOPEN, SWEEP, pieces
-from nbtasks.store.records import ACTIVE, ANY_STEP, CANCELLED, PAUSED, RESUMED, STAGING, Change
+from nbtasks.store.chores import PATIENCE, PIECE, REOPEN, pieces
+from nbtasks.store.records import ACTIVE, ANY_STEP, PAUSED, RESUMED, STAGING, Change
+from nbtasks.store.sqlite.blobs import release_blobs
+from nbtasks.store.sqlite.chores import cancel, do_chore, drop_value, visit_all
+from nbtasks.store.sqlite.damage import set_damage_aside
 from nbtasks.store.sqlite.reading import SQLiteReader
 from nbtasks.store.sqlite.transaction import EVENT_BITS, STEP_BITS, RunRow, Transaction
-from nbtasks.store.sqlite.trips import drop_value
 
 FORGET: Final = 1e-9  # as a time to keep a run
+
+Result = TypeVar("Result")
 
 
 def first_review(now: float, keep_success: float, keep_failure: float) -> float:
@@ -31,11 +35,23 @@ def first_review(now: float, keep_success: float, keep_failure: float) -> float:
 
 
 class SQLiteSteering(SQLiteReader):
+    def _despite_damage(self, action: Callable[..., Result], *arguments: Any) -> Result:
+        """For changes that all workers make, where one malformed row would stop them all."""
+        try:
+            return action(*arguments)
+        except (ValueError, TypeError):
+            with self._change() as tx:
+                set_damage_aside(tx)  # another process may have done so first
+        return action(*arguments)
+
     def drain(self) -> bool:
+        return self._despite_damage(self._drain)
+
+    def _drain(self) -> bool:
         if not self._rows("SELECT 1 FROM chores LIMIT 1"):
             return False
         with self._change() as tx:
-            tx.do_chore()
+            do_chore(tx)
             return bool(tx.sql("SELECT 1 FROM chores LIMIT 1").fetchone())
 
     def _finish_chores(self) -> None:
@@ -46,16 +62,8 @@ class SQLiteSteering(SQLiteReader):
         with self._change() as tx:
             row = tx.run(run)
             if row and row.open and row.status in (ACTIVE, PAUSED):
-                self._cancel(tx, row)
+                cancel(tx, row)
         self._finish_chores()
-
-    def _cancel(self, tx: Transaction, run: RunRow) -> None:
-        run.status, run.dirty = CANCELLED, True
-        self._visit_all(tx, run, SWEEP)
-
-    def _visit_all(self, tx: Transaction, run: RunRow, kind: int) -> None:
-        [(size,)] = tx.sql("SELECT size FROM runs WHERE key = ?", (run.key,))
-        tx.add_chore(run, kind, 0, size - 1)
 
     def revoke(self, run: str, numbers: Sequence[int]) -> None:
         self._finish_chores()  # a step that is still STAGED could not be told from one outside the run
@@ -102,7 +110,7 @@ class SQLiteSteering(SQLiteReader):
                         (token, tx.now + PATIENCE, row.key),
                     )
                     return True
-                tx.do_chore()
+                do_chore(tx)
 
     def _paused_by(self, tx: Transaction, run: RunRow) -> str:
         pauser: str = tx.sql("SELECT pauser FROM runs WHERE key = ?", (run.key,)).fetchone()[0]
@@ -135,7 +143,7 @@ class SQLiteSteering(SQLiteReader):
             " holder = '', started = 0, ended = 0 WHERE key = ?",
             (change.state, change.waits, change.cause, key),
         )
-        self._blobs.release(tx, run.key, change.number)
+        release_blobs(tx, run.key, change.number)
         stays = change.state != STAGED
         run.total += stays - (was != STAGED)
         run.open += stays - (STAGED < was < SUCCESS)
@@ -148,7 +156,7 @@ class SQLiteSteering(SQLiteReader):
                 row.status, row.owner, row.context = ACTIVE, owner, context
                 tx.sql("UPDATE runs SET owner = ?, context = ? WHERE key = ?", (owner, context, row.key))
                 tx.log(row, RESUMED, ANY_STEP, b"")
-                self._visit_all(tx, row, REOPEN)
+                visit_all(tx, row, REOPEN)
         self._finish_chores()
 
     def forget(self, run: str, number: int | None = None) -> None:
@@ -159,7 +167,7 @@ class SQLiteSteering(SQLiteReader):
             if number is not None:
                 tx.sql(f"UPDATE steps SET flags = flags | {FORGOTTEN} WHERE key = ?", (row.base + number,))
                 if not row.open:
-                    drop_value(tx, self._blobs, row, number)
+                    drop_value(tx, row, number)
                 return
             tx.sql(
                 "UPDATE runs SET keep_success = ?, keep_failure = ?, review = 0 WHERE key = ?",
@@ -217,7 +225,7 @@ class SQLiteSteering(SQLiteReader):
         review = updated + (PATIENCE if run.status in (STAGING, PAUSED) else keep)
         if run.status == PAUSED:
             if review <= tx.now:
-                self._cancel(tx, run)
+                cancel(tx, run)
         elif run.status != STAGING and run.open and not (run.owner and owner_is_gone(run.owner)):
             review = max(first_review(tx.now, keep_success, keep_failure), tx.now + 1)
         elif review <= tx.now:
@@ -243,5 +251,5 @@ class SQLiteSteering(SQLiteReader):
             some = f"SELECT {row_id} FROM {table} WHERE {which} LIMIT {PIECE}"
             if tx.sql(f"DELETE FROM {table} WHERE {row_id} IN ({some})", bounds).rowcount == PIECE:
                 return
-        if not self._blobs.release(tx, run.key, None):
+        if not release_blobs(tx, run.key, None):
             tx.sql("DELETE FROM runs WHERE key = ?", (run.key,))

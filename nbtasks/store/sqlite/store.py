@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from nbtasks.exceptions import DuplicateIdError, StoreUnavailableError, UnknownResultError
-from nbtasks.plan import NO_CODE, NO_STEP, STAGED, STARTED, WAITING, Plan, Step
+from nbtasks.plan import ERRBACK, NO_CODE, NO_STEP, STAGED, STARTED, WAITING, Plan, Step
 from nbtasks.store.chores import NARROW, OPEN, PATIENCE, PIECE, REOPEN, WIDE, pieces
 from nbtasks.store.records import (
     ACTIVE,
@@ -19,6 +19,7 @@ from nbtasks.store.records import (
     Outcome,
     lane,
 )
+from nbtasks.store.sqlite.chores import do_chore
 from nbtasks.store.sqlite.reading import LONGEST_SLEEP
 from nbtasks.store.sqlite.steering import SQLiteSteering, first_review
 from nbtasks.store.sqlite.transaction import STEP_BITS, RunRow, Transaction
@@ -121,7 +122,7 @@ class SQLiteStore(SQLiteSteering):
         for step_key, step in enumerate(steps, (key << STEP_BITS) + first):
             state, its_lane, due = STAGED if owner is None else WAITING, "", 0.0
             if owner is not None and not step.waits:
-                if step.flags & NO_CODE:
+                if step.flags & (NO_CODE | ERRBACK):
                     unsettled = True
                 else:
                     its_lane, due = lane(owner, step.queue), max(tx.now + step.delay, step.eta)
@@ -173,13 +174,21 @@ class SQLiteStore(SQLiteSteering):
     def trip(
         self, holder: str, outcomes: Sequence[Outcome], appetite: Appetite | None = None, wait: float = 0
     ) -> list[Claim]:
+        claims, sleep = self._despite_damage(self._trip, holder, outcomes, appetite)
+        if appetite and not claims and wait:
+            self._database.session().listen(min(wait, sleep, LONGEST_SLEEP))
+            return self.trip(holder, (), appetite)
+        return claims
+
+    def _trip(self, holder: str, outcomes: Sequence[Outcome], appetite: Appetite | None) -> tuple[list[Claim], float]:
+        """Returns the claims, and how soon to look again if there are none."""
         claims: list[Claim] = []
         again = float("inf")
         with self._change() as tx:
-            saved = set(save_outcomes(tx, self._blobs, outcomes))
+            saved = set(save_outcomes(tx, outcomes))
             lease = tx.sql("SELECT held, port, lanes FROM leases WHERE holder = ?", (holder,)).fetchone()
             if appetite is None:
-                tx.do_chore()
+                do_chore(tx)
             elif lease:
                 held = [key for key in map(int, lease[0].split()) if key not in saved]
                 claims = held_claims(tx, holder, held)
@@ -188,10 +197,7 @@ class SQLiteStore(SQLiteSteering):
                     claims, again = claimer.claim(holder, appetite), claimer.again
                     self._note_claims(tx, holder, lease, claimer.keys, appetite)
         self._delete_dropped_files()
-        if appetite and not claims and wait:
-            tx.session.listen(min(wait, again - tx.now, LONGEST_SLEEP))
-            return self.trip(holder, (), appetite)
-        return claims
+        return claims, again - tx.now
 
     def _note_claims(self, tx: Transaction, holder: str, lease: Any, keys: list[int], appetite: Appetite) -> None:
         lanes = "\n".join(["", *sorted(appetite.lanes), ""])
@@ -218,6 +224,9 @@ class SQLiteStore(SQLiteSteering):
             )
 
     def leases(self, *, holder: str | None = None, expired: bool = False) -> list[Held]:
+        return self._despite_damage(self._leases, holder, expired)
+
+    def _leases(self, holder: str | None, expired: bool) -> list[Held]:
         query = "SELECT holder, until, held FROM leases WHERE holder = coalesce(?, holder) AND until <= ?"
         parameters = holder, self._clock() if expired else float("inf")
         if not self._rows(query, *parameters):

@@ -14,15 +14,13 @@ from nbtasks.plan import (
     NO_STEP,
     QUEUED,
     REVOKED,
-    STAGED,
-    STARTED,
     SUCCESS,
     WAITING,
     settle,
 )
-from nbtasks.store.chores import OPEN, PIECE, RELEASE, WIDE
-from nbtasks.store.records import ACTIVE, ANY_STEP, CANCELLED, DISPLAY, OUTPUT, PAUSED, STATES, lane
-from nbtasks.store.sqlite.database import Session, unavailable
+from nbtasks.store.chores import PIECE, RELEASE, WIDE
+from nbtasks.store.records import ANY_STEP, CANCELLED, DISPLAY, OUTPUT, PAUSED, STATES, lane
+from nbtasks.store.sqlite.database import Session, explain
 
 STEP_BITS: Final = 24
 NUMBER: Final = (1 << STEP_BITS) - 1
@@ -73,7 +71,7 @@ class Transaction:
         self.timers_changed = False
         self._clock = clock
         self._runs: dict[int | str, RunRow] = {}
-        self._releases: deque[tuple[RunRow, int, str, int]] = deque()
+        self.releases: deque[tuple[RunRow, int, str, int]] = deque()
 
     def __enter__(self) -> Self:
         try:
@@ -90,12 +88,12 @@ class Transaction:
         try:
             if error is None:
                 self._commit()
-        except sqlite3.OperationalError as failure:
+        except sqlite3.DatabaseError as failure:
             error = failure
         finally:
             self.session.db.rollback()
-        if isinstance(error, sqlite3.OperationalError | OSError):
-            raise unavailable(error) from error
+        if isinstance(error, sqlite3.DatabaseError | OSError):
+            raise explain(error) from error
 
     def run(self, which: int | str) -> RunRow | None:
         """By key or by id."""
@@ -110,7 +108,8 @@ class Transaction:
 
     def run_of(self, step_key: int) -> RunRow:
         run = self.run(step_key >> STEP_BITS)
-        assert run is not None, "a run is deleted after its steps"
+        if run is None:
+            raise ValueError("A step has no run.")
         return run
 
     def refuse_if_paused(self, run: RunRow) -> None:
@@ -131,7 +130,7 @@ class Transaction:
         if state in (FAILURE, REVOKED):
             run.failed += 1
         if successors and run.status != CANCELLED:
-            self._releases.append((run, number, successors, cause))
+            self.releases.append((run, number, successors, cause))
 
     def revoke(self, key: int, successors: str) -> None:
         cause = ~(key & NUMBER)
@@ -150,16 +149,16 @@ class Transaction:
         run.noisy |= kind in (OUTPUT, DISPLAY)
         run.dirty = True
 
-    def add_chore(self, run: RunRow, kind: int, first: int, last: int) -> None:
+    def add_chore(self, run: RunRow, kind: int, first: int | str, last: int) -> None:
         self.sql("INSERT INTO chores VALUES (NULL, ?, ?, ?, ?)", (run.key, kind, first, last))
 
     def release(self) -> None:
         """Count down what ended steps lead to, and what that ends in turn, as far as one piece goes."""
         budget = PIECE
-        while self._releases:
+        while self.releases:
             counts: dict[int, list[int]] = {}  # step key -> how many of its predecessors ended, least cause
-            while self._releases:
-                run, number, successors, cause = self._releases.popleft()
+            while self.releases:
+                run, number, successors, cause = self.releases.popleft()
                 if successors == WIDE or budget <= 0:
                     self.add_chore(run, RELEASE, number, 0)
                     continue
@@ -179,10 +178,10 @@ class Transaction:
         for row in self.steps(SETTLE_COLUMNS, list(counts)):
             if row[1] <= WAITING:
                 fewer, cause = counts[row[0]]
-                updates.append(self._advanced(row, row[3] - fewer, min(row[4], cause)))
-        self._write(updates)
+                updates.append(self.advanced(row, row[3] - fewer, min(row[4], cause)))
+        self.write(updates)
 
-    def _advanced(self, row: Any, waits: int, cause: int) -> tuple[Any, ...]:
+    def advanced(self, row: Any, waits: int, cause: int) -> tuple[Any, ...]:
         key, _, flags, _, _, floor, queue, delay, eta, successors = row
         if waits > 0:
             return WAITING, waits, cause, "", 0, 0, key
@@ -204,59 +203,11 @@ class Transaction:
         self.stirred.add(its_lane)
         return QUEUED
 
-    def _write(self, updates: list[tuple[Any, ...]]) -> None:
+    def write(self, updates: list[tuple[Any, ...]]) -> None:
         self.sql_many(
             "UPDATE steps SET state = ?, waits = ?, cause = ?, lane = ?, due = ?, ended = ? WHERE key = ?",
             updates,
         )
-
-    def do_chore(self) -> bool:
-        """Do a piece of the oldest chore. False if there is none."""
-        chore = self.sql("SELECT * FROM chores ORDER BY key LIMIT 1").fetchone()
-        if chore is None:
-            return False
-        key, run_key, kind, first, last = chore
-        run = self.run(run_key)
-        if run is None:
-            more = False
-        elif kind == RELEASE:
-            more = self._release_piece(run, first, last)
-            last += 1
-        else:
-            stop = min(first + PIECE, last + 1)
-            self._visit(run, kind, first, stop)
-            first, more = stop, stop <= last
-        if more:
-            self.sql("UPDATE chores SET first = ?, last = ? WHERE key = ?", (first, last, key))
-        else:
-            self.sql("DELETE FROM chores WHERE key = ?", (key,))
-        self.release()
-        return True
-
-    def _release_piece(self, run: RunRow, number: int, piece: int) -> bool:
-        if run.status != ACTIVE:
-            return False
-        [(successors, cause)] = self.steps("next, cause", [run.base + number])
-        found = [(successors,)]
-        if successors == WIDE:
-            found = self.sql(
-                "SELECT next FROM fanouts WHERE step = ? AND piece >= ? ORDER BY piece LIMIT 2",
-                (run.base + number, piece),
-            ).fetchall()
-        self._releases.append((run, number, found[0][0], cause))
-        return len(found) > 1
-
-    def _visit(self, run: RunRow, kind: int, first: int, stop: int) -> None:
-        rows = self.sql(
-            f"SELECT {SETTLE_COLUMNS} FROM steps WHERE key >= ? AND key < ? AND state < {STARTED}",
-            (run.base + first, run.base + stop),
-        ).fetchall()
-        rows = [row for row in rows if row[1] != STAGED or kind == OPEN]
-        if run.status == CANCELLED:
-            for row in rows:
-                self.revoke(row[0], "")
-        else:
-            self._write([self._advanced(row, row[3], row[4]) for row in rows if row[1] <= WAITING])
 
     def _commit(self) -> None:
         self.release()

@@ -18,9 +18,9 @@ from nbtasks.plan import (
     THROTTLED,
     WAITING,
 )
-from nbtasks.store.chores import OPEN, PIECE, pieces
+from nbtasks.store.chores import COUNT_USES, NARROW, OPEN, PIECE, pieces
 from nbtasks.store.records import CANCELLED, GROWN, Appetite, Claim, Outcome, Value, lane
-from nbtasks.store.sqlite.blobs import Blobs
+from nbtasks.store.sqlite.chores import count_uses, do_chore
 from nbtasks.store.sqlite.transaction import NUMBER, RunRow, Transaction
 
 CLAIM_COLUMNS: Final = "key, token, flags, task, call, args, queue, priority, source, uses, retries, losses"
@@ -29,7 +29,7 @@ READY: Final = (
 )
 
 
-def save_outcomes(tx: Transaction, blobs: Blobs, outcomes: Sequence[Outcome]) -> list[int]:
+def save_outcomes(tx: Transaction, outcomes: Sequence[Outcome]) -> list[int]:
     """Returns the keys of the steps that are no longer held."""
     by_key: dict[int, tuple[RunRow, Outcome]] = {}
     for outcome in outcomes:
@@ -55,7 +55,7 @@ def save_outcomes(tx: Transaction, blobs: Blobs, outcomes: Sequence[Outcome]) ->
             tx.revoke(key, successors)
             continue
         if outcome.used or outcome.growths:
-            _drop_used_values(tx, blobs, run, outcome.used)
+            _use_values(tx, run, outcome.used)
             _grow(tx, run, outcome)
         if outcome.state < SUCCESS:
             _go_on(tx, run, outcome)
@@ -111,16 +111,10 @@ def _grow(tx: Transaction, run: RunRow, outcome: Outcome) -> None:
         tx.add_chore(run, OPEN, first, first + size - 1)
 
 
-def _drop_used_values(tx: Transaction, blobs: Blobs, run: RunRow, used: Sequence[int]) -> None:
-    for number in used:
-        query = "UPDATE steps SET uses = uses - 1 WHERE key = ? RETURNING uses"
-        if tx.sql(query, (run.base + number,)).fetchall() == [(0,)]:
-            drop_value(tx, blobs, run, number)
-
-
-def drop_value(tx: Transaction, blobs: Blobs, run: RunRow, number: int) -> None:
-    tx.sql(f"UPDATE steps SET value = x'' WHERE key = ? AND NOT flags & {REPLACED}", (run.base + number,))
-    blobs.release(tx, run.key, number)
+def _use_values(tx: Transaction, run: RunRow, used: Sequence[int]) -> None:
+    count_uses(tx, run, used[:NARROW])
+    for some in pieces(used[NARROW:]):
+        tx.add_chore(run, COUNT_USES, " ".join(map(str, some)), 0)
 
 
 def held_claims(tx: Transaction, holder: str, keys: Sequence[int]) -> list[Claim]:
@@ -131,7 +125,7 @@ def held_claims(tx: Transaction, holder: str, keys: Sequence[int]) -> list[Claim
 def _claim(tx: Transaction, row: Any, new_token: int) -> Claim:
     run, source, given = tx.run_of(row[0]), row[8], None
     if source != NO_STEP:
-        given = Value(*tx.steps("state, flags, value", [run.base + source])[0])
+        [given] = map(Value._make, tx.steps("state, flags, value", [run.base + source]))
     return Claim._make((run.id, run.context, row[0] & NUMBER, row[1] + new_token, *row[2:12], given))
 
 
@@ -147,7 +141,7 @@ class Claimer:
             " EXISTS (SELECT 1 FROM gates), EXISTS (SELECT 1 FROM chores)"
         )
         if chores:
-            tx.do_chore()
+            do_chore(tx)
         if self.again <= tx.now:
             self._queue(f"state = {DELAYED} AND due <= ? ORDER BY due LIMIT {PIECE}", tx.now)
         if gated:

@@ -1,0 +1,229 @@
+"""Random calls, late and repeated ones too, leave every store as they leave a small model."""
+
+import itertools
+from dataclasses import dataclass, field
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import run_state_machine_as_test as explore
+
+from nbtasks import plan as p
+from nbtasks.exceptions import StoreUnavailableError
+from nbtasks.plan import DELAYED, FAILURE, QUEUED, REVOKED, STARTED, SUCCESS, WAITING, Plan
+from nbtasks.store.records import ACTIVE, CANCELLED, PAUSED, Appetite, Change, Growth
+from tests.store.driving import Driver, outcome, step
+
+ROLES = [(0, p.NO_CAUSE)] * 3 + [(p.JOIN, p.NO_CAUSE), (p.ERRBACK, 0), (p.ERRBACK, 1), (0, 0)]
+NODES = st.tuples(st.sampled_from(ROLES), st.integers(0, 1), st.sets(st.integers(0, 5), max_size=2))
+ENDINGS = st.sampled_from([SUCCESS, FAILURE, WAITING, QUEUED, DELAYED, REVOKED])
+HOLDERS = st.sampled_from("ab")
+PICKS = st.integers(0, 50)
+
+
+@dataclass
+class Node:
+    before: set = field(default_factory=set)
+    flags: int = 0
+    floor: int = p.NO_CAUSE
+    priority: int = 5
+    state: int = WAITING
+    cause: int = p.NO_CAUSE
+    token: int = 0
+    holder: str = ""
+
+
+class Model:
+    """Has no counters: a step is settled once all before it have ended."""
+
+    def __init__(self, nodes):
+        self.nodes, self.status = nodes, ACTIVE
+        self.settle()
+
+    def numbers(self, *states):
+        return [number for number, node in enumerate(self.nodes) if node.state in states]
+
+    def settle(self):
+        for number in self.numbers(WAITING):
+            node = self.nodes[number]
+            before = [self.nodes[other] for other in node.before]
+            if all(other.state >= SUCCESS for other in before):
+                cause = min([p.NO_CAUSE, *(other.cause for other in before)])
+                node.state, node.cause = p.settle(number, node.flags, node.floor, cause)
+                return self.settle()
+
+    def revoke(self, numbers):
+        for number in numbers:
+            self.nodes[number].state, self.nodes[number].cause = REVOKED, ~number
+
+    def save(self, it):
+        node = self.nodes[it.number]
+        if (node.state, node.token) != (STARTED, it.token):
+            return
+        if node.flags & p.DOOMED or (self.status == CANCELLED and (it.state < SUCCESS or it.growths)):
+            return self.revoke([it.number])
+        for growth in it.growths:
+            self.nodes[growth.first].state = self.nodes[growth.head].state = WAITING
+            self.nodes[growth.target].before.add(growth.head)
+            self.nodes[growth.target].flags |= p.REPLACED if growth.target == it.number else p.GREW
+        node.state, node.cause = it.state, it.number if it.state > SUCCESS else p.NO_CAUSE
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, store, clock, run):
+        super().__init__()
+        self.store, self.clock, self.run, self.drive = store, clock, run, Driver(store)
+        self.claims, self.sent = [], []
+
+    @initialize(drawn=st.lists(NODES, min_size=1, max_size=7))
+    def send(self, drawn):
+        nodes = [Node({b for b in before if b < n}, *role, rank) for n, (role, rank, before) in enumerate(drawn)]
+        self.steps = [
+            step(*(m for m, other in enumerate(nodes) if n in other.before), waits=len(it.before), flags=it.flags,
+                 floor=it.floor, priority=it.priority)
+            for n, it in enumerate(nodes)
+        ]  # fmt: skip
+        self.drive.send(self.steps, self.run)
+        self.model = Model(nodes)
+        self.claim("a", 2)
+
+    @rule(holder=HOLDERS, size=st.integers(1, 3))
+    def claim(self, holder, size):
+        self.clock.ahead += 100
+        nodes, claims = self.model.nodes, self.store.trip(holder, [], Appetite(["default"], {}, size))
+        held = [number for number in self.model.numbers(STARTED) if nodes[number].holder == holder]
+        if held:
+            assert sorted(claim.number for claim in claims) == held
+            return
+        for number in self.model.numbers(DELAYED):
+            nodes[number].state = QUEUED
+        best = sorted(nodes[number].priority for number in self.model.numbers(QUEUED))[:size]
+        assert [claim.priority for claim in claims] == best
+        for claim in claims:
+            node = nodes[claim.number]
+            assert (node.state, node.token + 1) == (QUEUED, claim.token)
+            node.state, node.token, node.holder = STARTED, claim.token, holder
+        self.claims += claims
+
+    @precondition(lambda self: self.claims)
+    @rule(endings=st.lists(st.tuples(PICKS, ENDINGS, st.booleans()), min_size=1, max_size=2), holder=HOLDERS)
+    def finish_and_claim(self, endings, holder):
+        outcomes = {}
+        for pick, state, adds in endings[: len(self.claims)]:
+            claim = self.claims.pop(pick % len(self.claims))
+            later = [n for n, node in enumerate(self.model.nodes) if claim.number in node.before and adds]
+            targets = [claim.number] if state == WAITING else later[:1] if state == SUCCESS else []
+            outcomes[claim.number] = outcome(claim, state, delay=50, growths=[self.stage(n) for n in targets])
+        self.sent.append(list(outcomes.values()))
+        self.repeat(-1)
+        self.drain()
+        self.claim(holder, 2)
+
+    def stage(self, target):
+        first = self.store.reserve(self.run, 2)
+        self.store.stage(self.run, Plan([step(first + 1), step(target, waits=1)], first + 1, first))
+        self.model.nodes += [Node(state=p.STAGED), Node({first}, state=p.STAGED)]
+        return Growth(first, 2, first + 1, target)
+
+    @precondition(lambda self: self.sent)
+    @rule(pick=PICKS)
+    def repeat(self, pick):
+        outcomes = self.sent[pick % len(self.sent)]
+        if self.model.status == PAUSED:
+            with pytest.raises(StoreUnavailableError):
+                self.store.trip("c", outcomes)
+            return
+        self.store.trip("c", outcomes)
+        for each in outcomes:
+            self.model.save(each)
+        self.model.settle()
+
+    @precondition(lambda self: self.model.status != PAUSED)
+    @rule(pick=PICKS)
+    def revoke(self, pick):
+        number = pick % len(self.model.nodes)
+        self.store.revoke(self.run, [number])
+        if number in self.model.numbers(STARTED):
+            self.model.nodes[number].flags |= p.DOOMED
+        self.model.revoke({number} & set(self.model.numbers(WAITING, DELAYED, QUEUED)))
+        self.model.settle()
+
+    @rule(action=st.sampled_from(["send", "pause", "cancel"]))
+    def steer(self, action):
+        if action == "send":
+            self.drive.send(self.steps, self.run)
+        elif action == "pause":
+            assert self.store.pause(self.run, "t")
+            self.model.status = PAUSED
+        else:
+            self.store.cancel(self.run)
+            if self.model.numbers(WAITING, DELAYED, QUEUED, STARTED):
+                self.model.status = CANCELLED
+                self.model.revoke(self.model.numbers(WAITING, DELAYED, QUEUED))
+
+    @rule(also_running=st.booleans(), times=st.integers(1, 2))
+    def resume(self, also_running, times):
+        self.steer("pause")
+        kept = {p.STAGED, SUCCESS} if also_running else {p.STAGED, SUCCESS, STARTED}
+        nodes, changes = self.model.nodes, []
+        for number, node in enumerate(nodes):
+            if node.state not in kept:
+                node.state, node.flags = WAITING, node.flags & ~p.DOOMED
+                waits = sum(nodes[other].state != SUCCESS for other in node.before)
+                changes.append(Change(number, WAITING, "{}", 0, p.DOOMED, node.floor, 0, waits, p.NO_CAUSE))
+        for _ in range(times):
+            self.store.rewrite(self.run, "t", changes)
+        for _ in range(times):
+            self.store.unpause(self.run, "t", "", "{}")
+        self.model.status = ACTIVE
+        self.model.settle()
+
+    def drain(self):
+        while self.store.drain():
+            pass
+
+    @invariant()
+    def agrees(self):
+        self.drain()
+        model, nodes = self.model, self.model.nodes
+        records = self.store.records(self.run, range(len(nodes)))
+        assert [(it.state, it.flags) for it in records] == [(it.state, it.flags) for it in nodes]
+        assert [it.cause for it in records if it.state >= SUCCESS] == [it.cause for it in nodes if it.state >= SUCCESS]
+        total, failed = len(nodes) - len(model.numbers(p.STAGED)), len(model.numbers(FAILURE, REVOKED))
+        assert self.drive.counts(self.run) == (total, len(model.numbers(WAITING, DELAYED, QUEUED, STARTED)), failed)
+        assert self.store.run(self.run).status == model.status
+        assert self.store.queues().get("default", 0) == len(model.numbers(QUEUED))
+        assert sorted(number for _, number in self.store.scheduled(99)) == model.numbers(DELAYED)
+
+    def teardown(self):
+        self.store.cancel(self.run)
+        for lease in self.store.leases():
+            self.store.trip("c", [outcome(claim) for claim in lease.claims])
+        self.store.forget(self.run)
+        assert self.store.run(self.run) is None
+
+
+def test_a_store_does_what_the_model_does(store, clock):
+    names = map(str, itertools.count())
+    quick = settings(
+        max_examples=100, stateful_step_count=25, derandomize=True, deadline=None, suppress_health_check=HealthCheck
+    )
+    explore(lambda: Machine(store, clock, next(names)), settings=quick)
+
+
+def test_every_store_settles_a_step_as_the_plan_says(store, drive):
+    roles = itertools.product(
+        [0, p.JOIN, p.ERRBACK, p.ERRBACK | p.JOIN, p.REPLACED, p.ERRBACK | p.REPLACED],
+        [0, 1, 2, p.NO_CAUSE],
+        [p.NO_CAUSE, p.NOT_NEEDED, 0, 1, ~0],
+    )
+    cases = list(enumerate(roles))
+    drive.send([step(waits=1) for _ in cases])
+    store.pause("r", "t")
+    store.rewrite(
+        "r", "t", [Change(n, WAITING, "", flags, 0, floor, 0, 0, cause) for n, (flags, floor, cause) in cases]
+    )
+    store.unpause("r", "t", "", "{}")
+    settled = [(record.state, record.cause) for record in store.records("r", range(len(cases)))]
+    assert settled == [p.settle(number, *case) for number, case in cases]
