@@ -207,18 +207,14 @@ class Machine(RuleBasedStateMachine):
 def test_a_store_does_what_the_model_does(store, clock):
     names = map(str, itertools.count())
     quick = settings(
-        max_examples=100, stateful_step_count=25, derandomize=True, deadline=None, suppress_health_check=HealthCheck
+        max_examples=200, stateful_step_count=25, derandomize=True, deadline=None, suppress_health_check=HealthCheck
     )
     explore(lambda: Machine(store, clock, next(names)), settings=quick)
 
 
 def test_every_store_settles_a_step_as_the_plan_says(store, drive):
-    roles = itertools.product(
-        [0, p.JOIN, p.ERRBACK, p.ERRBACK | p.JOIN, p.REPLACED, p.ERRBACK | p.REPLACED],
-        [0, 1, 2, p.NO_CAUSE],
-        [p.NO_CAUSE, p.NOT_NEEDED, 0, 1, ~0],
-    )
-    cases = list(enumerate(roles))
+    flags = map(sum, itertools.product(*[(0, flag) for flag in (p.JOIN, p.REPLACED, p.ERRBACK, p.GREW)]))
+    cases = list(enumerate(itertools.product(flags, [0, 1, 2, p.NO_CAUSE], [p.NO_CAUSE, p.NOT_NEEDED, 0, 1, ~0])))
     drive.send([step(waits=1) for _ in cases])
     store.pause("r", "t")
     store.rewrite(

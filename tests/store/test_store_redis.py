@@ -1,6 +1,7 @@
 """What only the Redis store has: a server, a connection, and keys."""
 
 import contextlib
+import re
 import socket
 import threading
 import time
@@ -140,8 +141,8 @@ def test_a_run_goes_on_after_the_server_is_killed():
 class Proxy:
     """Passes requests on, one connection at a time. While `cuts` lasts, it hangs up on a script's reply."""
 
-    def __init__(self, port):
-        self.listener, self.cuts = socket.create_server((LOOPBACK, 0)), 0
+    def __init__(self, port, edit=bytes):
+        self.listener, self.cuts, self.edit = socket.create_server((LOOPBACK, 0)), 0, edit
         self.url = f"redis://{LOOPBACK}:{self.listener.getsockname()[1]}"
         threading.Thread(target=self.serve, args=[port], daemon=True).start()
 
@@ -155,7 +156,13 @@ class Proxy:
                         if self.cuts and b"EVAL" in request:
                             self.cuts -= 1
                             break
-                        near.sendall(reply)
+                        near.sendall(self.edit(reply))
+
+
+def test_an_old_server_is_refused(server):
+    proxy = Proxy(server.port, lambda reply: re.sub(rb"redis_version:\d", b"redis_version:6", reply))
+    with proxy.listener:
+        assert "7.0 or later" in refusal(proxy.url)
 
 
 @pytest.mark.parametrize("cuts", [1, 2])

@@ -225,3 +225,13 @@ def test_a_transient_value_goes_with_its_blobs_after_its_last_use(store, drive):
     assert drive.record(0).value == b""
     with pytest.raises(KeyError):
         store.blob("big")
+
+
+def test_one_step_can_be_the_last_user_of_many_values(store, drive):
+    drive.send([step(flags=p.TRANSIENT, uses=1)] * 1200)
+    drive.work()
+    drive.send([step(flags=p.TRANSIENT, uses=1)] * 1200 + [step(queue="last")], "wide")
+    drive.work()
+    drive.finish(drive.claim("a", Appetite(["last"], {})), used=range(1200))
+    assert [value.value for value in store.values("wide", range(1201))] == [b""] * 1200 + [b"1"]
+    assert {value.value for value in store.values("r", range(1200))} == {b"1"}

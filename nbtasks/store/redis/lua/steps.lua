@@ -91,7 +91,7 @@ local function settle(step)
   local caught, replaced = step[FLOOR] <= cause and cause < NO_CAUSE, band(flags, REPLACED) ~= 0
   if cause == NOT_NEEDED or (band(flags, ERRBACK) ~= 0 and not replaced and not caught) then
     return UNUSED, NOT_NEEDED
-  elseif replaced and cause ~= NO_CAUSE then
+  elseif cause ~= NO_CAUSE and (replaced or (band(flags, GREW) ~= 0 and not caught)) then
     return SKIPPED, cause >= 0 and tonumber(step[ID], 16) or cause
   elseif cause ~= NO_CAUSE and not caught then
     return SKIPPED, cause
@@ -124,7 +124,8 @@ local function release()
       else
         for first = 1, #successors, 6 do
           count, budget = count + 2, budget - 1
-          which[count - 1], which[count], causes[count / 2] = step[RUN].id, sub(successors, first, first + 5), step[CAUSE]
+          which[count - 1], which[count] = step[RUN].id, sub(successors, first, first + 5)
+          causes[count / 2] = step[CAUSE]
         end
       end
     end
