@@ -83,6 +83,8 @@ class BlockingInTaskError(NbtasksError, RuntimeError):
 class ChordError(NbtasksError):
     """A chord's body did not run because members of its header failed."""
 
+    failures: list[str]  # their ids
+
 
 class TaskRevokedError(NbtasksError):
     """The step was cancelled, or expired before it started."""

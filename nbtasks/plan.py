@@ -85,8 +85,9 @@ def settle(number: int, flags: int, floor: int, cause: int) -> tuple[int, int]:
     caught = floor <= cause < NO_CAUSE
     if cause == NOT_NEEDED or (flags & ERRBACK and not flags & REPLACED and not caught):
         return UNUSED, NOT_NEEDED
-    if flags & REPLACED and cause != NO_CAUSE:
-        return SKIPPED, number if cause >= 0 else cause  # its replacement's failure counts as its own
+    if cause != NO_CAUSE and (flags & REPLACED or (flags & GREW and not caught)):
+        # Steps added later are numbered above every floor, so their failure counts as this step's own.
+        return SKIPPED, number if cause >= 0 else cause
     if cause != NO_CAUSE and not caught:
         return SKIPPED, cause
     return SUCCESS if flags & NO_CODE else QUEUED, NO_CAUSE

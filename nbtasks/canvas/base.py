@@ -1,0 +1,212 @@
+"""What every canvas can do: take arguments, options and callbacks, be composed, and be sent."""
+
+import importlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+from nbtasks.canvas.options import checked_options
+from nbtasks.current import Shown, current_app, display
+from nbtasks.exceptions import CanvasError
+from nbtasks.ids import new_id
+from nbtasks.routing import overlay
+
+if TYPE_CHECKING:
+    from nbtasks.app import App
+    from nbtasks.results import AsyncResult
+
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+def sibling(name: str) -> Any:
+    """The canvas modules build on this one, and this one's methods return their classes."""
+    return importlib.import_module(f"nbtasks.canvas.{name}")
+
+
+def as_canvas(value: Any) -> "Canvas[Any]":
+    if isinstance(value, Canvas):
+        return value
+    if isinstance(value, Mapping):
+        made: Canvas[Any] = sibling("celery_form").signature(value)
+        return made
+    if hasattr(value, "si"):
+        raise CanvasError(f"{value.name} is a task, and a signature is needed here. Write {value.__name__}.s(...).")
+    raise CanvasError(
+        f"A signature, chain, group or chord is needed here, not {type(value).__name__}. "
+        "Write task.s(...), not task(...) or task.delay(...)."
+    )
+
+
+def as_canvases(value: Any) -> list["Canvas[Any]"]:
+    several = isinstance(value, Iterable) and not isinstance(value, Canvas | Mapping | str)
+    return [as_canvas(item) for item in value] if several else [as_canvas(value)]
+
+
+def as_arguments(args: Any) -> tuple[Any, ...]:
+    if args is not None and not isinstance(args, tuple | list):
+        raise CanvasError(f"`args` must be a tuple or a list, not {type(args).__name__}. For one, write (x,).")
+    return tuple(args or ())
+
+
+class Canvas(Shown, Generic[R]):
+    __slots__ = ("_app", "args", "immutable", "kwargs", "options")
+
+    _app: "App | None"
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    options: dict[str, Any]
+    immutable: bool
+
+    def parts(self) -> list["Canvas[Any]"]:
+        """The canvases directly inside this one, without its callbacks."""
+        return []
+
+    def callbacks(self) -> list["Canvas[Any]"]:
+        return [*self.options.get("link", ()), *self.options.get("link_error", ())]
+
+    def walk(self) -> Iterator["Canvas[Any]"]:
+        """This canvas and those inside it, each once, first to last."""
+        seen: set[int] = set()
+        stack: list[Canvas[Any]] = [self]
+        while stack:
+            canvas = stack.pop()
+            if id(canvas) not in seen:
+                seen.add(id(canvas))
+                yield canvas
+                stack += reversed(canvas.parts())
+
+    @property
+    def app(self) -> "App":
+        """The app that sends it: that of its first task that has one."""
+        first: Canvas[Any] = self
+        while not first._app and (parts := first.parts()):
+            first = parts[0]
+        return first._app or next((part._app for part in self.walk() if part._app), None) or current_app()
+
+    @property
+    def id(self) -> str | None:
+        """Its fixed id, if it has one."""
+        return self.options.get("task_id")
+
+    def set(self, immutable: bool | None = None, **options: Any) -> Self:
+        """Change this canvas's options. None takes one away."""
+        merged = overlay(self.options, checked_options(options))
+        for name, value in options.items():
+            if value is None:
+                merged.pop(name, None)
+            elif name in ("link", "link_error"):
+                merged[name] = as_canvases(value)
+        self.options = merged
+        if immutable is not None:
+            self.immutable = immutable
+        return self
+
+    def link(self, callback: T) -> T:
+        """Run `callback` with the result, after success. Returns the callback, as Celery does."""
+        self.set(link=[*self.options.get("link", ()), *as_canvases(callback)])
+        return callback
+
+    def link_error(self, errback: T) -> T:
+        """Run `errback` if this canvas fails. Returns the errback, as Celery does."""
+        self.set(link_error=[*self.options.get("link_error", ()), *as_canvases(errback)])
+        return errback
+
+    def on_error(self, errback: Any) -> Self:
+        """As `link_error`, but returns this canvas."""
+        self.link_error(errback)
+        return self
+
+    def freeze(self, _id: str | None = None) -> "AsyncResult[R]":
+        """Fix the id that this canvas will be sent under, and return its handle."""
+        self.set(task_id=self.id or _id or new_id())
+        return self.app.frozen_handle(self)
+
+    def _copy(self) -> Self:
+        """A copy that shares this one's parts."""
+        copy = object.__new__(type(self))
+        for name in self._slot_names():
+            setattr(copy, name, getattr(self, name))
+        return copy
+
+    def _slot_names(self) -> list[str]:
+        return [name for kind in type(self).__mro__ for name in kind.__dict__.get("__slots__", ())]
+
+    def _clone_parts(self) -> None:
+        """Give a copy parts of its own."""
+
+    def called_with(self, args: Any, kwargs: Mapping[str, Any] | None, options: Mapping[str, Any]) -> Self:
+        """This canvas as a call makes it: the call's arguments in front, its options on top, its callbacks added."""
+        if not (args or kwargs or options) and not isinstance(args, int | str):
+            return self
+        copy = self._copy()
+        if not self.immutable:
+            copy.args = as_arguments(args) + self.args
+            copy.kwargs = {**self.kwargs, **(kwargs or {})}
+        given = {name: value for name, value in options.items() if value is not None}
+        for name in given.keys() & {"link", "link_error"}:
+            given[name] = [*self.options.get(name, ()), *as_canvases(given[name])]
+        return copy.set(**given)
+
+    def clone(self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any) -> Self:
+        """A separate copy, with no fixed ids, and with more arguments and options."""
+        copy = self._copy()
+        copy.kwargs = dict(self.kwargs)
+        copy.options = {
+            name: [callback.clone() for callback in value] if name in ("link", "link_error") else value
+            for name, value in self.options.items()
+            if name != "task_id"
+        }
+        copy._clone_parts()
+        return copy.called_with(args, kwargs, options)
+
+    def __or__(self, other: "Canvas[T]") -> "Canvas[T]":
+        joined: Canvas[T] = sibling("composites").then(self, as_canvas(other))
+        return joined
+
+    def __invert__(self) -> R:
+        return self.delay().get()
+
+    def delay(self, /, *args: Any, **kwargs: Any) -> "AsyncResult[R]":
+        """Send it, with these arguments in front of its own."""
+        return self.apply_async(args, kwargs)
+
+    def apply_async(
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any
+    ) -> "AsyncResult[R]":
+        """Send it, with arguments and options."""
+        return self.app.send(self.called_with(args, kwargs, options))
+
+    def apply(
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, *, throw: bool | None = None, **options: Any
+    ) -> "AsyncResult[R]":
+        """Run it to its end in this process, as workers would."""
+        return self.app.run_eagerly(self.called_with(args, kwargs, options), throw)
+
+    def delay_on_commit(self, /, *args: Any, **kwargs: Any) -> "AsyncResult[R]":
+        """As `delay`, once the open database transaction commits."""
+        return self.apply_on_commit(args, kwargs)
+
+    def apply_on_commit(
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, *, using: Any = None, **options: Any
+    ) -> "AsyncResult[R]":
+        """As `apply_async`, once the transaction of `using` (a Django alias, or a session) commits."""
+        return self.app.send_on_commit(self.called_with(args, kwargs, options), using)
+
+    apply_async_on_commit = apply_on_commit
+
+    def to_dict(self) -> dict[str, Any]:
+        """Celery's JSON form, which `signature()` reads."""
+        form: dict[str, Any] = sibling("celery_form").to_dict(self)
+        return form
+
+    def to_graphviz(self) -> Any:
+        """Its drawing, as a `graphviz.Digraph`."""
+        return display().to_graphviz(self)
+
+    def interact(self, **controls: Any) -> Any:
+        """Controls for its open arguments, a Run button and the live view."""
+        return display().interact(self, controls)
+
+    def __getstate__(self) -> Any:
+        slots = {name: getattr(self, name) for name in self._slot_names()}
+        return None, {**slots, "_app": None}  # where it is loaded, that process's app sends it

@@ -1,0 +1,121 @@
+"""Canvases as the JSON that Celery 5 writes and reads."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Final
+
+from nbtasks.canvas.base import Canvas, as_arguments
+from nbtasks.canvas.composites import Composite, chain, chord, group
+from nbtasks.canvas.signatures import Signature, argument_tuples
+from nbtasks.exceptions import CanvasError
+
+if TYPE_CHECKING:
+    from nbtasks.app import App
+    from nbtasks.task import Task
+
+# What Celery adds to a signature's options to find its own way; the plan makes all of it needless.
+_BOOKKEEPING: Final = frozenset(
+    {"chord", "chord_size", "group_id", "group_index", "parent_id", "root_id", "reply_to", "stamped_headers"}
+    | {"groups", "use_link", "add_to_parent", "compression", "delivery_mode", "retry", "retry_policy"}
+)
+
+
+def signature(
+    source: "Canvas[Any] | Mapping[str, Any] | Task[Any, Any] | str",
+    args: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    options: Mapping[str, Any] | None = None,
+    *,
+    immutable: bool = False,
+    app: "App | None" = None,
+    **more: Any,
+) -> Canvas[Any]:
+    """A signature for a task or a task's name, or the canvas that a dict from `to_dict()` describes."""
+    options = {**(options or {}), **more}
+    if isinstance(source, Mapping):
+        try:
+            source = _from_dict(source, app)
+        except (KeyError, AttributeError) as error:
+            raise CanvasError(f"This dict is not a signature as to_dict() writes it: {error!r}.") from None
+    if isinstance(source, Canvas):
+        return source.called_with(args, kwargs, {**options, "immutable": True} if immutable else options)
+    if not isinstance(source, str) and not hasattr(source, "own_app"):
+        raise CanvasError(f"signature() takes a task, its name or a dict, not {type(source).__name__}.")
+    return Signature(source, args, kwargs, options, immutable=immutable, app=app)
+
+
+def chunks(task: Signature[Any], items: Any, size: int) -> group:
+    if not isinstance(size, int) or size < 1:
+        raise CanvasError(f"chunks() takes how many items go in each step, 1 or more, not {size!r}.")
+    rest = iter(argument_tuples(items, "chunks"))
+    return group(_over(task, "starmap", chunk) for chunk in iter(lambda: list(islice(rest, size)), []))
+
+
+def _over(task: Signature[Any], how: str, items: list[Any]) -> Signature[Any]:
+    return Signature(task.target, (items,), None, task.options, immutable=True, app=task._app, over=how)
+
+
+def _from_dict(form: Mapping[str, Any], app: "App | None") -> Canvas[Any]:
+    def read(part: Any) -> Any:
+        return [read(item) for item in part] if isinstance(part, list | tuple) else signature(part, app=app)
+
+    name, kind = form["task"], form.get("subtask_type")
+    args, kwargs = as_arguments(form.get("args")), dict(form.get("kwargs") or {})
+    options = dict(form.get("options") or {})
+    dropped = _BOOKKEEPING | set(options.get("stamped_headers") or ())
+    options = {key: value for key, value in options.items() if key not in dropped}
+    canvas: Canvas[Any]
+    if kind in ("chain", "_chain") or name == "celery.chain":
+        canvas = chain(read(kwargs.pop("tasks")))
+    elif kind == "group" or name == "celery.group":
+        members = read(kwargs.pop("tasks"))
+        canvas = members if isinstance(members, group) else group(members)
+    elif kind in ("chord", "_chord") or name == "celery.chord":
+        body = kwargs.pop("body", None)
+        canvas = chord(
+            read(kwargs.pop("header")), body and read(body), allow_failures=options.pop("allow_failures", False)
+        )
+        kwargs = dict(kwargs.pop("kwargs", None) or {})
+        kwargs = dict(kwargs.get("kwargs") or {}) if kwargs.keys() == {"kwargs"} else kwargs  # Celery nests it anew
+    elif name == "celery.chunks":
+        return chunks(read(kwargs["task"]), kwargs["it"], kwargs["n"]).set(**options)
+    elif name in ("celery.map", "celery.starmap"):
+        return _over(read(kwargs["task"]), name.removeprefix("celery."), list(kwargs["it"])).set(**options)
+    else:
+        canvas = Signature(name, app=app)
+    canvas.args, canvas.kwargs = args, kwargs
+    return canvas.set(bool(form.get("immutable")) or canvas.immutable, **options)
+
+
+def to_dict(canvas: Canvas[Any]) -> dict[str, Any]:
+    options = {name: _option(name, value) for name, value in canvas.options.items()}
+    args, kwargs, kind = list(canvas.args), dict(canvas.kwargs), None
+    if isinstance(canvas, Signature):
+        name = canvas.name
+        if canvas.over:
+            name, args, kwargs = f"celery.{canvas.over}", [], {"task": Signature(name).to_dict(), "it": args[0]}
+    elif isinstance(canvas, chord):
+        name, kind = "celery.chord", "chord"
+        header = [to_dict(member) for member in canvas.tasks] if canvas.header.is_plain else to_dict(canvas.header)
+        kwargs = {"kwargs": kwargs, "header": header, "body": canvas.body and to_dict(canvas.body)}
+        if canvas.allow_failures:
+            options["allow_failures"] = True
+    else:
+        assert isinstance(canvas, Composite)
+        kind = "group" if isinstance(canvas, group) else "chain"
+        name, kwargs["tasks"] = f"celery.{kind}", [to_dict(task) for task in canvas.tasks]
+    return {
+        "task": name,
+        "args": args,
+        "kwargs": kwargs,
+        "options": options,
+        "subtask_type": kind,
+        "immutable": canvas.immutable,
+    }
+
+
+def _option(name: str, value: Any) -> Any:
+    if name in ("link", "link_error"):
+        return [to_dict(callback) for callback in value]
+    return value.isoformat() if isinstance(value, datetime) else value

@@ -1,0 +1,169 @@
+"""Chains, groups and chords. They hold the canvases that they are given, and never change them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Final, Self, cast
+
+from nbtasks.canvas.base import Canvas, as_canvas, as_canvases
+from nbtasks.canvas.signatures import Signature
+from nbtasks.exceptions import CanvasError
+
+if TYPE_CHECKING:
+    from nbtasks.app import App
+    from nbtasks.results import AsyncResult, GroupResult
+
+SHOWN: Final = 5  # parts in a repr
+SHOWN_DEPTH: Final = 4
+
+
+class Composite(Canvas[Any]):
+    __slots__ = ("tasks",)
+
+    tasks: list[Canvas[Any]]
+
+    def _start(self, tasks: list[Canvas[Any]], app: "App | None", options: Mapping[str, Any]) -> None:
+        self.tasks, self._app = tasks, app
+        self.args, self.kwargs, self.options, self.immutable = (), {}, {}, False
+        if options:
+            self.set(**options)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is no more than its parts."""
+        return not (self.args or self.kwargs or self.options or self.immutable or self._app)
+
+    def parts(self) -> list[Canvas[Any]]:
+        return self.tasks
+
+    def _clone_parts(self) -> None:
+        self.tasks = [task.clone() for task in self.tasks]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> "AsyncResult[Any]":
+        """Send it."""
+        return self.apply_async(args, kwargs)
+
+    def __repr__(self) -> str:
+        return _describe(self, SHOWN_DEPTH)
+
+
+def _given(tasks: Sequence[Any]) -> list[Canvas[Any]]:
+    """Parts given one by one, or as one collection or generator."""
+    return as_canvases(tasks[0] if len(tasks) == 1 else tasks)
+
+
+class chain(Composite):
+    """Runs its parts one after another, handing each result on as the next one's first argument."""
+
+    __slots__ = ()
+
+    def __init__(self, *tasks: Canvas[Any] | Iterable[Canvas[Any]], app: "App | None" = None, **options: Any) -> None:
+        self._start([link for task in _given(tasks) for link in _links(task)], app, options)
+
+
+class group(Composite):
+    """Runs its members in parallel. Its value is the list of theirs, in the order given."""
+
+    __slots__ = ()
+
+    def __init__(self, *tasks: Canvas[Any] | Iterable[Canvas[Any]], app: "App | None" = None, **options: Any) -> None:
+        self._start(_given(tasks), app, options)
+
+    def skew(self, start: float = 1.0, stop: float | None = None, step: float = 1.0) -> Self:
+        """Give the members growing countdowns: `start`, then `step` more each, up to `stop`."""
+        countdowns = (start + step * index for index in range(len(self.tasks)))
+        self.tasks = [
+            task.called_with((), {}, {"countdown": countdown if stop is None else min(countdown, stop)})
+            for task, countdown in zip(self.tasks, countdowns, strict=True)
+        ]
+        return self
+
+    def group(self) -> Self:
+        """Itself. Celery needs this call to make a group of `chunks`."""
+        return self
+
+    def __len__(self) -> int:
+        return len(self.tasks)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Canvas[Any]]:
+        return iter(self.tasks)
+
+    if TYPE_CHECKING:
+
+        def delay(self, /, *args: Any, **kwargs: Any) -> GroupResult: ...
+
+        def apply_async(
+            self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any
+        ) -> GroupResult: ...
+
+
+class chord(Composite):
+    """Runs `body` with the list of the header's results. With `allow_failures`, errors stand in that list."""
+
+    __slots__ = ("allow_failures", "body", "header")
+
+    def __init__(
+        self,
+        header: Canvas[Any] | Iterable[Canvas[Any]],
+        body: Canvas[Any] | None = None,
+        *,
+        allow_failures: bool = False,
+        app: "App | None" = None,
+        **options: Any,
+    ) -> None:
+        self.header = header if isinstance(header, group) else group(header)
+        self.body = None if body is None else as_canvas(body)
+        self.allow_failures = allow_failures
+        self._start(self.header.tasks, app, options)
+
+    def parts(self) -> list[Canvas[Any]]:
+        return [self.header] if self.body is None else [self.header, self.body]
+
+    def _clone_parts(self) -> None:
+        self.header, self.body = self.header.clone(), self.body and self.body.clone()
+        self.tasks = self.header.tasks
+
+    def __call__(self, body: Any = None, /, *args: Any, **options: Any) -> "AsyncResult[Any]":
+        """Send it: `chord(header)(body)`. A chord that has its body takes arguments, as any canvas does."""
+        if self.body is not None:
+            return self.apply_async(() if body is None and not args else (body, *args), options)
+        return then(self, as_canvas(body)).apply_async(args, **options)
+
+
+def _links(canvas: Canvas[Any]) -> list[Canvas[Any]]:
+    return canvas.tasks if isinstance(canvas, chain) and canvas.is_plain else [canvas]
+
+
+def then(first: Canvas[Any], second: Canvas[Any]) -> Canvas[Any]:
+    """What `first | second` means."""
+    if isinstance(first, group):
+        return chord(first, second)
+    if isinstance(first, chord) and first.body is None:
+        whole = first._copy()
+        whole.body = second
+        return whole
+    joined = chain()
+    joined.tasks = _links(first) + _links(second)
+    return joined
+
+
+def check_complete(canvas: Canvas[Any]) -> None:
+    if isinstance(canvas, chord) and canvas.body is None:
+        raise CanvasError("This chord has no body. Write chord(header, body), or use a group.")
+    if isinstance(canvas, chain) and not canvas.tasks:
+        raise CanvasError("This chain is empty, so it has no value. Give it at least one signature.")
+
+
+def _describe(canvas: Canvas[Any], depth: int) -> str:
+    if isinstance(canvas, Signature):
+        return repr(canvas)
+    if not depth:
+        return "…"
+    parts = cast(Composite, canvas).parts()
+    if len(parts) > SHOWN:
+        first, second, last = (_describe(part, depth - 1) for part in (*parts[:2], parts[-1]))
+        shown = [first, second, f"… {len(parts) - 3:,} more", last]
+    else:
+        shown = [_describe(part, depth - 1) for part in parts]
+    return f"group({', '.join(shown)})" if isinstance(canvas, group) else " | ".join(shown) or "chain()"

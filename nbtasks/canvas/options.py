@@ -1,0 +1,67 @@
+"""The options that a send or a signature takes."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, Final
+
+from nbtasks import quantities as read
+from nbtasks import routing
+from nbtasks.exceptions import ConfigurationError, suggestion
+from nbtasks.settings import checked
+
+
+def _moment(value: Any) -> datetime:
+    moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+    if not isinstance(moment, datetime):
+        raise ValueError("a datetime")
+    return moment
+
+
+def _deadline(value: Any) -> datetime | float:
+    return _moment(value) if isinstance(value, datetime | str) else read.offset(value)
+
+
+def _id(value: Any) -> str:
+    if not (text := str(value)) or not text.isprintable() or len(text) > 255:
+        raise ValueError("1 to 255 printable characters")
+    return text
+
+
+def _headers(value: Any) -> dict[str, Any]:
+    return dict(value)
+
+
+OPTIONS: Final[Mapping[str, Callable[[Any], Any]]] = {
+    **routing.READERS,
+    "task_id": _id,
+    "link": read.anything,
+    "link_error": read.anything,
+    "countdown": read.offset,
+    "eta": _moment,
+    "expires": _deadline,
+    "time_limit": read.seconds,
+    "soft_time_limit": read.seconds,
+    "ignore_result": read.flag,
+    "serializer": read.serializer,
+    "headers": _headers,
+    "shadow": read.text,
+}
+# These belong to a canvas as a whole; the others are handed down to its steps.
+WHOLE: Final = frozenset({"task_id", "link", "link_error", "countdown", "eta"})
+
+
+def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """An option given as None is left out."""
+    for name in options.keys() - OPTIONS.keys():
+        hint = suggestion(name, OPTIONS) or " A task's own arguments go in `args` and `kwargs`."
+        raise ConfigurationError(f"There is no option {name!r}.{hint}")
+    return {name: checked(name, value, OPTIONS[name], "Option") for name, value in options.items() if value is not None}
+
+
+def timestamp(moment: datetime, timezone: Any) -> float:
+    """A time with no zone is in the app's `timezone` if one is set, and otherwise in this machine's."""
+    if moment.tzinfo is None and timezone:
+        from zoneinfo import ZoneInfo
+
+        moment = moment.replace(tzinfo=ZoneInfo(timezone) if isinstance(timezone, str) else timezone)
+    return moment.timestamp()

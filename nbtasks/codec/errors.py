@@ -1,0 +1,250 @@
+"""A step's failure as stored data, and as an exception again, with frames that a debugger can open.
+
+The record is JSON that any reader can show. Where pickles are allowed, the exceptions themselves and the
+frames' local variables follow it, each on its own, so that one that fails to load spoils nothing else.
+"""
+
+import ast
+import contextlib
+import itertools
+import linecache
+import os
+import sys
+import traceback
+from types import CodeType, FrameType, TracebackType
+from typing import Any, Final
+
+from nbtasks.codec import json_values, sources
+from nbtasks.codec.plain_errors import LONGEST_TEXT, error_record, plain_error
+from nbtasks.codec.values import (
+    ERROR,
+    INLINE_SIZE,
+    SHARED_SIZE,
+    Codec,
+    Packer,
+    Preview,
+    join_parts,
+    split_parts,
+)
+from nbtasks.exceptions import DecodeError, RemoteError
+from nbtasks.reprs import brief
+
+LOCALS_SIZE: Final = 16 << 20  # for all the variables of one failure
+MOST_LOCALS: Final = 500
+MOST_FRAMES: Final = 100  # the outermost half and the innermost half
+MOST_CAUSES: Final = 10
+_LIBRARY: Final = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def _user_frames(error: BaseException) -> list[TracebackType]:
+    entries: list[TracebackType] = []
+    entry = error.__traceback__
+    while entry:
+        filename = entry.tb_frame.f_code.co_filename
+        if not filename.startswith(_LIBRARY) and (entries or f"{os.sep}asyncio{os.sep}" not in filename):
+            entries.append(entry)
+        entry = entry.tb_next
+    half = MOST_FRAMES // 2
+    return entries if len(entries) <= MOST_FRAMES else entries[:half] + entries[-half:]
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while len(chain) < MOST_CAUSES:
+        last = chain[-1]
+        earlier = last.__cause__ if last.__suppress_context__ else last.__context__
+        if earlier is None or any(earlier is seen for seen in chain):
+            break
+        chain.append(earlier)
+    return chain
+
+
+def _position(entry: TracebackType) -> list[int]:
+    positions = itertools.islice(entry.tb_frame.f_code.co_positions(), max(entry.tb_lasti, 0) // 2, None)
+    line, last, column, end = next(positions, (None,) * 4)
+    if line is None or line != entry.tb_lineno or last is None or column is None or end is None:
+        return [entry.tb_lineno or 1, entry.tb_lineno or 1, -1, -1]
+    return [line, last, column, end]
+
+
+class _Writer:
+    def __init__(self, packer: Packer, as_json: bool) -> None:
+        self.packer = packer
+        self.as_json = as_json
+        self.parts: list[bytes] = []
+        self.room = LOCALS_SIZE
+        self.variables = 0
+
+    def pickled(self, value: Any, limit: int) -> int | None:
+        """Its place among the parts, unless it does not pickle or does not fit."""
+        if self.as_json or limit <= 0:
+            return None
+        try:
+            self.parts.append(self.packer.value(value, False, SHARED_SIZE, limit))
+        except Exception:
+            return None
+        return len(self.parts) - 1
+
+    def exception(self, error: BaseException, with_locals: bool) -> dict[str, Any]:
+        try:
+            args = json_values.dumps(error.args).decode()
+        except Exception:
+            args = ""
+        frames = [self.frame(entry, with_locals) for entry in reversed(_user_frames(error))]  # innermost first
+        return {
+            **error_record(error),
+            "args": args if len(args) < LONGEST_TEXT else "",
+            "notes": [str(note) for note in getattr(error, "__notes__", ())],
+            "caused": error.__cause__ is not None,
+            "frames": frames[::-1],
+            "pickle": self.pickled(error, LOCALS_SIZE),
+            "class": self.pickled(type(error), LOCALS_SIZE),
+        }
+
+    def frame(self, entry: TracebackType, with_locals: bool) -> dict[str, Any]:
+        frame, position = entry.tb_frame, _position(entry)
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        first, lines = code.co_firstlineno, sources.lines_of(code) if sources.is_users(module) else []
+        if not lines:
+            first, lines = position[0], [linecache.getline(code.co_filename, position[0]) or "\n"]
+        return {
+            "file": code.co_filename,
+            "name": code.co_name,
+            "module": module,
+            "position": position,
+            "first": first,
+            "lines": lines,
+            "locals": self.locals(frame) if with_locals and code.co_name != "<module>" else {},
+        }
+
+    def locals(self, frame: FrameType) -> dict[str, tuple[int | None, str]]:
+        found = {}
+        for name, value in list(frame.f_locals.items())[: max(MOST_LOCALS - self.variables, 0)]:
+            part = self.pickled(value, self.room)
+            self.room -= 0 if part is None else self.packer.last_size
+            found[str(name)] = part, brief(value)
+        self.variables += len(found)
+        return found
+
+
+def pack_error(error: BaseException, packer: Packer, as_json: bool = True, with_locals: bool = False) -> bytes:
+    writer = _Writer(packer, as_json)
+    record = [writer.exception(cause, with_locals and cause is error) for cause in _causes(error)]
+    data = join_parts(record, writer.parts)
+    if len(data) >= INLINE_SIZE:
+        data = b"r" + packer.keep(data).encode()
+    return data if as_json else packer.codec.sign(ERROR, data)
+
+
+class StoredError:
+    """A failure as it was read. Nothing is unpickled until `exception()` is called."""
+
+    def __init__(self, data: bytes, codec: Codec) -> None:
+        self._codec = codec
+        try:
+            data, self._trusted = codec.verify(ERROR, data)
+            self._chain, self._parts = split_parts(bytes(codec.fetch(data[1:].decode())) if data[:1] == b"r" else data)
+            self.summary = _summary(self._chain[0])
+        except (DecodeError, ValueError, LookupError, TypeError) as error:
+            cause = error if isinstance(error, DecodeError) else DecodeError("The step's stored error is damaged.")
+            self._trusted = False
+            self._chain, self._parts = split_parts(plain_error(cause))
+            self.summary = _summary(self._chain[0])
+
+    @property
+    def text(self) -> str:
+        """The traceback, as Python prints it."""
+        blocks = []
+        for index, record in reversed(list(enumerate(self._chain))):
+            frames = [
+                (frame["file"], line, frame["name"], "".join(frame["lines"][line - frame["first"] :][:1]).strip())
+                for frame in record["frames"]
+                for line in frame["position"][:1]
+            ]
+            blocks += ["Traceback (most recent call last):\n", *traceback.format_list(frames)] if frames else []
+            blocks += [f"{line}\n" for line in (_summary(record), *record["notes"])]
+            if index:
+                blocks.append(
+                    "\nThat led to:\n\n" if self._chain[index - 1]["caused"] else "\nWhile handling that:\n\n"
+                )
+        return "".join(blocks)
+
+    def exception(self) -> BaseException:
+        """A new exception object each time, with its causes and tracebacks."""
+        errors = [self._rebuild(record) for record in self._chain]
+        for record, error, earlier in zip(self._chain, errors, errors[1:], strict=False):
+            BaseException.__setattr__(error, "__cause__" if record["caused"] else "__context__", earlier)
+        return errors[0]
+
+    def _load(self, part: int | None, otherwise: Any) -> Any:
+        with contextlib.suppress(Exception):
+            if part is not None:
+                return self._codec.load_verified(self._parts[part], self._trusted)
+        return otherwise
+
+    def _rebuild(self, record: dict[str, Any]) -> BaseException:
+        error: BaseException = self._load(record["pickle"], None)
+        if not isinstance(error, Exception):  # a task's SystemExit must not end its reader
+            error = _like(record, self._load(record["class"], None) or _loaded_class(record))
+        if record["notes"]:
+            error.__dict__["__notes__"] = list(record["notes"])
+        entry = None
+        for frame in reversed(record["frames"]):
+            variables = {name: self._load(part, Preview(text)) for name, (part, text) in frame["locals"].items()}
+            entry = _traceback_entry(frame, variables, entry)
+        return error.with_traceback(entry)
+
+
+def _summary(record: dict[str, Any]) -> str:
+    name = record["type"].rpartition(".")[2]
+    return f"{name}: {record['message']}" if record["message"] else str(name)
+
+
+def _loaded_class(record: dict[str, Any]) -> Any:
+    """A name from the store is looked up among what is loaded, and never imported."""
+    found: Any = sys.modules.get(record["module"])
+    for name in record["type"].split("."):
+        found = getattr(found, "__dict__", {}).get(name)
+    return found
+
+
+def _like(record: dict[str, Any], cls: Any) -> BaseException:
+    """An exception of the original class that says the same, made without running the class's own code."""
+    if isinstance(cls, type) and issubclass(cls, Exception):
+        builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+        for args in (record["args"], None):
+            with contextlib.suppress(Exception):
+                values = [record["message"]] if args is None else json_values.loads(args.encode())
+                error: Exception = builtin.__new__(cls, *values)
+                builtin.__init__(error, *values)
+                if str(error) == record["message"] or args is None:
+                    return error
+    return RemoteError(f"{record['module']}.{_summary(record)}")
+
+
+def _stub(frame: dict[str, Any]) -> CodeType:
+    """Code that raises at the very place where the frame stood."""
+    line, last, column, end = frame["position"]
+    place: Any = {"lineno": line, "end_lineno": last, "col_offset": column, "end_col_offset": end}
+    statement = ast.Raise(ast.Constant(None, **place), None, **place)
+    # The function's first line has to be the code's, for a debugger's listing to show the whole function.
+    start: Any = {"lineno": min(frame["first"], line), "end_lineno": last, "col_offset": 0, "end_col_offset": 0}
+    block: Any = ast.ClassDef(name="frame", bases=[], keywords=[], body=[statement], decorator_list=[], **start)
+    module = compile(ast.Module([block], []), frame["file"], "exec")
+    code = next(constant for constant in module.co_consts if isinstance(constant, CodeType))
+    return code.replace(co_name=frame["name"], co_qualname=frame["name"])
+
+
+def _traceback_entry(frame: dict[str, Any], variables: dict[str, Any], inner: TracebackType | None) -> TracebackType:
+    sources.install(frame["file"], frame["first"], frame["lines"])
+    names = {**getattr(sys.modules.get(frame["module"]), "__dict__", {}), "__name__": frame["module"]}
+    given = dict(variables)
+    try:
+        exec(_stub(frame), names, variables)
+    except TypeError as error:
+        entry = error.__traceback__ and error.__traceback__.tb_next
+    assert entry
+    for name in variables.keys() - given.keys():  # what a class body sets for itself
+        del variables[name]
+    entry.tb_next = inner
+    return entry

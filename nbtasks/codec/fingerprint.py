@@ -1,0 +1,237 @@
+"""Digests that are equal for equal code and data, which pickles are not. Comments and line numbers do not count."""
+
+import copyreg
+import dis
+import functools
+import hashlib
+import importlib
+import importlib.util
+import os
+import pickle
+import stat
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any, Final
+
+from nbtasks.codec.pickling import CACHED_FUNCTION, PYTHON, variables_of
+from nbtasks.codec.sources import is_users
+
+MOST_FILES: Final = 10_000
+_ATOMS: Final = (type(None), bool, float, complex, type(Ellipsis))
+_CLASS_NOISE: Final = frozenset(
+    {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl"}
+    | {"__dataclass_fields__", "__dataclass_params__", "__annotations__", "__static_attributes__", "__orig_bases__"}
+    | {"_value2member_map_", "_member_map_", "_hashable_values_", "_unhashable_values_", "_unhashable_values_map_"}
+)
+
+
+class Doubt(Exception):
+    """The value cannot be told from a changed one."""
+
+
+def _names(code: types.CodeType, operations: tuple[str, ...]) -> list[str]:
+    names = [step.argval for step in dis.get_instructions(code) if step.opname in operations]
+    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return list(dict.fromkeys([*names, *(name for one in inner for name in _names(one, operations))]))
+
+
+def is_code(value: Any) -> bool:
+    kinds = (types.FunctionType, types.BuiltinFunctionType, types.ModuleType, type, CACHED_FUNCTION)
+    return isinstance(value, kinds) or hasattr(type(value), "fingerprint_parts")
+
+
+class Fingerprinter:
+    """Follows users' functions to the helpers and globals that they reach, and stops at libraries.
+
+    With `variables`, data that functions read is left out of their digest and collected there by name.
+    With `world`, a digest also covers the files that strings name and the libraries' versions.
+    """
+
+    def __init__(self, variables: dict[str, list[Any]] | None = None, world: bool = False) -> None:
+        self.variables = variables
+        self.world = world
+        self.folders = False  # whether a string that names a folder stands for the files in it
+        self._depth = 0
+        self._done: dict[int, tuple[Any, bytes]] = {}
+
+    def digest(self, value: Any) -> bytes:
+        try:
+            return self._digest(value)
+        except Doubt:
+            raise
+        except Exception as error:
+            raise Doubt from error
+
+    def _digest(self, value: Any) -> bytes:
+        kind = type(value)
+        if kind is int or kind in _ATOMS:
+            return f"{kind.__name__} {hex(value) if kind is int else value!r};".encode()
+        if known := self._done.get(id(value)):
+            return known[1]
+        self._done[id(value)] = value, b"cycle %d;" % self._depth  # how far up it is says which one is meant
+        self._depth += 1
+        whole = hashlib.sha256(kind.__name__.encode() if not isinstance(value, type) else b"class")
+        if kind in (str, bytes, bytearray, pickle.PickleBuffer):
+            data = value.encode(errors="surrogatepass") if kind is str else value
+            whole.update(data.raw() if kind is pickle.PickleBuffer else data)
+        elif kind in (set, frozenset):
+            whole.update(b"".join(sorted(map(self._digest, value))))
+        else:
+            for part in self._parts(value):
+                whole.update(self._digest(part))
+        if self.world and (kind is str or isinstance(value, os.PathLike)):
+            whole.update(repr(_files(os.fspath(value), self.folders)).encode(errors="replace"))
+        self._depth -= 1
+        self._done[id(value)] = value, whole.digest()
+        return whole.digest()
+
+    def _parts(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in (list, tuple):
+            return value
+        if kind in (dict, types.MappingProxyType):
+            return (part for item in value.items() for part in item)
+        if hasattr(kind, "fingerprint_parts"):
+            return value.fingerprint_parts()
+        if kind is types.CodeType:
+            return (
+                *(value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_freevars),
+                *(value.co_argcount, value.co_kwonlyargcount, value.co_exceptiontable),
+            )
+        if kind is types.ModuleType:
+            return self._module(value)
+        if kind is types.FunctionType or isinstance(value, type):
+            module = value.__globals__.get("__name__") if kind is types.FunctionType else value.__module__
+            if is_users(module):
+                return self._function(value) if kind is types.FunctionType else self._class(value)
+            # A library's decorator may hold a user's function.
+            held = [inner for _, inner in variables_of(value, {})] if "<locals>" in value.__qualname__ else []
+            if kind is types.FunctionType and hasattr(value, "__wrapped__"):
+                held = [value.__wrapped__]
+            return module, value.__qualname__, self._library(module), held
+        if kind in (CACHED_FUNCTION, staticmethod, classmethod):
+            return [value.__wrapped__]
+        if kind is functools.cached_property:
+            return [value.func]
+        if kind is property:
+            return value.fget, value.fset
+        if kind.__name__ in ("member_descriptor", "getset_descriptor", "_tuplegetter"):
+            return []
+        if kind.__name__ == "DataFrame" and kind.__module__.startswith("pandas"):
+            # Its pickle shows how its columns happen to be laid out, which reading it can change.
+            return kind, value.columns, value.index, [column.array for _, column in value.items()]
+        if kind.__name__ == "ndarray" and not value.flags.c_contiguous:
+            return self._parts(value.copy(order="C"))
+        reduce = copyreg.dispatch_table.get(kind)
+        reduced = reduce(value) if reduce else value.__reduce_ex__(5)
+        if isinstance(reduced, str):
+            module = getattr(value, "__module__", None) or kind.__module__
+            return reduced, self._library(module)
+        return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+
+    def _function(self, function: types.FunctionType) -> Iterator[Any]:
+        code = function.__code__
+        yield code
+        names = _names(code, ("LOAD_GLOBAL", "LOAD_NAME"))
+        used = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        for name, value in variables_of(function, used):
+            yield name
+            if self.variables is None or is_code(value) or name not in (*used, *code.co_freevars):
+                yield value
+            else:
+                self.variables.setdefault(name, []).append(value)
+        for name in _names(code, ("IMPORT_NAME",)) if self.world else ():
+            yield self._imported(name, function)
+
+    def _class(self, cls: type) -> Iterator[Any]:
+        yield cls.__qualname__, cls.__bases__
+        for name, value in sorted(vars(cls).items()):
+            if name not in _CLASS_NOISE:
+                yield name, getattr(value, "_value_", value) if isinstance(value, cls) else value
+
+    def _module(self, module: types.ModuleType) -> Iterator[Any]:
+        yield module.__name__
+        if not is_users(module.__name__):
+            yield self._library(module.__name__), str(vars(module).get("__version__"))
+            return
+        for name, value in sorted(vars(module).items()):
+            if not name.startswith("__") and (self.variables is None or is_code(value)):
+                yield name, value
+
+    def _imported(self, name: str, function: types.FunctionType) -> Any:
+        """A module that a function imports when it runs."""
+        top = name.partition(".")[0]
+        spec = importlib.util.find_spec(top) if top else None
+        if spec is None:
+            raise Doubt  # a relative import, or a module that may appear later
+        if top in sys.stdlib_module_names or "-packages" in str(spec.origin or spec.submodule_search_locations):
+            return self._library(top)
+        module = importlib.import_module(name)
+        for inner in _names(function.__code__, ("IMPORT_FROM",)):
+            if (
+                not hasattr(module, inner)
+                and hasattr(module, "__path__")
+                and importlib.util.find_spec(f"{name}.{inner}")
+            ):
+                importlib.import_module(f"{name}.{inner}")
+        return sys.modules[top]
+
+    def _library(self, module: str | None) -> Any:
+        return _versions(str(module).partition(".")[0]) if self.world else None
+
+
+@functools.cache
+def _distributions() -> Any:
+    from importlib import metadata
+
+    return metadata.packages_distributions()
+
+
+@functools.cache
+def _versions(package: str) -> str:
+    """The versions of a library and of everything that it requires."""
+    if package in sys.stdlib_module_names or package == "nbtasks":
+        return PYTHON
+    import re
+    from importlib import metadata
+
+    found: dict[str, str] = {}
+    names = list(_distributions().get(package, ()))
+    while names:
+        name = names.pop().lower()
+        if name not in found:
+            try:
+                distribution = metadata.distribution(name)
+            except metadata.PackageNotFoundError:
+                continue
+            found[name] = distribution.version
+            names += [re.split(r"[^\w.-]", line)[0] for line in distribution.requires or () if "extra ==" not in line]
+    return repr(sorted(found.items()))
+
+
+def _files(path: Any, folders: bool) -> list[tuple[str, int, int]]:
+    """The size and time of the file that a string names, or of those in the folder that it names."""
+    try:
+        status = os.stat(path := os.path.expanduser(path))
+    except (OSError, ValueError):
+        return []
+    if not stat.S_ISDIR(status.st_mode):
+        return [(os.path.abspath(path), status.st_size, status.st_mtime_ns)]
+    found: list[tuple[str, int, int]] = []
+    for visited, (folder, _, names) in enumerate(os.walk(path, followlinks=True) if folders else ()):
+        if visited + len(found) + len(names) > MOST_FILES:
+            raise Doubt
+        found += [file for name in names for file in _files(os.path.join(folder, name), False)]
+    return sorted(found)
+
+
+def code_version(task: Any) -> str:
+    """A digest of an importable task's code, its helpers' and their modules' constants."""
+    variables: dict[str, list[Any]] = {}
+    try:
+        code = Fingerprinter(variables).digest(task)
+        constants = [value for values in variables.values() for value in values if type(value) in (int, str, *_ATOMS)]
+        return Fingerprinter().digest([code, constants]).hex()[:16]
+    except Doubt:
+        return ""

@@ -1,0 +1,206 @@
+"""cloudpickle, changed where a notebook needs it.
+
+- Code keeps its file name and its source lines, and is refused by another Python version instead of crashing it.
+- Loading never changes a class that exists: a returned instance is of the notebook's class, untouched.
+- Each step loads its classes afresh, in its own `scope`.
+- Exceptions with their own `__init__`, cached functions and the process's own singletons make the trip.
+"""
+
+import collections
+import contextvars
+import copyreg
+import functools
+import importlib
+import marshal
+import os
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Final
+
+import cloudpickle
+
+from nbtasks.codec import sources
+from nbtasks.exceptions import DecodeError, EncodeError
+
+PYTHON: Final = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
+CACHED_FUNCTION: Final = type(functools.cache(len))
+MAIN: Final = "__main__."
+
+# The classes loaded for the running step, by key. Outside a step there is none.
+scope: contextvars.ContextVar[dict[str, type] | None] = contextvars.ContextVar("nbtasks_scope", default=None)
+_keys: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
+_unfilled: weakref.WeakSet[type] = weakref.WeakSet()
+
+
+def _in_main(qualname: str) -> Any:
+    found: Any = sys.modules["__main__"]
+    for name in qualname.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _class_key(cls: type) -> str:
+    """A cell's class goes by its name, as with pickle, so it is found again after a restart or an edit."""
+    if cls.__module__ == "__main__" and _in_main(cls.__qualname__) is cls:
+        return f"{MAIN}{cls.__qualname__}"
+    if cls not in _keys:
+        _keys[cls] = key = os.urandom(12).hex()
+        _classes[key] = cls
+    return _keys[cls]
+
+
+def _find_class(key: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
+    known = _classes if (own := scope.get()) is None else own
+    if own is None and key.startswith(MAIN) and isinstance(found := _in_main(key[len(MAIN) :]), type):
+        return found
+    if (cls := known.get(key)) is None:
+        cls = known[key] = make(*arguments)
+        _keys[cls] = key
+        _unfilled.add(cls)
+    return cls
+
+
+def _fill_class(cls: type, state: tuple[Callable[[type, Any], None], Any]) -> None:
+    if cls in _unfilled:
+        _unfilled.discard(cls)
+        fill, attributes = state
+        fill(cls, attributes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _load_code(python: str, data: bytes, lines: tuple[str, ...]) -> types.CodeType:
+    if python != PYTHON:
+        raise DecodeError(
+            f"This code was sent from {python} and cannot run on {PYTHON}. "
+            "Use the same Python version on both sides, or put the task in a module that both import."
+        )
+    code: types.CodeType = marshal.loads(data)
+    sources.install(code.co_filename, code.co_firstlineno, list(lines))
+    return code
+
+
+@functools.lru_cache(maxsize=1024)
+def _reduce_code(code: types.CodeType, filename: str) -> tuple[Any, ...]:  # equal code may be in two files
+    return _load_code, (PYTHON, marshal.dumps(code, 2), tuple(sources.lines_of(code)))
+
+
+def _load_exception(cls: type[BaseException], args: tuple[Any, ...]) -> BaseException:
+    """Its own `__init__` may want other arguments than the ones that it passed up."""
+    error = cls.__new__(cls, *args)
+    builtin = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+    try:
+        builtin.__init__(error, *args)  # type: ignore[misc]
+    except TypeError:
+        error.args = args
+    return error
+
+
+def _reduce_exception(error: BaseException) -> Any:
+    owner = next(base for base in type(error).__mro__ if vars(base).keys() & {"__reduce__", "__reduce_ex__"})
+    if owner.__module__ != "builtins" or type(error) in copyreg.dispatch_table:
+        return NotImplemented
+    _, args, *state = tuple(error.__reduce__())
+    return _load_exception, (type(error), args), *state
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _attribute(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+# Each process has its own. A copy would store the environment, or draw the same numbers in every step.
+_SINGLETONS: Final = {
+    "_Environ": ("os", "environ"),
+    "Random": ("random", "_inst"),
+    "RandomState": ("numpy.random.mtrand", "_rand"),
+}
+_GENERATORS: Final = {("random", "Random"), ("numpy", "Generator"), ("numpy", "RandomState"), ("torch", "Generator")}
+
+
+def _is_singleton(value: Any) -> bool:
+    module, name = _SINGLETONS.get(type(value).__name__, ("", ""))
+    return bool(module) and getattr(sys.modules.get(module), name, None) is value
+
+
+def _is_generator(value: Any) -> bool:
+    if isinstance(value, types.MethodType | types.BuiltinMethodType):
+        value = value.__self__
+    kind = type(value)
+    return (str(kind.__module__).partition(".")[0], kind.__name__) in _GENERATORS and not _is_singleton(value)
+
+
+def variables_of(function: types.FunctionType, used_globals: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """What a function carries with it: the globals that it uses, its closure and its defaults."""
+    yield from used_globals.items()
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            yield name, cell.cell_contents
+        except ValueError:
+            continue
+    yield from zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
+    yield from (function.__kwdefaults__ or {}).items()
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """After a dump, `variables` lists what its functions carry, as (function, name, value)."""
+
+    dispatch_table: ClassVar[Any] = collections.ChainMap(
+        {types.CodeType: lambda code: _reduce_code(code, code.co_filename)}, *cloudpickle.Pickler.dispatch_table.maps
+    )
+
+    def __init__(self, file: Any, buffer_callback: Callable[[Any], bool] | None = None) -> None:
+        super().__init__(file, protocol=5, buffer_callback=buffer_callback)
+        self.variables: list[tuple[types.FunctionType, str, Any]] = []
+        self.has_classes = False
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is types.FunctionType:
+            reduced = super().reducer_override(value)
+            if reduced is not NotImplemented:
+                self.variables += [(value, *pair) for pair in variables_of(value, reduced[2][1]["__globals__"])]
+            return reduced
+        if issubclass(kind, type):
+            reduced = super().reducer_override(value)
+            if reduced is NotImplemented or len(reduced) == 2:
+                return reduced
+            self.has_classes = True
+            make, arguments, state, _, _, fill = reduced
+            untracked = (*arguments[:-2], None, arguments[-1])
+            return _find_class, (_class_key(value), make, untracked), (fill, state), None, None, _fill_class
+        if issubclass(kind, BaseException):
+            return _reduce_exception(value)
+        if kind is CACHED_FUNCTION and not is_importable(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        if kind.__name__ in _SINGLETONS and _is_singleton(value):
+            return _attribute, _SINGLETONS[kind.__name__]
+        return NotImplemented
+
+    def refuse_random_generators(self, task: str) -> None:
+        for function, name, value in self.variables:
+            if _is_generator(value):
+                raise EncodeError(
+                    f"Task {task!r} reads the random generator {name!r} (in {function.__name__}), so every step "
+                    "would start from the same state and draw the same numbers. Pass each step its own generator "
+                    f"as an argument: {name}.spawn(n) makes n of them with NumPy, or pass a seed."
+                )
+
+
+def is_importable(value: Any, module_name: str | None = None, qualname: str | None = None) -> bool:
+    """Whether another process finds this object by its module and name."""
+    module_name = module_name or value.__module__
+    found: Any = sys.modules.get(module_name)
+    if module_name == "__main__" or getattr(found, "__spec__", None) is None:
+        return False
+    if module_name in cloudpickle.list_registry_pickle_by_value():
+        return False
+    for name in (qualname or value.__qualname__).split("."):
+        found = getattr(found, name, None)
+    return found is value

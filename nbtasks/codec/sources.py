@@ -1,0 +1,45 @@
+"""Source lines that travel with code and errors, so that tracebacks show them wherever they are read."""
+
+import linecache
+import os
+import sys
+import sysconfig
+from functools import cache
+from types import CodeType, ModuleType
+
+
+def lines_of(code: CodeType) -> list[str]:
+    """A function's own lines, and not the rest of its cell, which may hold a password."""
+    if code.co_name == "<module>":
+        return []
+    last = max(end or 0 for _, end, _, _ in code.co_positions())
+    return linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last]
+
+
+def install(filename: str, first: int, lines: list[str]) -> None:
+    """Put lines where tracebacks and debuggers look, unless the real ones are there."""
+    known = list(linecache.getlines(filename))
+    if not lines or os.path.exists(filename) or known[first - 1 : first - 1 + len(lines)] == lines:
+        return
+    known += ["\n"] * (first - 1 + len(lines) - len(known))
+    known[first - 1 : first - 1 + len(lines)] = lines
+    linecache.cache[filename] = (sum(map(len, known)), None, known, filename)
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    own = os.path.dirname(os.path.dirname(__file__))
+    return tuple(folder + os.sep for folder in (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), own))
+
+
+def user_file(module: ModuleType | None) -> str | None:
+    """A module's file if a user may edit it: it is not Python's own, nbtasks', or an installed package's."""
+    path = object.__getattribute__(module, "__dict__").get("__file__") if isinstance(module, ModuleType) else None
+    if not isinstance(path, str) or path.startswith(_library_folders()):
+        return None
+    return None if "site-packages" in path or "dist-packages" in path else path
+
+
+def is_users(module_name: str | None) -> bool:
+    module = sys.modules.get(module_name or "")
+    return module_name == "__main__" or module is None or user_file(module) is not None

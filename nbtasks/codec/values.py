@@ -1,0 +1,299 @@
+"""Values as the bytes that a store keeps, and the rule for which bytes may be loaded.
+
+The first byte says what follows:
+
+    j  JSON
+    p  a pickle
+    b  a pickle whose large buffers are blobs: their count, their digests, the pickle
+    r  a value that is itself a blob: its digest, then a short text that shows it
+    m  several values: a JSON header with their lengths, a newline, the values
+    s  an HMAC-SHA256 over the purpose and the value that follows it
+
+A digest is the first half of a SHA-256, in hex, so a signature over it covers the blob too.
+"""
+
+import hashlib
+import hmac
+import io
+import json
+import mmap
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final
+
+from nbtasks.codec import json_values
+from nbtasks.codec.json_values import ATOMS
+from nbtasks.codec.pickling import Pickler
+from nbtasks.exceptions import DecodeError, EncodeError, LimitExceededError, TrustError
+from nbtasks.reprs import brief, format_size
+
+DIGEST: Final = 32
+MAC: Final = 32
+LARGE_BUFFER: Final = 1 << 16
+MAPPED_SIZE: Final = 1 << 24  # a map holds a file descriptor, so smaller blobs are copied
+SHARED_SIZE: Final = 1 << 11  # an argument this large is stored once, however many steps take it
+INLINE_SIZE: Final = 1 << 15  # a result this large is kept apart from its step
+
+# Purposes: a signed value cannot be passed off as another kind.
+ARGUMENTS: Final = b"arguments"
+RESULT: Final = b"result"
+CODE: Final = b"code"
+ERROR: Final = b"error"
+
+JSON_FIX: Final = "Convert it to lists, dicts, strings and numbers, or set `secret` on both sides to send pickles."
+
+
+def digest_of(data: Any) -> str:
+    return hashlib.sha256(data).hexdigest()[:DIGEST]
+
+
+def join_parts(header: Any, parts: Sequence[bytes]) -> bytes:
+    return b"".join([b"m", json.dumps([header, *map(len, parts)]).encode(), b"\n", *parts])
+
+
+def split_parts(data: bytes) -> tuple[Any, list[bytes]]:
+    start = data.index(b"\n") + 1
+    header, *lengths = json.loads(data[1:start])
+    parts = []
+    for length in lengths:
+        parts.append(data[start : start + length])
+        start += length
+    return header, parts
+
+
+def _buffer_digests(data: bytes) -> list[str]:
+    return [data[at : at + DIGEST].decode() for at in range(5, 5 + DIGEST * int.from_bytes(data[1:5]), DIGEST)]
+
+
+class Preview:
+    """Stands for a large argument where only its looks are wanted."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+class Codec:
+    """`private` says that nobody else can write to the store. `fetch` gives a blob by its digest."""
+
+    def __init__(self, private: bool, secret: str | None, max_size: int, fetch: Callable[[str], Any]) -> None:
+        self.private = private
+        self.max_size = max_size
+        self.fetch = fetch
+        self.can_pickle = private or bool(secret)
+        self.json_only = not self.can_pickle  # for values; an eager run still loads its code
+        self._key = secret.encode() if secret and not private else None
+
+    def checked_blob(self, digest: str, read: Callable[[str], Any]) -> Any:
+        try:
+            data = read(digest)
+        except KeyError:
+            raise DecodeError("Part of this value is no longer in the store: its run has expired.") from None
+        if not self.private and digest_of(data) != digest:
+            raise TrustError("Part of this value was altered in the store, so it was not loaded.")
+        if isinstance(data, mmap.mmap) and len(data) < MAPPED_SIZE:
+            with data:
+                return bytearray(data)
+        return data
+
+    def mac(self, purpose: bytes, data: bytes) -> bytes:
+        return hmac.digest(self._key, b"%s\0%s" % (purpose, data), "sha256") if self._key else b""
+
+    def sign(self, purpose: bytes, data: bytes) -> bytes:
+        return b"s" + self.mac(purpose, data) + data if self._key else data
+
+    def trusts(self, purpose: bytes, data: bytes, mac: bytes) -> bool:
+        return self.private or (bool(self._key) and hmac.compare_digest(mac, self.mac(purpose, data)))
+
+    def verify(self, purpose: bytes, data: bytes) -> tuple[bytes, bool]:
+        """The value without its signature, and whether its pickles may be loaded."""
+        if data[:1] != b"s":
+            return data, self.private
+        what = purpose.decode()
+        if not self.can_pickle:
+            raise TrustError(f"The {what} came as a signed pickle, and no secret is set here. Set NBTASKS_SECRET.")
+        if not self.trusts(purpose, data[1 + MAC :], data[1 : 1 + MAC]):
+            raise TrustError(
+                f"The signature on the {what} is wrong, so it was not loaded. "
+                "The secret differs between the two sides, or the data was altered."
+            )
+        return data[1 + MAC :], True
+
+    def load(self, purpose: bytes, data: bytes) -> Any:
+        return self.load_verified(*self.verify(purpose, data))
+
+    def load_verified(self, data: bytes, trusted: bool, preview: bool = False) -> Any:
+        tag = data[:1]
+        if tag == b"j":
+            return json_values.loads(data[1:])
+        if tag == b"r":
+            if preview:
+                return Preview(data[1 + DIGEST :].decode(errors="replace"))
+            return self.load_verified(bytes(self.fetch(data[1 : 1 + DIGEST].decode())), trusted)
+        if tag not in (b"p", b"b"):
+            raise DecodeError("The stored value is damaged: it begins with no known tag.")
+        if not trusted:
+            raise TrustError(
+                "The store holds an unsigned pickle here. Anyone could have put it there, so it was not loaded."
+            )
+        if tag == b"p":
+            return pickle.loads(data[1:])
+        blobs = map(self.fetch, _buffer_digests(data))
+        buffers = [bytearray(blob) if isinstance(blob, bytes) else blob for blob in blobs]
+        return pickle.loads(data[5 + DIGEST * len(buffers) :], buffers=buffers)
+
+    def blobs_of(self, purpose: bytes, data: bytes) -> list[str]:
+        """The digests of the blobs that a value needs."""
+        data, _ = self.verify(purpose, data)
+        if data[:1] != b"r":
+            return []
+        inner = self.fetch(digest := data[1 : 1 + DIGEST].decode())
+        return [digest, *_buffer_digests(inner)] if inner[:1] == b"b" else [digest]
+
+    def load_arguments(self, data: bytes, preview: bool = False) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """With `preview`, large arguments are not loaded."""
+        data, trusted = self.verify(ARGUMENTS, data)
+        if data[:1] != b"m":
+            return tuple(self.load_verified(data, trusted)), {}
+        names, parts = split_parts(data)
+        values = [self.load_verified(part, trusted, preview) for part in parts]
+        count = len(values) - len(names)
+        return tuple(values[:count]), dict(zip(names, values[count:], strict=True))
+
+
+class _Bounded(io.BytesIO):
+    """Stops a pickler as soon as it has written too much."""
+
+    room: float
+
+    def write(self, data: Any) -> int:
+        self.take(memoryview(data).nbytes)
+        return super().write(data)
+
+    def take(self, size: int) -> None:
+        self.room -= size
+        if self.room < 0:
+            raise OverflowError
+
+
+class Packer:
+    """Encodes the values of one send or one outcome, and collects their blobs."""
+
+    def __init__(self, codec: Codec) -> None:
+        self.codec = codec
+        self.blobs: dict[str, Any] = {}
+        self.last_size = 0  # of the last value pickled, buffers included
+        self._shared: dict[tuple[int, bool], tuple[Any, bytes]] = {}  # holds the object, so its id stays its own
+        self._buffers: dict[tuple[int, int], tuple[Any, str]] = {}
+
+    def wants_json(self, serializer: str | None) -> bool:
+        if serializer == "pickle" and self.codec.json_only:
+            raise TrustError("Through a shared broker, the serializer 'pickle' needs `secret` set on both sides.")
+        return serializer == "json" or self.codec.json_only
+
+    def keep(self, data: Any) -> str:
+        self.blobs.setdefault(digest := digest_of(data), data)
+        return digest
+
+    def result(self, value: Any, as_json: bool) -> bytes:
+        data = self.value(value, as_json, INLINE_SIZE)
+        return data if as_json else self.codec.sign(RESULT, data)
+
+    def arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], as_json: bool) -> bytes:
+        data = b""
+        if not kwargs and _are_small_atoms(args):
+            data = b"j" + json_values.dumps(args) if as_json else b"p" + pickle.dumps(args, 5)
+        if not 0 < len(data) < SHARED_SIZE:
+            data = join_parts(list(kwargs), [self._argument(value, as_json) for value in (*args, *kwargs.values())])
+        return data if as_json else self.codec.sign(ARGUMENTS, data)
+
+    def _argument(self, value: Any, as_json: bool) -> bytes:
+        if known := self._shared.get((id(value), as_json)):
+            return known[1]
+        data = self.value(value, as_json, SHARED_SIZE)
+        if data[:1] == b"r" or callable(value):
+            self._shared[id(value), as_json] = value, data
+        return data
+
+    def value(self, value: Any, as_json: bool, inline: int, limit: int | None = None) -> bytes:
+        """Unsigned. From `inline` bytes up it becomes a blob."""
+        limit = limit or self.codec.max_size
+        if as_json:
+            try:
+                data = b"j" + json_values.dumps(value)
+            except EncodeError as error:
+                fix = JSON_FIX if self.codec.json_only else "Convert it, or let the serializer be 'pickle'."
+                raise EncodeError(f"{error}. {fix}") from None
+        elif type(value) in ATOMS:
+            data = b"p" + pickle.dumps(value, 5)
+            self.last_size = len(data)
+        else:
+            data = self.pickled(value, limit)[0]
+        if len(data) > limit:
+            raise _too_large(limit)
+        if len(data) < inline and data[:1] != b"b":
+            return data
+        return b"r" + self.keep(data).encode() + brief(value).encode(errors="replace")
+
+    def pickled(self, value: Any, limit: int) -> tuple[bytes, Pickler]:
+        file, buffers = _Bounded(), []
+        file.room = limit
+
+        def in_band(buffer: pickle.PickleBuffer) -> bool:
+            view = buffer.raw()
+            if view.nbytes < LARGE_BUFFER:
+                return True
+            file.take(view.nbytes)
+            buffers.append(view)
+            return False
+
+        pickler = Pickler(file, in_band)
+        try:
+            pickler.dump(value)
+        except Exception as error:
+            if file.room < 0:
+                raise _too_large(limit) from None
+            raise EncodeError(_blame(pickler, error)) from None
+        self.last_size = int(limit - file.room)
+        digests = "".join(map(self._keep_buffer, buffers)).encode()
+        return b"".join([b"b" + len(buffers).to_bytes(4) if buffers else b"p", digests, file.getbuffer()]), pickler
+
+    def _keep_buffer(self, view: memoryview) -> str:
+        key = id(view.obj), view.nbytes
+        if key not in self._buffers:
+            self._buffers[key] = view, self.keep(view)
+        return self._buffers[key][1]
+
+
+def _are_small_atoms(args: tuple[Any, ...]) -> bool:
+    for value in args:
+        kind = type(value)
+        if kind not in ATOMS or (kind is str and len(value) >= SHARED_SIZE):
+            return False
+    return True
+
+
+def _too_large(limit: int) -> LimitExceededError:
+    return LimitExceededError(
+        f"it is larger than the limit for one value, {format_size(limit)} (the setting max_value_size). "
+        "Write it to a file and pass the path."
+    )
+
+
+class _Discard:
+    def write(self, data: Any) -> None:
+        pass
+
+
+def _blame(pickler: Pickler, error: Exception) -> str:
+    """Name the variable that does not pickle. The last one met is the innermost."""
+    fix = "Build it in a @resource function, which each executor calls once."
+    for function, name, value in reversed(pickler.variables):
+        try:
+            Pickler(_Discard()).dump(value)
+        except Exception as cause:
+            kind = type(value).__name__
+            return f"{function.__name__} uses the variable {name!r}, a {kind}, which cannot be sent ({cause}). {fix}"
+    return f"it does not pickle ({error}). If it is a lock, a connection or the like: {fix}"

@@ -1,0 +1,1 @@
+"""Running one step: the same code in an executor and in an eager run."""

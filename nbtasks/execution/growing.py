@@ -1,0 +1,64 @@
+"""Changing a run from inside a step: a replacement, more members for its group, or a retry with other arguments."""
+
+from typing import Any
+
+from nbtasks.calls import amend_call
+from nbtasks.canvas import Canvas, Signature, group
+from nbtasks.compiler import Compiler, check_size, most_steps
+from nbtasks.current import current_app
+from nbtasks.ids import step_id
+from nbtasks.plan import NO_STEP, TRANSIENT
+from nbtasks.request import Attempt
+from nbtasks.routing import ROUTE_OPTIONS
+from nbtasks.store.records import Growth, Resend
+from nbtasks.task import Task
+
+
+def replacement(attempt: Attempt, canvas: Canvas[Any]) -> Growth:
+    claim = attempt.claim
+    own_id = step_id(claim.run, claim.number, attempt.call.id)
+    return _stage(attempt, canvas, claim.number, own_id, claim.uses, claim.flags & TRANSIENT)
+
+
+def additions(attempt: Attempt) -> list[Growth]:
+    if not attempt.additions:
+        return []
+    join = attempt.client.reader(attempt.claim.run).record(attempt.call.join)
+    canvases = list(attempt.additions)
+    members = []
+    while canvases:
+        canvas = canvases.pop(0)
+        if isinstance(canvas, group) and canvas.options.keys() <= {"task_id"} and not (canvas.args or canvas.kwargs):
+            canvases[:0] = canvas.tasks  # a group directly inside a group is spliced in
+        else:
+            members.append(canvas)
+    return [_stage(attempt, member, join.number, None, join.uses, 0) for member in members]
+
+
+def _stage(attempt: Attempt, canvas: Canvas[Any], target: int, head_id: str | None, uses: int, flags: int) -> Growth:
+    """The new steps stay unseen until the step's outcome is saved, so an attempt that dies adds nothing."""
+    client, run, app = attempt.client, attempt.claim.run, current_app()
+    count = most_steps(canvas, app.conf)
+    first = client.store.reserve(run, count)
+    check_size(first + count, app.conf)
+    plan = Compiler(app, client.packer(), first).plan(canvas, head_id, attempt.call.join, uses)
+    head = plan.steps[plan.head - first]
+    head.next.append(target)
+    head.flags |= flags
+    client.store.stage(run, plan)
+    return Growth(first, len(plan.steps), plan.head, target)
+
+
+def resend(task: Task[Any, Any], attempt: Attempt, changed: Signature[Any]) -> Resend:
+    """A retry keeps the step's route and arguments, except for what it names. An immutable one has new arguments."""
+    claim, options = attempt.claim, changed.options
+    fields: dict[str, Any] = {name: options[name] for name in ("time_limit", "soft_time_limit") if name in options}
+    args, queue, priority = claim.args, claim.queue, options.get("priority", claim.priority)
+    if options.keys() & set(ROUTE_OPTIONS) - {"priority"}:
+        route = task.app.router.resolve(task.name, task, options, changed.args, changed.kwargs)
+        queue, fields["exchange"], fields["routing_key"] = route[:3]
+    if changed.immutable:
+        packer = attempt.client.packer()
+        args, fields["immutable"] = packer.arguments(changed.args, changed.kwargs, attempt.call.json), True
+        attempt.client.store.put_blobs(claim.run, NO_STEP, packer.blobs)
+    return Resend(amend_call(claim.call, **fields), args, queue, priority)

@@ -1,0 +1,245 @@
+"""From a claimed step to its outcome."""
+
+import contextvars
+import logging
+import time
+import traceback
+import types
+from collections.abc import Callable
+from typing import Any, Final
+
+from nbtasks import current, signals
+from nbtasks.calls import read_call
+from nbtasks.client import Client
+from nbtasks.codec import pickling
+from nbtasks.codec.errors import pack_error
+from nbtasks.codec.plain_errors import plain_error
+from nbtasks.codec.values import Packer
+from nbtasks.exceptions import (
+    EncodeError,
+    LimitExceededError,
+    Replace,
+    Retry,
+    TaskRevokedError,
+    WorkerLostError,
+)
+from nbtasks.execution import caching, growing
+from nbtasks.execution.calling import Coroutines, soft_limit
+from nbtasks.execution.inputs import arguments_of
+from nbtasks.plan import DELAYED, FAILURE, NO_STEP, RAN_AGAIN, REVOKED, SUCCESS, TRANSIENT, WAITING
+from nbtasks.request import Attempt, Request
+from nbtasks.retries import automatic_retry
+from nbtasks.shipping import load_task
+from nbtasks.store.records import ATTEMPT, Claim, Outcome
+from nbtasks.task import Task
+
+logger = logging.getLogger("nbtasks.task")
+HOOKS: Final = ("before_start", "on_success", "on_failure", "on_retry", "after_return")
+
+
+class ExceptionInfo:
+    """The `einfo` of hooks and signals."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.exception, self.type, self.tb = error, type(error), error.__traceback__
+        self.exc_info = self.type, error, self.tb
+
+    @property
+    def traceback(self) -> str:
+        return "".join(traceback.format_exception(self.exception))
+
+    def __str__(self) -> str:
+        return self.traceback
+
+
+class Runner:
+    """`watch` is told a step's hard time limit, and `passes` are the exceptions that are not the step's own."""
+
+    def __init__(
+        self,
+        client: Client,
+        holder: str,
+        watch: Callable[[Claim, float], None] | None = None,
+        passes: tuple[type[BaseException], ...] = (),
+    ) -> None:
+        self.client = client
+        self.holder = holder
+        self.watch = watch
+        self.passes = passes
+        self.after_call: Callable[[], None] | None = None  # runs while the step's request is still current
+        self.coroutines = Coroutines()
+        self.task: Task[Any, Any] | None = None  # of the step that is running, or ran last
+        self.batchable = False  # whether that step could have been one of a batch
+
+    def run(self, claim: Claim) -> tuple[Outcome, Attempt | None]:
+        outcome = Outcome(claim.run, claim.number, claim.token, SUCCESS, started=time.time())
+        self.task, self.batchable = None, False
+        try:
+            attempt = Attempt(self.client, self.holder, claim, read_call(claim.call))
+        except (ValueError, TypeError):
+            outcome.state, outcome.value = FAILURE, plain_error(EncodeError("This step's stored call is damaged."))
+            return outcome, None
+        contextvars.copy_context().run(self._attempt, attempt, outcome)
+        outcome.ended = time.time()
+        return outcome, attempt
+
+    def _attempt(self, attempt: Attempt, outcome: Outcome) -> None:
+        claim, call, client = attempt.claim, attempt.call, self.client
+        request = Request(claim.task, attempt=attempt)
+        request.app = client.app
+        current.request.set(request)
+        pickling.scope.set({})
+        outer, client.running = client.running, request
+        try:
+            if call.expires is not None and call.expires < outcome.started:
+                outcome.state = REVOKED
+                outcome.value = plain_error(TaskRevokedError(f"{claim.task} expired before it could start."))
+                return
+            task = self.task = load_task(client, claim.task, call, self.holder)
+            request.app, request.task = task.own_app or client.app, task.name
+            if claim.flags & RAN_AGAIN and not task.acks_late:  # the sender knew it only by its name
+                raise WorkerLostError(f"The worker that ran {task.name} was lost, and it has acks_late=False.")
+            used: list[int] = []
+            request.args, request.kwargs = arguments_of(task, attempt, used)
+            self._carry_out(task, request, attempt, outcome)
+            if outcome.state in (SUCCESS, WAITING) or (outcome.resend and outcome.resend.args is not claim.args):
+                outcome.used = used
+        except self.passes:
+            raise
+        except BaseException as error:
+            self._fail(attempt, outcome, error)
+        finally:
+            if self.after_call:
+                self.after_call()
+            client.running = outer
+
+    def _carry_out(self, task: Task[Any, Any], request: Request, attempt: Attempt, outcome: Outcome) -> None:
+        key = caching.key_for(task, request, attempt) if task.cache else None
+        if key and caching.recall(key, attempt, outcome):
+            return
+        observed = _has_hooks(task) or any(signal.receivers for signal in signals.ALL)
+        if observed:
+            signals.task_prerun.send(task, task_id=request.id, task=task, args=request.args, kwargs=request.kwargs)
+            _hook(task.before_start, request.id, request.args, request.kwargs)
+        error: BaseException | None = None
+        try:
+            value = self._call(task, request, attempt)
+            self._succeed(task, attempt, outcome, value)
+        except self.passes:
+            raise
+        except BaseException as raised:
+            value = error = self._end_early(task, attempt, outcome, raised)
+        if observed:
+            _announce(task, request, outcome.state, value, error)
+        if key and outcome.state == SUCCESS and not attempt.additions:
+            caching.remember(key, attempt, outcome)
+
+    def _call(self, task: Task[Any, Any], request: Request, attempt: Attempt) -> Any:
+        call = attempt.call
+        hard = task.time_limit if call.time_limit is None else call.time_limit
+        soft = task.soft_time_limit if call.soft_time_limit is None else call.soft_time_limit
+        self.batchable = not hard and task.acks_late
+        if hard and self.watch:
+            self.watch(attempt.claim, hard)
+
+        def once(*args: Any, **kwargs: Any) -> Any:
+            if type(task).__call__ is Task.__call__:
+                value = task.run(*args, **kwargs)
+            else:
+                request.entered = False
+                value = task(*args, **kwargs)
+            if isinstance(value, types.CoroutineType):
+                value = self.coroutines.run(value)
+            if isinstance(value, Retry):  # from retry(throw=False)
+                raise value
+            return value
+
+        def whole() -> Any:
+            return (
+                task.call_over(call.over, request.args[0], once) if call.over else once(*request.args, **request.kwargs)
+            )
+
+        return soft_limit(soft, task.name, whole) if soft else whole()
+
+    def _succeed(self, task: Task[Any, Any], attempt: Attempt, outcome: Outcome, value: Any) -> None:
+        claim = attempt.claim
+        if claim.flags & TRANSIENT and not claim.uses:
+            outcome.value = b""
+        else:
+            try:
+                outcome.value = self.client.save_value(claim, value, attempt.call.json)
+            except (EncodeError, LimitExceededError) as error:
+                raise type(error)(f"The result of {task.name} cannot be stored: {error}") from None
+        if attempt.additions:
+            outcome.growths = growing.additions(attempt)
+
+    def _end_early(
+        self, task: Task[Any, Any], attempt: Attempt, outcome: Outcome, error: BaseException
+    ) -> BaseException:
+        """End in a retry, a replacement or a failure. Returns the exception that hooks are told of."""
+        try:
+            error = automatic_retry(task, error) or error
+            if isinstance(error, Replace):
+                outcome.growths = [*growing.additions(attempt), growing.replacement(attempt, error.canvas)]
+                outcome.state = WAITING
+                return error
+            if isinstance(error, Retry):
+                outcome.resend = growing.resend(task, attempt, error.sig) if error.sig else None
+                outcome.state, outcome.delay = DELAYED, error.when
+                outcome.value = self._packed(attempt, error.exc or error, False)
+                attempt.notes.append((ATTEMPT, outcome.value))
+                return error
+        except Exception as refusal:
+            error = refusal.with_traceback(error.__traceback__)  # shown at the line that asked for it
+            error.__suppress_context__ = True
+        self._fail(attempt, outcome, error)
+        return error
+
+    def _fail(self, attempt: Attempt, outcome: Outcome, error: BaseException) -> None:
+        wanted = self.client.codec.private if attempt.call.locals is None else attempt.call.locals
+        outcome.state, outcome.growths, outcome.value = FAILURE, (), self._packed(attempt, error, wanted)
+
+    def _packed(self, attempt: Attempt, error: BaseException, with_locals: bool) -> bytes:
+        client, packer = self.client, Packer(self.client.codec)
+        # An error about trust has to be readable by a sender whose secret differs from this worker's.
+        as_json = attempt.call.json or not client.codec.can_pickle or not attempt.trusted
+        try:
+            data = pack_error(error, packer, as_json, with_locals)
+            if packer.blobs:
+                client.store.put_blobs(attempt.claim.run, NO_STEP, packer.blobs)
+        except Exception:
+            return plain_error(error)
+        return data
+
+
+def _has_hooks(task: Task[Any, Any]) -> bool:
+    kind = type(task)
+    if kind is not Task and any(getattr(kind, name) is not getattr(Task, name) for name in HOOKS):
+        return True
+    return not vars(task).keys().isdisjoint(HOOKS)
+
+
+def _hook(hook: Callable[..., None], *args: Any) -> None:
+    try:
+        hook(*args)
+    except Exception:
+        logger.exception("The hook %s failed. The step's outcome stands.", getattr(hook, "__name__", hook))
+
+
+def _announce(task: Task[Any, Any], request: Request, state: int, value: Any, error: BaseException | None) -> None:
+    about = request.id, request.args, request.kwargs
+    named = {"task_id": request.id, "args": request.args, "kwargs": request.kwargs}
+    info = ExceptionInfo(error) if error else None
+    if state == SUCCESS:
+        _hook(task.on_success, value, *about)
+        signals.task_success.send(task, result=value)
+    elif state == FAILURE:
+        _hook(task.on_failure, error, *about, info)
+        signals.task_failure.send(task, exception=error, traceback=info and info.tb, einfo=info, **named)
+    elif isinstance(error, Retry):
+        _hook(task.on_retry, error.exc or error, *about, ExceptionInfo(error.exc or error))
+        signals.task_retry.send(task, request=request, reason=error, einfo=info)
+    status = {SUCCESS: "SUCCESS", FAILURE: "FAILURE", DELAYED: "RETRY"}.get(state, "IGNORED")
+    if state in (SUCCESS, FAILURE):
+        _hook(task.after_return, status, value, *about, info)
+    signals.task_postrun.send(task, task=task, retval=value, state=status, **named)

@@ -1,0 +1,74 @@
+"""Starting nbtasks' own processes, and talking to them over their standard input and output."""
+
+import contextlib
+import math
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from nbtasks.connection import Address
+
+LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
+
+
+@dataclass
+class WorkerConfig:
+    """The first message to a supervisor or an executor. It holds the secret, so it is never an argument."""
+
+    name: str
+    address: Address
+    concurrency: int
+    queues: list[str]
+    owner: str = ""  # for local workers, which serve all the queues of their owner's runs
+    secret: str | None = field(default=None, repr=False)
+    app: str | None = None  # "module:name" of the app whose tasks it runs
+    lease: float = 10.0
+    max_tasks_per_child: int | None = None
+    log_level: int | None = None  # None logs no steps
+
+
+def start(module: str, environment: Mapping[str, str] | None = None) -> "subprocess.Popen[bytes]":
+    """Run a module's `main()` in a session of its own, where a notebook's interrupt does not reach it.
+
+    -P and the order of the path keep a user's `queue.py` from hiding Python's own while it starts.
+    """
+    code = f"import sys; sys.path += sys.argv[1:]; del sys.argv[1:]; from {module} import main; main()"
+    paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
+    return subprocess.Popen(
+        [sys.executable, "-P", "-u", "-c", code, *paths],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=environment,
+        start_new_session=True,
+    )
+
+
+def tell(pipe: IO[bytes] | None, message: Any) -> None:
+    """A listener that has died is noticed by whoever waits for its process."""
+    with contextlib.suppress(OSError, ValueError):
+        assert pipe
+        pipe.write(pickle.dumps(message))
+        pipe.flush()
+
+
+def messages(pipe: IO[bytes] | None) -> Iterator[Any]:
+    assert pipe
+    with contextlib.suppress(EOFError, pickle.UnpicklingError, OSError, ValueError):
+        while True:
+            yield pickle.load(pipe)
+
+
+def usable_cores() -> int:
+    """Cores that this process may use, within its container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    groups = Path("/sys/fs/cgroup")
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # no such controller, or "max"
+            quota, period = map(int, " ".join((groups / name).read_text() for name in files).split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores

@@ -1,0 +1,171 @@
+"""Making tasks, naming them, and finding them by name."""
+
+import functools
+import hashlib
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Concatenate, Final, Literal, Protocol, overload
+
+from nbtasks import current
+from nbtasks.exceptions import ConfigurationError, NotRegistered, suggestion
+from nbtasks.settings import checked, import_object
+from nbtasks.task import TASK_OPTIONS, P, R, Task
+
+if TYPE_CHECKING:
+    from nbtasks.app import App
+
+_CELERY_ONLY: Final = frozenset(
+    {"track_started", "reject_on_worker_lost", "acks_on_failure_or_timeout", "store_errors_even_if_ignored"}
+    | {"throws", "compression", "trail", "shared", "lazy"}
+)
+_shared: list[Task[Any, Any]] = []
+
+
+class Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
+
+
+class BindingDecorator(Protocol):
+    def __call__(self, function: Callable[Concatenate[Any, P], R], /) -> Task[P, R]: ...
+
+
+def make_task(source: Any, options: dict[str, Any], default_base: type[Task[Any, Any]] = Task) -> Task[Any, Any]:
+    """From a function, a subclass of Task, or an instance of one."""
+    base = options.pop("base", None) or default_base
+    base = import_object(base) if isinstance(base, str) else base
+    bind = bool(options.pop("bind", False))
+    task: Task[Any, Any]
+    if isinstance(source, Task) or (isinstance(source, type) and issubclass(source, Task)):
+        task = source if isinstance(source, Task) else source()
+        if task.function is None and (vars(type(task)).get("abstract") or type(task).run is Task.run):
+            raise ConfigurationError(f"{type(task).__name__} is abstract. Use it as base=, or subclass it with run().")
+        task.__name__ = getattr(task, "__name__", type(task).__name__)  # type: ignore[attr-defined]
+    elif callable(source) and isinstance(base, type) and issubclass(base, Task):
+        task = base()
+        functools.update_wrapper(task, source, ("__module__", "__name__", "__qualname__", "__doc__"), ())
+        task.__dict__.setdefault("__name__", type(source).__name__)
+        task.function, task.bind = source, bind
+    else:
+        raise ConfigurationError(
+            f"A task is made from a function, with base= a subclass of Task, not from {source!r:.60}. "
+            "Options go by keyword, as in @app.task(name='...')."
+        )
+    if inspect.isgeneratorfunction(task.function or task.run) or inspect.isasyncgenfunction(task.function or task.run):
+        raise ConfigurationError(f"{source.__qualname__} yields, and a task has to return. Return a list.")
+    for name, value in options.items():
+        if name in TASK_OPTIONS:
+            value = value if value is None else checked(name, value, TASK_OPTIONS[name], "Task option")
+        elif name not in _CELERY_ONLY and (hasattr(Task, name) or not hasattr(task, name)):
+            raise ConfigurationError(
+                f"There is no task option {name!r}."
+                + (suggestion(name, [*TASK_OPTIONS, "bind", "base"]) or " Declare one of your own on a base class.")
+            )
+        if value is not None or name != "name":
+            setattr(task, name, value)
+    return task
+
+
+@overload
+def shared_task(function: Callable[P, R], /, *, bind: Literal[False] = False, **options: Any) -> Task[P, R]: ...
+@overload
+def shared_task(*, bind: Literal[True], **options: Any) -> BindingDecorator: ...
+@overload
+def shared_task(*, bind: Literal[False] = False, **options: Any) -> Decorator: ...
+def shared_task(function: Any = None, /, **options: Any) -> Any:
+    """Make a task that every app has, for a library that cannot know its user's app."""
+    if function is None:
+        return functools.partial(shared_task, **options)
+    _shared.append(task := make_task(function, options))
+    return task
+
+
+class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
+    """An app's tasks by name. Defining a name again replaces its task."""
+
+    def __init__(self, app: "App") -> None:
+        self._app = app
+        self._tasks: dict[str, Task[Any, Any]] = {}
+        self._unnamed: list[Task[Any, Any]] = []
+        self._shared_seen = 0
+        self._lock = threading.RLock()
+
+    def register(self, task: Task[Any, Any]) -> None:
+        task.own_app = self._app
+        self._unnamed.append(task)
+
+    def unregister(self, name: str) -> None:
+        del self._tasks[self[name].name]
+
+    def finalize(self) -> None:
+        """Name the tasks that were defined since the last call."""
+        if not self._unnamed and self._shared_seen == len(_shared):
+            return
+        with self._lock:
+            for shared in _shared[self._shared_seen :]:
+                own = object.__new__(type(shared))
+                own.__dict__.update(vars(shared), own_app=self._app, shared_from=shared, memo={})
+                self._add(own)
+                shared.name = own.name
+                self._shared_seen += 1
+            while self._unnamed:
+                self._add(self._unnamed[0])
+                del self._unnamed[0]
+
+    def _add(self, task: Task[Any, Any]) -> None:
+        task.name = vars(task).get("name") or type(task).name or self._name_for(task)
+        self._tasks[task.name] = task
+
+    def _name_for(self, task: Task[Any, Any]) -> str:
+        """Lambdas, and the functions that one factory or loop makes, are different tasks with one name."""
+        own_name, code = vars(task)["__name__"], getattr(task.function, "__code__", None)
+        if code and own_name == "<lambda>":
+            own_name = (
+                f"lambda_{hashlib.sha256(repr((code.co_code, code.co_consts, code.co_names)).encode()).hexdigest()[:6]}"
+            )
+        name = first = self._app.gen_task_name(own_name, task.__module__)
+        count = 1
+        while (other := self._tasks.get(name)) and _are_siblings(other.function, task.function):
+            count += 1
+            name = f"{first}_{count}"
+        return name
+
+    def resolve(self, target: Task[Any, Any] | str) -> Task[Any, Any] | None:
+        """The task as it is defined now; None for a name that is not known here."""
+        self.finalize()
+        if isinstance(target, str):
+            return self._tasks.get(target)
+        if target.travelled and current.request.get():
+            return target
+        if target.own_app and target.own_app is not self._app:
+            return target.own_app.tasks.resolve(target)
+        return self._tasks.get(target.name, target)
+
+    def __getitem__(self, name: str) -> Task[Any, Any]:
+        if task := self.resolve(name):
+            return task
+        raise NotRegistered(f"There is no task {name!r}.{suggestion(name, self._tasks)}")
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.resolve(name) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        self.finalize()
+        return iter(sorted(self._tasks))
+
+    def __len__(self) -> int:
+        self.finalize()
+        return len(self._tasks)
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name}{task.parameters or '(…)'}" for name, task in self.items()) or "<no tasks>"
+
+
+def _are_siblings(one: Any, other: Any) -> bool:
+    if one is other or one is None or other is None:
+        return False
+    if not (inspect.isfunction(one) and inspect.isfunction(other)):
+        return not hasattr(one, "__name__")  # partials and callable objects
+    one, other = inspect.unwrap(one), inspect.unwrap(other)
+    code = getattr(one, "__code__", None)
+    return code is not None and code is getattr(other, "__code__", None) and one is not other

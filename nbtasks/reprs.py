@@ -1,0 +1,48 @@
+"""Short plain-text forms of values and calls."""
+
+import reprlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel = 2
+        self.maxlist = self.maxtuple = self.maxset = 4
+        self.maxstring = self.maxother = 40
+
+    def repr_instance(self, x: Any, level: int) -> str:
+        shape = getattr(x, "shape", None) if hasattr(type(x), "shape") else None
+        if isinstance(shape, tuple) and shape:
+            return f"‹{type(x).__name__} {'×'.join(map(str, shape))}›"
+        if isinstance(x, bytes | bytearray) and len(x) > self.maxother:
+            return f"‹{len(x):,} bytes›"
+        return " ".join(super().repr_instance(x, level).split())
+
+
+_brief = _Brief()
+
+
+def brief(value: Any) -> str:
+    try:
+        return _brief.repr(value)
+    except Exception:
+        return f"‹{type(value).__name__}›"
+
+
+def format_call(name: str, args: Iterable[Any], kwargs: Mapping[str, Any]) -> str:
+    return f"{name}({', '.join([*map(brief, args), *(f'{key}={brief(value)}' for key, value in kwargs.items())])})"
+
+
+def short_name(task: str) -> str:
+    """A task's name without its module."""
+    return task.rpartition(".")[2] or task
+
+
+def format_size(size: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if size < 1024:
+            return f"{size:.0f} {unit}" if unit == "bytes" or size >= 10 else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.1f} GB"

@@ -1,0 +1,188 @@
+"""What a task knows about the call that it is in: `self.request`."""
+
+import copy
+import json
+from collections.abc import Iterable, Iterator, Sized
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from nbtasks import current
+from nbtasks.calls import Call, read_call
+from nbtasks.exceptions import CanvasError
+from nbtasks.ids import step_id
+from nbtasks.notes import Progress
+from nbtasks.plan import NO_STEP
+from nbtasks.store.records import PROGRESS, Claim
+
+if TYPE_CHECKING:
+    from nbtasks.app import App
+    from nbtasks.canvas import Canvas
+    from nbtasks.client import Client
+
+T = TypeVar("T")
+CHAIN_IS_FIXED = "request.chain cannot be changed: the run's plan is fixed. To stop what follows, raise an exception."
+
+
+class Attempt:
+    """One try at a step, with what its task leaves for the worker to save."""
+
+    __slots__ = ("additions", "call", "claim", "client", "holder", "notes", "progress", "trusted")
+
+    def __init__(self, client: "Client", holder: str, claim: Claim, call: Call) -> None:
+        self.client = client
+        self.holder = holder
+        self.claim = claim
+        self.call = call
+        self.notes: list[tuple[int, bytes]] = []
+        self.progress: Progress | None = None  # the latest, until it is saved
+        self.additions: list[Canvas[Any]] = []  # from add_to_chord
+        self.trusted = False  # until its arguments have loaded, which shows that the sender has our secret
+
+    def take_notes(self) -> list[tuple[int, bytes]]:
+        """The notes and the progress that are not saved yet. The step's thread may be adding more."""
+        notes = [self.notes.pop(0) for _ in range(len(self.notes))]
+        told, self.progress = self.progress, None
+        return [*notes, (PROGRESS, told.pack())] if told else notes
+
+
+class Request:
+    """Outside a step, and in a task that is called as a function, there is no `attempt` and no id."""
+
+    app: "App | None" = None
+    entered = True  # False until an overridden `Task.__call__` has reached the task's function
+    _chain: list[dict[str, Any]] | None = None
+
+    def __init__(self, task: str, args: Any = (), kwargs: Any = None, attempt: Attempt | None = None) -> None:
+        self.task = task
+        self.args: tuple[Any, ...] = args
+        self.kwargs: dict[str, Any] = kwargs or {}
+        self.attempt = attempt
+        self.outer = current.request.get()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return getattr(self, name, default)
+
+    @property
+    def called_directly(self) -> bool:
+        return self.attempt is None
+
+    @property
+    def is_eager(self) -> bool:
+        return bool(self.attempt and self.attempt.client.is_eager)
+
+    @property
+    def id(self) -> str | None:
+        return (
+            step_id(self.attempt.claim.run, self.attempt.claim.number, self.attempt.call.id) if self.attempt else None
+        )
+
+    @property
+    def retries(self) -> int:
+        return self.attempt.claim.retries if self.attempt else 0
+
+    @property
+    def hostname(self) -> str | None:
+        return self.attempt.holder if self.attempt else None
+
+    @property
+    def headers(self) -> dict[str, Any] | None:
+        return copy.deepcopy(self.attempt.call.headers) if self.attempt else None
+
+    @property
+    def delivery_info(self) -> dict[str, Any] | None:
+        if not self.attempt:
+            return None
+        claim, call = self.attempt.claim, self.attempt.call
+        return {
+            "queue": claim.queue,
+            "exchange": claim.queue if call.exchange is None else call.exchange,
+            "routing_key": claim.queue if call.routing_key is None else call.routing_key,
+            "priority": claim.priority,
+            "redelivered": claim.losses > 0,
+        }
+
+    def _from_context(self, name: str) -> Any:
+        return self.attempt and json.loads(self.attempt.claim.context).get(name)
+
+    def _id_of(self, number: int) -> str | None:
+        if not self.attempt or number == NO_STEP:
+            return None
+        run = self.attempt.claim.run
+        [record] = self.attempt.client.store.records(run, [number])
+        return step_id(run, number, read_call(record.call).id)
+
+    @property
+    def root_id(self) -> str | None:
+        """The id of the first step of the run that began it all."""
+        return (self._from_context("root") or self.attempt.claim.run) if self.attempt else None
+
+    @property
+    def parent_id(self) -> str | None:
+        """The id of the step before this one, or else of the step that sent this run."""
+        return (self._id_of(self.attempt.claim.source) or self._from_context("parent")) if self.attempt else None
+
+    @property
+    def group(self) -> str | None:
+        return self._id_of(self.attempt.call.join) if self.attempt else None
+
+    @property
+    def scheduled_at(self) -> datetime | None:
+        """The tick of the schedule that sent this run."""
+        tick = self._from_context("scheduled_at")
+        return datetime.fromisoformat(tick) if tick else None
+
+    @property
+    def expires(self) -> datetime | None:
+        moment = self.attempt and self.attempt.call.expires
+        return datetime.fromtimestamp(moment, UTC) if moment else None
+
+    @property
+    def chain(self) -> list[dict[str, Any]] | None:
+        """What follows in its chain, as Celery has it: dicts, with the next one last."""
+        if not self.attempt:
+            return None
+        if self._chain is None:
+            rest = self.attempt.client.reader(self.attempt.claim.run).rest_of_chain(self.attempt.claim.number)
+            self._chain = _FixedList(canvas.to_dict() for canvas in reversed(rest))
+        return self._chain or None
+
+    @chain.setter
+    def chain(self, value: Any) -> None:
+        raise CanvasError(CHAIN_IS_FIXED)
+
+    def __reduce__(self) -> Any:
+        names = ("id", "task", "args", "kwargs", "retries", "delivery_info", "root_id", "parent_id", "hostname")
+        return dict, ([(name, getattr(self, name)) for name in names],)
+
+    def __repr__(self) -> str:
+        return f"<Request {self.task} {self.id or '(called directly)'}>"
+
+
+class _FixedList(list[Any]):
+    def _refuse(self, *args: Any) -> Any:
+        raise CanvasError(CHAIN_IS_FIXED)
+
+    append = extend = insert = pop = remove = clear = __setitem__ = __delitem__ = _refuse
+
+
+def running_request() -> Request | None:
+    """That of the step that this code runs in, also from a task called inline or a thread that it started."""
+    request = current.request.get()
+    while request and not request.attempt:
+        request = request.outer
+    return request or (current.worker_client.running if current.worker_client else None)
+
+
+def report_progress(done: float | None, total: float | None, label: str = "") -> None:
+    if (request := running_request()) and request.attempt:
+        request.attempt.progress = Progress("PROGRESS", done, total, label)
+
+
+def progress(items: Iterable[T], total: int | None = None, label: str = "") -> Iterator[T]:
+    """Yield the items, and move this step's bar as they are used. Outside a step it only yields them."""
+    if total is None and isinstance(items, Sized):
+        total = len(items)
+    report_progress(0, total, label)
+    for done, item in enumerate(items, 1):
+        yield item
+        report_progress(done, total, label)

@@ -1,0 +1,68 @@
+"""Signals for set-up and monitoring. A receiver runs in the process that runs the step."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+F = TypeVar("F", bound=Callable[..., Any])
+logger = logging.getLogger("nbtasks")
+
+
+class Signal:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.receivers: dict[Any, tuple[Callable[..., Any], str | None]] = {}  # key -> receiver, task name
+        self.revision = 0
+
+    @overload
+    def connect(self, receiver: F, sender: Any = None, **options: Any) -> F: ...
+
+    @overload
+    def connect(self, receiver: None = None, sender: Any = None, **options: Any) -> Callable[[F], F]: ...
+
+    def connect(self, receiver: Any = None, sender: Any = None, **options: Any) -> Any:
+        """Call `receiver(sender=..., **details)`: for every task, or only for `sender`. Also a decorator."""
+        if receiver is None:
+            return lambda function: self.connect(function, sender, **options)
+        name = getattr(sender, "name", sender)
+        self.receivers[options.get("dispatch_uid") or _key(receiver, name)] = receiver, name
+        self.revision += 1
+        return receiver
+
+    def disconnect(self, receiver: Any = None, sender: Any = None, dispatch_uid: Any = None) -> bool:
+        self.revision += 1
+        return bool(self.receivers.pop(dispatch_uid or _key(receiver, getattr(sender, "name", sender)), None))
+
+    def send(self, sender: Any = None, **details: Any) -> None:
+        for receiver, only in list(self.receivers.values()):
+            if only is None or only == getattr(sender, "name", sender):
+                self.send_to(receiver, sender, **details)
+
+    def send_to(self, receiver: Callable[..., Any], sender: Any, /, **details: Any) -> None:
+        try:
+            receiver(sender=sender, signal=self, **details)
+        except Exception:
+            logger.exception("A receiver of %s failed.", self.name)
+
+    def __reduce__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<Signal {self.name}>"
+
+
+def _key(receiver: Any, sender: str | None) -> Any:
+    """A function goes by its name, so that running its cell again replaces it."""
+    name = getattr(receiver, "__qualname__", "<")
+    nameless = "<" in name or hasattr(receiver, "__self__")
+    return receiver if nameless else f"{receiver.__module__}.{name}", sender
+
+
+task_prerun = Signal("task_prerun")
+task_postrun = Signal("task_postrun")
+task_success = Signal("task_success")
+task_failure = Signal("task_failure")
+task_retry = Signal("task_retry")
+worker_process_init = Signal("worker_process_init")
+
+ALL = (task_prerun, task_postrun, task_success, task_failure, task_retry, worker_process_init)

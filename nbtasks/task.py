@@ -1,0 +1,353 @@
+"""A task: a function with its options."""
+
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Final, Generic, NoReturn, ParamSpec, TypeVar
+
+from nbtasks import current, quantities, retries, routing
+from nbtasks.canvas import Canvas, Signature, group
+from nbtasks.canvas.base import as_canvas
+from nbtasks.canvas.celery_form import chunks
+from nbtasks.canvas.signatures import argument_tuples, listed
+from nbtasks.codec.pickling import is_importable
+from nbtasks.exceptions import CanvasError, ConfigurationError, Replace, Retry
+from nbtasks.ids import new_id
+from nbtasks.notes import Progress, as_number
+from nbtasks.request import Attempt, Request, running_request
+from nbtasks.settings import import_object
+
+if TYPE_CHECKING:
+    from nbtasks import results
+    from nbtasks.app import App
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _exception_classes(value: Any) -> tuple[type[BaseException], ...]:
+    classes = (value,) if isinstance(value, type) else tuple(value)
+    if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
+        raise ValueError("exception classes")
+    return classes
+
+
+TASK_OPTIONS: Final[Mapping[str, Callable[[Any], Any]]] = {
+    **routing.READERS,
+    "name": quantities.text,
+    "acks_late": quantities.flag,
+    "ignore_result": quantities.flag,
+    "serializer": quantities.serializer,
+    "cache": quantities.flag,
+    "typing": quantities.flag,
+    "rate_limit": quantities.rate,
+    "time_limit": quantities.seconds,
+    "soft_time_limit": quantities.seconds,
+    "expires": quantities.seconds,
+    "max_retries": quantities.count,
+    "default_retry_delay": quantities.seconds,
+    "autoretry_for": _exception_classes,
+    "dont_autoretry_for": _exception_classes,
+    "retry_kwargs": dict,
+    "retry_backoff": quantities.seconds,
+    "retry_backoff_max": quantities.seconds,
+    "retry_jitter": quantities.flag,
+}
+
+
+class FromSettings:
+    """An option that follows the app's setting until a task or its class sets it."""
+
+    def __init__(self, setting: str) -> None:
+        self.setting = setting
+
+    def __get__(self, task: "Task[Any, Any] | None", owner: type) -> Any:
+        return self if task is None else getattr(task.app.conf, self.setting)
+
+
+class NameOnDemand:
+    """A task gets its name when it is first needed, so that `gen_task_name` can be set after the decorator."""
+
+    def __get__(self, task: "Task[Any, Any] | None", owner: type) -> Any:
+        if task is None:
+            return None
+        task.app.tasks.finalize()
+        return task.__dict__.get("name") or task.app.register_task(task).name
+
+
+class Task(current.Shown, Generic[P, R]):
+    """Made by `@app.task`. Subclass it for `base=`, or with a `run` method for a class-based task."""
+
+    name: str = NameOnDemand()  # type: ignore[assignment]
+    abstract = False  # on a class that is only a base
+    acks_late: Any = FromSettings("task_acks_late")
+    ignore_result: Any = FromSettings("task_ignore_result")
+    serializer: Any = FromSettings("task_serializer")
+    rate_limit: Any = FromSettings("task_default_rate_limit")
+    time_limit: Any = FromSettings("task_time_limit")
+    soft_time_limit: Any = FromSettings("task_soft_time_limit")
+    max_retries: Any = FromSettings("task_max_retries")
+    default_retry_delay: Any = FromSettings("task_default_retry_delay")
+    queue: Any = None
+    exchange: Any = None
+    routing_key: str | None = None
+    priority: int | None = None
+    expires: float | None = None
+    cache = False
+    typing = True  # whether a send checks that its arguments fit the function
+    autoretry_for: tuple[type[BaseException], ...] = ()
+    dont_autoretry_for: tuple[type[BaseException], ...] = ()
+    retry_kwargs: Mapping[str, Any] = types.MappingProxyType({})
+    retry_backoff: float = 0
+    retry_backoff_max: float = 600
+    retry_jitter = True
+
+    own_app: "App | None" = None  # None for a shared task, which belongs to the current app
+    function: Callable[..., Any] | None = None  # None for a class-based task
+    bind = False
+    shared_from: "Task[Any, Any] | None" = None
+    travelled = False  # loaded from a pickle
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        assert self.function, f"{type(self).__name__} needs a run() method"
+        return self.function(self, *args, **kwargs) if self.bind else self.function(*args, **kwargs)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Run it here and now, as a plain function."""
+        request = current.request.get()
+        if request and not request.entered and request.task == self.name:
+            request.entered = True
+            return self.run(*args, **kwargs)  # type: ignore[no-any-return]
+        request = Request(self.name, args, kwargs)
+        request.app = self.app
+        token = current.request.set(request)
+        try:
+            value = self.run(*args, **kwargs)
+        finally:
+            current.request.reset(token)
+        return _within(request, value) if inspect.iscoroutine(value) else value  # type: ignore[return-value]
+
+    def call_over(self, how: str, items: Iterable[Any], call: Callable[..., Any] | None = None) -> list[Any]:
+        once: Callable[..., Any] = call or self
+        return [once(item) if how == "map" else once(*item) for item in items]
+
+    @property
+    def app(self) -> "App":
+        return self.own_app or current.current_app()
+
+    @property
+    def request(self) -> Request:
+        request = current.request.get() or running_request()
+        while request and request.task != self.name:
+            request = request.outer
+        return request or Request(self.name)
+
+    # Signatures and sending
+
+    def s(self, /, *args: Any, **kwargs: Any) -> Signature[R]:
+        """A signature, which takes more arguments in front of these."""
+        return Signature(self, args, kwargs)
+
+    def si(self, /, *args: Any, **kwargs: Any) -> Signature[R]:
+        """An immutable signature, which takes no more arguments."""
+        return Signature(self, args, kwargs, immutable=True)
+
+    def signature(
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, options: Any = None, **more: Any
+    ) -> Signature[R]:
+        return Signature(self, args, kwargs, {**(options or {}), **more})
+
+    subtask = signature
+
+    def each(self, items: Iterable[Any], /, **fixed: Any) -> group:
+        """The parallel map: a group with a step for each item."""
+        members = group()
+        members.tasks = [Signature(self, (item,), fixed) for item in listed(items, "each")]
+        members._app = None if members.tasks else self.own_app
+        return members
+
+    def map(self, items: Iterable[Any]) -> Signature[list[R]]:
+        """One step that calls the task for each item in turn."""
+        return Signature(self, (list(listed(items, "map")),), immutable=True, over="map")  # type: ignore[arg-type]
+
+    def starmap(self, items: Iterable[Any]) -> Signature[list[R]]:
+        """As `map`, with each item a tuple of arguments."""
+        tuples = argument_tuples(items, "starmap")
+        return Signature(self, (tuples,), immutable=True, over="starmap")  # type: ignore[arg-type]
+
+    def chunks(self, items: Iterable[Any], n: int) -> group:
+        """A group of starmaps, each over `n` of the items."""
+        return chunks(self.s(), items, n)
+
+    def delay(self, /, *args: P.args, **kwargs: P.kwargs) -> "results.AsyncResult[R]":
+        return self.apply_async(args, kwargs)
+
+    def apply_async(
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any
+    ) -> "results.AsyncResult[R]":
+        return self.app.send(Signature(self, args, kwargs, options))
+
+    def apply(
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any
+    ) -> "results.AsyncResult[R]":
+        return self.s().apply(args, kwargs, **options)
+
+    def delay_on_commit(self, /, *args: P.args, **kwargs: P.kwargs) -> "results.AsyncResult[R]":
+        return self.apply_on_commit(args, kwargs)
+
+    def apply_on_commit(
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any
+    ) -> "results.AsyncResult[R]":
+        return self.s().apply_on_commit(args, kwargs, **options)
+
+    apply_async_on_commit = apply_on_commit
+
+    def AsyncResult(self, id: str) -> "results.AsyncResult[R]":
+        return self.app.AsyncResult(id)
+
+    def cache_clear(self) -> None:
+        """Forget the results that `cache=True` kept."""
+        self.app.clear_cache(self.name)
+
+    # Inside a step
+
+    def retry(
+        self,
+        args: Any = None,
+        kwargs: Mapping[str, Any] | None = None,
+        exc: BaseException | None = None,
+        throw: bool = True,
+        **options: Any,
+    ) -> Retry:
+        """End this attempt and queue another. Takes `countdown`, `eta`, `max_retries`, `queue` and `priority`."""
+        retry = retries.next_try(self, args, kwargs, exc or sys.exception(), options)
+        if throw:
+            raise retry
+        return retry
+
+    def _attempt(self, method: str) -> Attempt:
+        attempt = self.request.attempt
+        if attempt is None or attempt.call.over:
+            raise CanvasError(f"{self.name}.{method}() works only in a step of its own, not inline or in a map.")
+        return attempt
+
+    def replace(self, canvas: Canvas[Any]) -> NoReturn:
+        """End this step and let a canvas take its place, id and callbacks."""
+        self._attempt("replace")
+        raise Replace(as_canvas(canvas))
+
+    def add_to_chord(self, canvas: Canvas[Any]) -> "results.AsyncResult[Any]":
+        """Add a member at the end of the group that this step is in. It is sent when this step succeeds."""
+        attempt, canvas = self._attempt("add_to_chord"), as_canvas(canvas)
+        if attempt.call.join < 0:
+            raise CanvasError(f"{self.name} called add_to_chord(), but this step is in no chord or group.")
+        attempt.additions.append(canvas := canvas.called_with((), {}, {"task_id": canvas.id or new_id()}))
+        return self.app.frozen_handle(canvas)
+
+    def update_state(self, task_id: str | None = None, state: str | None = None, meta: Any = None) -> None:
+        """Say how this step is doing. A `meta` with "current" and "total" moves its bar."""
+        request = running_request()
+        if request is None or request.attempt is None:
+            return
+        if task_id not in (None, request.id):
+            raise ConfigurationError("update_state() changes only the step that calls it. Leave out task_id.")
+        attempt, told = request.attempt, meta if isinstance(meta, Mapping) else {}
+        attempt.progress = Progress(
+            str(state or "PROGRESS"),
+            *(as_number(told.get("current")), as_number(told.get("total")), str(told.get("status", ""))),
+            attempt.client.save_value(attempt.claim, meta, attempt.call.json),
+        )
+
+    # Hooks. One that raises is logged, and changes nothing.
+
+    def before_start(self, task_id: str, args: Any, kwargs: Any) -> None:
+        """Called before each attempt."""
+
+    def on_success(self, retval: Any, task_id: str, args: Any, kwargs: Any) -> None:
+        """Called when the task has returned."""
+
+    def on_failure(self, exc: BaseException, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
+        """Called when the task has failed for good."""
+
+    def on_retry(self, exc: BaseException, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
+        """Called when an attempt ends in a retry."""
+
+    def after_return(self, status: str, retval: Any, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
+        """Called after `on_success` or `on_failure`."""
+
+    # For the engine
+
+    def fixed_route(self, options: Mapping[str, Any]) -> routing.Route | None:
+        """Overridden by a task that something other than a worker carries out, to name its reserved queue."""
+        return None
+
+    def code_fields(self, packer: Any) -> dict[str, Any] | None:
+        """Overridden by such a task to say what its steps' calls hold in the place of code."""
+        return None
+
+    @functools.cached_property
+    def parameters(self) -> inspect.Signature | None:
+        """What a call has to fit, if Python can tell."""
+        function = self.function or self.run
+        try:
+            return inspect.signature(types.MethodType(function, self) if self.bind else function, follow_wrapped=False)
+        except ValueError:
+            return None
+
+    @functools.cached_property
+    def memo(self) -> dict[Any, Any]:
+        """What the engine has worked out about this task. It stays in this process."""
+        return {}
+
+    def misfit(self, count: int, names: tuple[str, ...] = ()) -> str | None:
+        """Why a call with this many positional arguments and these keywords cannot work, if it cannot."""
+        if (count, names) not in self.memo:
+            try:
+                if self.parameters and self.typing and type(self).__call__ is Task.__call__:
+                    self.parameters.bind(*range(count), **dict.fromkeys(names))
+                self.memo[count, names] = None
+            except TypeError as error:
+                self.memo[count, names] = str(error)
+        found: str | None = self.memo[count, names]
+        return found
+
+    @property
+    def home(self) -> str | None:
+        """Where another process imports it from, as "module:name"; None for one that travels by value."""
+        if "home" not in self.memo:
+            defined = self.function or type(self)
+            module, name = getattr(defined, "__module__", None), getattr(defined, "__qualname__", None)
+            found = module and name and not self.travelled and is_importable(self.shared_from or self, module, name)
+            self.memo["home"] = f"{module}:{name}" if found else None
+        home: str | None = self.memo["home"]
+        return home
+
+    def _state(self) -> dict[str, Any]:
+        local = ("own_app", "shared_from", "parameters", "memo", "travelled", "__wrapped__", "__doc__")
+        return {name: value for name, value in vars(self).items() if name not in local}
+
+    def fingerprint_parts(self) -> Any:
+        state = {name: value for name, value in self._state().items() if name not in TASK_OPTIONS}
+        return type(self), sorted(state.items())
+
+    def __reduce__(self) -> Any:
+        if self.home:
+            return import_object, (self.home,)
+        options = {name: getattr(self, name) for name in _FROM_SETTINGS}
+        return object.__new__, (type(self),), {**self._state(), **options, "name": self.name, "travelled": True}
+
+    def __repr__(self) -> str:
+        return f"<task {self.name}{self.parameters or '(…)'}>"
+
+
+_FROM_SETTINGS: Final = [name for name, value in vars(Task).items() if isinstance(value, FromSettings)]
+
+
+async def _within(request: Request, coroutine: Any) -> Any:
+    token = current.request.set(request)
+    try:
+        return await coroutine
+    finally:
+        current.request.reset(token)

@@ -1,0 +1,120 @@
+"""Waiting on a run: the deadline, a sender that has died, a store that is away, and what a person sees meanwhile."""
+
+import math
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, Any, Final, Self
+
+from nbtasks import current
+from nbtasks.exceptions import RunInterruptedError, StoreUnavailableError, TimeoutError
+from nbtasks.plan import SUCCESS
+from nbtasks.store.records import Event, Value
+
+if TYPE_CHECKING:
+    from nbtasks.results import AsyncResult
+
+GLANCE: Final = 0.1  # seconds between looks at output and progress
+CHECK: Final = 1.0  # and at whether anyone is left to do the work
+
+
+class Wait:
+    def __init__(self, handle: "AsyncResult[Any]", timeout: float | None) -> None:
+        self.handle = handle
+        self.client, self.run, self.number = handle.place
+        self.timeout = timeout
+        self.began = time.monotonic()
+        self.deadline = math.inf if timeout is None else self.began + timeout
+        self._next_check = 0.0
+        self._watcher: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._watcher:
+            self._watcher.close()
+
+    def extend(self, seconds: float) -> None:
+        self.deadline += seconds
+
+    def _slice(self) -> float:
+        return max(min(GLANCE if self._watcher is not False else CHECK, self.deadline - time.monotonic()), 0)
+
+    def _look(self, seconds: float) -> tuple[Value | None, bool]:
+        try:
+            stored, noisy = self.client.store.wait(self.run, self.number, seconds)
+        except StoreUnavailableError:
+            if time.monotonic() >= self.deadline:
+                raise
+            return None, False
+        return stored if stored.state >= SUCCESS else None, noisy
+
+    def until_ended(self) -> Value:
+        __tracebackhide__ = True
+        while True:
+            stored, noisy = self._look(self._slice())
+            if self._after_look(stored, noisy) and stored:
+                return stored
+
+    async def until_ended_later(self) -> Value:
+        """Short looks with pauses between them, so that any number of waits share the loop's few threads."""
+        import asyncio
+
+        pause = 0.001
+        while True:
+            stored, noisy = await asyncio.to_thread(self._look, 0)
+            if self._after_look(stored, noisy) and stored:
+                return stored
+            await asyncio.sleep(pause := min(pause * 1.5, GLANCE))
+
+    def _after_look(self, stored: Value | None, noisy: bool) -> bool:
+        __tracebackhide__ = True
+        if noisy or (stored is None and time.monotonic() - self.began >= GLANCE):
+            self._show()
+        if stored is None:
+            self._check()
+        return stored is not None
+
+    def for_events(self, cursor: int) -> list[Event]:
+        while True:
+            try:
+                if events := self.client.store.events(self.run, cursor):
+                    self._show()
+                    return events
+                self._check()
+                self.client.store.wait_for_events(self.run, cursor, self._slice())
+                self._show()
+            except StoreUnavailableError:
+                if time.monotonic() >= self.deadline:
+                    raise
+
+    def _show(self) -> None:
+        if self._watcher is None:
+            watched = current.is_interactive() or (sys.stderr and sys.stderr.isatty())
+            mine = threading.current_thread() is threading.main_thread() and not current.worker_client
+            self._watcher = current.display().waiting(self.handle, self.began) if watched and mine else False
+        if self._watcher:
+            self._watcher.tick()
+
+    def _check(self) -> None:
+        __tracebackhide__ = True
+        now = time.monotonic()
+        if now >= self._next_check:
+            self._next_check = now + CHECK
+            if self.client.workers:
+                self.client.workers.keep_running()
+            if self._is_interrupted():
+                raise RunInterruptedError(
+                    f"Run {self.run} was interrupted: the process that sent it has ended, and its workers with it. "
+                    "resume() goes on with it here."
+                )
+        if now >= self.deadline:
+            raise TimeoutError(f"{self.handle.id} has not finished after {self.timeout:g} s. The run goes on.")
+
+    def _is_interrupted(self) -> bool:
+        try:
+            run = self.client.store.run(self.run)
+            return bool(run and self.client.is_interrupted(run) and not self._look(0)[0])
+        except StoreUnavailableError:
+            return False

@@ -1,0 +1,1 @@
+"""Workers: a supervisor, and the executor processes that it starts."""

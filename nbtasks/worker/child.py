@@ -1,0 +1,137 @@
+"""One executor, as its supervisor sees it."""
+
+import contextlib
+import math
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Final
+
+from nbtasks import processes
+from nbtasks.worker.journal import Journal
+
+THREAD_CAPS: Final = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
+
+
+def thread_caps(concurrency: int, environment: dict[str, str]) -> dict[str, str]:
+    """Each executor's share of the cores. Libraries fall back on OMP_NUM_THREADS, so a user's caps them all."""
+    share = environment.get("OMP_NUM_THREADS") or str(max(processes.usable_cores() // concurrency, 1))
+    return {name: share for name in THREAD_CAPS if name not in environment}
+
+
+class Child:
+    """What it says, and its end, arrive in `inbox` as (child, message)."""
+
+    def __init__(
+        self,
+        config: processes.WorkerConfig,
+        serial: int,
+        folder: Path,
+        environment: dict[str, str],
+        inbox: "queue.SimpleQueue[Any]",
+    ) -> None:
+        self.holder = f"{config.name}/{serial}"
+        self.files = folder / str(serial)
+        self.journal = Journal(self.files.with_suffix(".journal"))
+        self.files.with_suffix(".output").touch(0o600)
+        self.ready = False
+        self.leaving = False  # asked to stop after its step
+        self.rescue_at = math.inf  # when its batch has taken too long
+        self.limit: tuple[float, float, Any] | None = None  # its step's deadline, time limit and ticket
+        self.verdict: tuple[int, Exception] | None = None  # why it was killed: its step's state and error
+        caps = thread_caps(config.concurrency, environment)
+        began = time.time()
+        self.process = processes.start("nbtasks.worker.executor", {**environment, **caps})
+        self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._outbox.put(
+            {
+                **{"config": config, "holder": self.holder, "files": str(self.files)},
+                **{"environment": caps, "began": began, "path": sys.path},
+            }
+        )
+        for job in (self._write, self._read, self._wait):
+            threading.Thread(target=job, args=(inbox,), daemon=True).start()
+
+    def tell(self, *message: Any) -> None:
+        self._outbox.put(message)
+
+    def _write(self, inbox: Any) -> None:
+        """In a thread, since an executor inside C code reads nothing."""
+        assert self.process.stdin
+        with contextlib.suppress(OSError), self.process.stdin:
+            for message in iter(self._outbox.get, None):
+                processes.tell(self.process.stdin, message)
+
+    def _read(self, inbox: Any) -> None:
+        assert self.process.stdout
+        with self.process.stdout:
+            for message in processes.messages(self.process.stdout):
+                inbox.put((self, message))
+
+    def _wait(self, inbox: Any) -> None:
+        self.process.wait()
+        self._kill_group()
+        self._outbox.put(None)
+        inbox.put((self, ("ended",)))
+
+    def _kill_group(self) -> None:
+        if hasattr(os, "killpg"):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Hold it still, so that what its journal says stays true."""
+        import psutil
+
+        process, deadline = None, time.monotonic() + 1
+        with contextlib.suppress(psutil.Error):
+            if self.is_alive:
+                process = psutil.Process(self.process.pid)
+                process.suspend()
+                while process.status() == psutil.STATUS_RUNNING and time.monotonic() < deadline:
+                    time.sleep(0.0005)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(psutil.Error):
+                if process:
+                    process.resume()
+
+    def kill(self) -> None:
+        """With all its descendants, also those that have left its process group."""
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            for descendant in psutil.Process(self.process.pid).children(recursive=True) if self.is_alive else ():
+                with contextlib.suppress(psutil.Error):
+                    descendant.kill()
+        self.process.kill()
+
+    @property
+    def is_alive(self) -> bool:
+        return self.process.returncode is None
+
+    def how_it_ended(self) -> str:
+        code = self.process.returncode
+        if code >= 0:
+            return f"exited with code {code}"
+        name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+        return f"was killed by {name}" + (", as happens when memory runs out" if name == "SIGKILL" else "")
+
+    def clean_up(self) -> None:
+        self.journal.close()
+        for file in self.files.parent.glob(f"{self.files.name}.*"):
+            file.unlink(missing_ok=True)

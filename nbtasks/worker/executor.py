@@ -1,0 +1,218 @@
+"""An executor: the process that claims steps, runs them and saves their outcomes, one trip after another."""
+
+import contextlib
+import faulthandler
+import logging
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import IO, Any, Final
+
+from nbtasks import current, processes, signals
+from nbtasks.app import App
+from nbtasks.client import Client
+from nbtasks.codec import pickling
+from nbtasks.codec.plain_errors import plain_error
+from nbtasks.connection import open_store, patient_store, patiently
+from nbtasks.exceptions import DecodeError
+from nbtasks.execution.runner import Runner
+from nbtasks.plan import FAILURE, QUEUED
+from nbtasks.settings import import_object
+from nbtasks.store.records import Appetite, Claim, Outcome, lane
+from nbtasks.task import Task
+from nbtasks.worker import logs, rich_output
+from nbtasks.worker.blob_cache import BlobCache
+from nbtasks.worker.habitat import Habitat
+from nbtasks.worker.journal import Journal
+from nbtasks.worker.output import Capture
+
+BATCH_TIME: Final = 0.008  # what a batch should take; past twice this the rest is handed back
+LARGEST_BATCH: Final = 256
+REPORT_EVERY: Final = 0.1
+IDLE_WAIT: Final = 1.0
+
+
+class ExecutorClient(Client):
+    habitat: Habitat | None = None
+
+    def adopt(self, home: str, task: Task[Any, Any]) -> None:
+        super().adopt(home, task)
+        if self.habitat and task.app.main == self.app.main:
+            self.habitat.configure(task.app)
+
+
+class Executor:
+    def __init__(self, start: dict[str, Any], to_supervisor: IO[bytes]) -> None:
+        self.config: processes.WorkerConfig = start["config"]
+        self.holder: str = start["holder"]
+        self.files = Path(start["files"])
+        self.to_supervisor = to_supervisor
+        self.journal = Journal(self.files.with_suffix(".journal"))
+        self.pid = os.getpid()
+        self.stopping = False
+        self.steps_done = 0
+        self.batches: dict[str, int] = {}
+        self.lanes: list[str] = []
+        self.serve(self.config.queues)
+        self.log = logs.set_up_executor(self.config, os.dup(2))
+        self.app = self._load_app()
+        self.habitat = Habitat(self.app, start["environment"], start["began"]) if self.config.owner else None
+        store = patient_store(patiently(open_store, math.inf)(self.config.address), math.inf)
+        self.client = current.worker_client = ExecutorClient(self.app, store, self.config.owner)
+        self.client.codec.fetch = BlobCache(self.client.codec.fetch)
+        self.client.habitat = self.habitat
+        self.runner = Runner(self.client, self.holder, self._watch)
+        self.runner.after_call = rich_output.after_step
+        self.capture = Capture(self.files.with_suffix(".output"), self.app.conf.max_output_size)
+
+    def _load_app(self) -> App:
+        config = self.config
+        app: App = import_object(config.app) if config.app else App(config.address.main)
+        app.conf.update(broker_url=config.address.broker, secret=config.secret)
+        app.set_current()
+        if config.app:
+            app.finalize()
+        return app
+
+    def serve(self, queues: list[str]) -> None:
+        owner = self.config.owner
+        self.lanes = [owner] if owner else [lane(owner, queue) for queue in queues]
+
+    def tell(self, *message: Any) -> None:
+        processes.tell(self.to_supervisor, message)
+
+    def _watch(self, claim: Claim, seconds: float) -> None:
+        self.tell("limit", seconds, (claim.run, claim.number, claim.token))
+
+    def obey(self, command: str, *details: Any) -> None:
+        if command == "surroundings" and self.habitat:
+            self.habitat.learn(*details)
+        elif command == "queues":
+            self.serve(*details)
+        elif command == "stop":
+            self.stopping = True
+
+    def work(self) -> None:
+        store, limit = self.client.store, self.config.max_tasks_per_child or math.inf
+        outcomes: list[Outcome] = []
+        while not self.stopping and self.steps_done < limit:
+            if len(lanes := self.lanes) > 1:
+                lanes.append(lanes.pop(0))  # each queue is asked first in turn
+            appetite = Appetite(lanes[:], self.batches if limit - self.steps_done >= LARGEST_BATCH else {})
+            asked = time.monotonic()
+            claims = store.trip(self.holder, outcomes, appetite, IDLE_WAIT)
+            outcomes = self._run_batch(claims, time.monotonic() - asked > 0.05) if claims else []
+        store.trip(self.holder, outcomes)
+
+    def _run_batch(self, claims: list[Claim], after_idle: bool) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        began = time.monotonic()
+        if not self.stopping and (self.config.owner or claims[0].queue in self.lanes):
+            self.journal.begin(claims)
+            if len(claims) > 1:
+                self.tell("batch")
+            for claim in claims:
+                outcomes.append(outcome := self._run(claim, after_idle and not outcomes))
+                last = outcome.state == QUEUED or time.monotonic() - began > 2 * BATCH_TIME or self.stopping
+                if not self.journal.record(outcome, last):
+                    break
+            self._size_next_batch(claims[0].task, len(outcomes), time.monotonic() - began)
+        return outcomes + [Outcome(claim.run, claim.number, claim.token, QUEUED) for claim in claims[len(outcomes) :]]
+
+    def _size_next_batch(self, task: str, count: int, seconds: float) -> None:
+        """Batches grow only as fast as a task shows that it is tiny."""
+        fits = int(BATCH_TIME * count / max(seconds, 1e-6)) if self.runner.batchable else 1
+        if len(self.batches) > LARGEST_BATCH:
+            self.batches.clear()
+        self.batches[task] = max(min(fits, 4 * max(count, self.batches.get(task, 1) // 4), LARGEST_BATCH), 1)
+
+    def _run(self, claim: Claim, after_idle: bool) -> Outcome:
+        try:
+            if self.habitat and not self.habitat.enter(claim.run, claim.context, after_idle):
+                self.stopping = True
+                return Outcome(claim.run, claim.number, claim.token, QUEUED)
+        except Exception as error:
+            refusal = DecodeError(
+                f"The folder, settings or signal receivers that it was sent with are unusable: {error!r}"
+            )
+            return Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(refusal))
+        self.capture.limit = self.app.conf.max_output_size
+        outcome, attempt = self.runner.run(claim)
+        if os.getpid() != self.pid:  # the task forked, and its child came back here
+            os._exit(0)
+        with self.capture.lock:
+            outcome.notes = self.capture.finish()
+            if attempt and (attempt.notes or attempt.progress):
+                outcome.notes += attempt.take_notes()
+        self.steps_done += 1
+        if self.log:
+            self.log(self.client, claim, outcome)
+        return outcome
+
+    def report_forever(self) -> None:
+        """Stream the running step's output and progress."""
+        while True:
+            time.sleep(REPORT_EVERY)
+            with self.capture.lock, contextlib.suppress(Exception):
+                attempt = request.attempt if (request := self.client.running) else None
+                if attempt and (notes := self.capture.so_far() + attempt.take_notes()):
+                    claim = attempt.claim
+                    self.client.store.report(claim.run, claim.number, claim.token, notes)
+                    if self.log:
+                        self.log.output(claim, notes)
+
+    def find_in_main(self, name: str) -> Any:
+        """The running step's cell functions and classes, for `pickle` and `multiprocessing` to find by name."""
+        task = self.runner.task
+        known = getattr(task and task.function, "__globals__", {})
+        found = (pickling.scope.get() or {}).get(pickling.MAIN + name) or known.get(name)
+        if name.startswith("__") or found is None:
+            raise AttributeError(name)
+        return found
+
+
+def _listen(commands: Any, executor: list[Executor], ready: threading.Event, files: Path) -> None:
+    """Obey the supervisor. When it is gone, however it went, end at once with all children."""
+    for command in commands:
+        ready.wait()
+        executor[0].obey(*command)
+    for file in files.parent.glob(f"{files.name}.*"):
+        file.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        files.parent.rmdir()
+    if hasattr(os, "killpg"):
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)
+
+
+def main() -> None:
+    # Standard input and output are the supervisor's pipes, which a task must not read or write by accident.
+    commands = processes.messages(os.fdopen(os.dup(0), "rb"))
+    to_supervisor = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    start = next(commands, None) or sys.exit()
+    made: list[Executor] = []
+    ready = threading.Event()
+    threading.Thread(target=_listen, args=(commands, made, ready, Path(start["files"])), daemon=True).start()
+    sys.path[:] = start["path"]
+    made.append(executor := Executor(start, to_supervisor))
+    ready.set()
+    faulthandler.enable(2, all_threads=False)
+    main_module = sys.modules["__main__"]
+    del main_module.main, main_module.sys
+    main_module.__getattr__ = executor.find_in_main  # type: ignore[method-assign]
+    rich_output.install()
+    signals.worker_process_init.send()
+    threading.Thread(target=executor.report_forever, daemon=True).start()
+    executor.tell("ready")
+    try:
+        executor.work()
+    except Exception:
+        logging.getLogger("nbtasks.worker").exception("Executor %s failed.", executor.holder)
+        os._exit(1)
+    os._exit(0)  # threads that tasks left running must not keep it alive

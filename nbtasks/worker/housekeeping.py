@@ -1,0 +1,84 @@
+"""A supervisor's regular work: heartbeats, taking back the steps of lost workers, and expiry."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Final
+
+from nbtasks import owners
+from nbtasks.exceptions import StoreUnavailableError
+from nbtasks.processes import WorkerConfig
+from nbtasks.store.contract import Store
+from nbtasks.worker import losses
+
+logger = logging.getLogger("nbtasks.worker")
+BEATS_PER_LEASE: Final = 10
+TIDY_TIME: Final = 0.1  # of the time between two beats, at most
+
+
+class Housekeeper:
+    def __init__(
+        self, store: Store, config: WorkerConfig, describe: Callable[[], str], holders: Callable[[], list[str]]
+    ) -> None:
+        self.store = store
+        self.config = config
+        self._describe = describe
+        self._holders = holders
+        self._wake = threading.Event()
+        self._stopped = False
+        self._last_beat = self._in_touch_since = 0.0
+        self._thread = threading.Thread(target=self._work, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def beat_now(self) -> None:
+        self._wake.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._wake.set()
+        self._thread.join(1)
+        with contextlib.suppress(StoreUnavailableError):
+            self.store.retire(self.config.name)
+
+    def _work(self) -> None:
+        away = False
+        while not self._stopped:
+            self._wake.clear()
+            try:
+                self._round()
+                if away:
+                    logger.warning("The store is back.")
+                away = False
+            except StoreUnavailableError as error:
+                if not away:
+                    logger.warning("%s Waiting for it.", error)
+                away = True
+            except Exception:
+                logger.exception("Housekeeping failed, and will be tried again.")
+            self._wake.wait(self.config.lease / BEATS_PER_LEASE)
+
+    def _round(self) -> None:
+        store, lease = self.store, self.config.lease
+        store.heartbeat(self.config.name, self._describe(), self._holders(), lease)
+        # After an outage or a laptop's sleep every lease looks expired, so others get one period to report.
+        # This is the wall clock because the monotonic one stands still during a sleep.
+        now = time.time()
+        if not 0 <= now - self._last_beat < lease / 2:
+            self._in_touch_since = now
+        self._last_beat = now
+        if now - self._in_touch_since >= lease:
+            for expired in store.leases(expired=True):
+                if time.time() - now > lease / 2:
+                    return
+                if expired.claims:
+                    logger.warning("Executor %s was lost; its steps are taken back.", expired.holder)
+                    with contextlib.suppress(StoreUnavailableError):  # one paused run must not hold up the rest
+                        store.trip(expired.holder, losses.after_expiry(expired))
+                store.retire(expired.holder)
+        until = time.monotonic() + TIDY_TIME * lease / BEATS_PER_LEASE
+        while (store.drain() | store.tidy(lambda owner: owners.is_gone(owner, store))) and time.monotonic() < until:
+            pass

@@ -1,0 +1,30 @@
+"""What becomes of the steps that an executor held when it was lost."""
+
+from typing import Final
+
+from nbtasks.codec.plain_errors import plain_error
+from nbtasks.exceptions import WorkerLostError
+from nbtasks.plan import ALONE, AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN
+from nbtasks.store.records import ATTEMPT, Claim, Held, Outcome
+
+MOST_LOSSES: Final = 3
+
+
+def blamed(claim: Claim, what_happened: str) -> Outcome:
+    """The outcome of the step that was running."""
+    said = f"The process that ran {claim.task} {what_happened}"
+    if claim.flags & AT_MOST_ONCE:
+        error = WorkerLostError(f"{said}. It has acks_late=False, so it is not started again.")
+    elif claim.losses + 1 >= MOST_LOSSES:
+        error = WorkerLostError(f"{said}. That has happened {MOST_LOSSES} times, so it is not started again.")
+    else:
+        notes = [(ATTEMPT, plain_error(WorkerLostError(f"{said}.")))]
+        return Outcome(claim.run, claim.number, claim.token, QUEUED, flags=RAN_AGAIN | ALONE, lost=True, notes=notes)
+    return Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(error))
+
+
+def after_expiry(lease: Held) -> list[Outcome]:
+    """With no journal to say which step of a batch was running, none is blamed, and each runs alone next time."""
+    if len(lease.claims) == 1:
+        return [blamed(lease.claims[0], f"({lease.holder}) stopped sending heartbeats")]
+    return [Outcome(claim.run, claim.number, claim.token, QUEUED, flags=RAN_AGAIN | ALONE) for claim in lease.claims]

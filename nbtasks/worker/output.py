@@ -1,0 +1,106 @@
+"""What a step prints.
+
+An executor's standard output and error are one file, which also catches C code and child processes, and
+never blocks them. A second file says how far the first has been read, so that the supervisor can save the
+last words of an executor that dies.
+"""
+
+import codecs
+import io
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import Final
+
+from nbtasks.store.records import OUTPUT
+
+RESTART_SIZE: Final = 1 << 23
+
+
+def unread(path: Path, limit: int) -> bytes:
+    position = path.with_suffix(".read")
+    with path.open("rb") as file:
+        start = int.from_bytes(position.read_bytes()) if position.exists() else 0
+        file.seek(max(start, os.fstat(file.fileno()).st_size - limit, 0))
+        return file.read(limit)
+
+
+class Capture:
+    """Keeps the first and the last `limit // 2` bytes of each step's output."""
+
+    def __init__(self, path: Path, limit: int) -> None:
+        self.limit = limit
+        self.lock = threading.Lock()
+        self._writer = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self._reader = os.open(path, os.O_RDONLY)
+        self._position = os.open(path.with_suffix(".read"), os.O_WRONLY | os.O_CREAT, 0o600)
+        self._read_to = 0
+        self._begin()
+        self.attach()
+
+    def _begin(self) -> None:
+        self._kept = self._cut = 0
+        self._tail = b""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def attach(self) -> None:
+        """Point the standard streams at the file; again after a step has closed or replaced them."""
+        os.dup2(self._writer, 1)
+        os.dup2(self._writer, 2)
+        self._streams = [
+            io.TextIOWrapper(io.FileIO(number, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
+            for number in (1, 2)
+        ]
+        sys.stdout, sys.stderr = self._streams
+
+    def _read(self, start: int, size: int) -> bytes:
+        os.lseek(self._reader, start, os.SEEK_SET)
+        return os.read(self._reader, size)
+
+    def so_far(self) -> list[tuple[int, bytes]]:
+        """Notes for the output since the last call, as far as it is within the first half. Hold the lock."""
+        size = os.lseek(self._reader, 0, os.SEEK_END)
+        if size == self._read_to:
+            return []
+        half, start = self.limit // 2, self._read_to if size > self._read_to else 0  # `> /dev/stdout` empties it
+        head = self._read(start, min(size - start, max(half - self._kept, 0)))
+        self._kept += len(head)
+        if beyond := size - start - len(head):
+            self._cut += beyond
+            self._tail = (self._tail + self._read(size - min(beyond, half), min(beyond, half)))[-half:]
+        self._read_to = size
+        if size > RESTART_SIZE and beyond > half:  # what slips in between is in the part that is cut
+            self._restart()
+        self._note_position()
+        text = self._decoder.decode(head)
+        return [(OUTPUT, text.encode())] if text else []
+
+    def _restart(self) -> None:
+        os.ftruncate(self._writer, 0)
+        self._read_to = 0
+
+    def _note_position(self) -> None:
+        os.lseek(self._position, 0, os.SEEK_SET)
+        os.write(self._position, self._read_to.to_bytes(8))
+
+    def finish(self) -> list[tuple[int, bytes]]:
+        """The rest of a step's output. Hold the lock."""
+        out, err = self._streams
+        try:
+            intact = sys.stdout is out and sys.stderr is err and out.buffer.tell() >= 0 and err.buffer.tell() >= 0
+        except (OSError, ValueError):
+            intact = False
+        if not intact:
+            self.attach()
+        notes = self.so_far()
+        if self._kept:
+            left_out = self._cut - len(self._tail)
+            mark = f"\n[… {left_out:,} bytes of output left out …]\n" if left_out else ""
+            if rest := mark + self._decoder.decode(self._tail, final=True):
+                notes.append((OUTPUT, rest.encode()))
+            self._begin()
+            if self._read_to > RESTART_SIZE:
+                self._restart()
+                self._note_position()
+        return notes

@@ -1,0 +1,232 @@
+"""A supervisor starts executors, keeps their leases alive, enforces time limits, and cleans up after the dead."""
+
+import contextlib
+import itertools
+import json
+import logging
+import math
+import os
+import queue
+import shutil
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, Final
+
+from nbtasks.codec.plain_errors import plain_error
+from nbtasks.connection import open_store
+from nbtasks.exceptions import StoreUnavailableError, TaskRevokedError, TimeLimitExceeded
+from nbtasks.plan import AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN, REVOKED
+from nbtasks.processes import WorkerConfig
+from nbtasks.store.records import OUTPUT, Outcome
+from nbtasks.worker import losses, output
+from nbtasks.worker.child import Child
+from nbtasks.worker.housekeeping import Housekeeper
+
+logger = logging.getLogger("nbtasks.worker")
+RESCUE_AFTER: Final = 0.025  # a batch that is still running then has met a slow step
+LAST_WORDS: Final = 1 << 16
+STOP_PATIENCE: Final = 2.0
+
+
+class Supervisor:
+    """All of its state belongs to the thread in `run`. Other threads, and signal handlers, use `soon`."""
+
+    def __init__(
+        self, config: WorkerConfig, on_mail: Callable[["Supervisor", dict[str, Any]], None] | None = None
+    ) -> None:
+        self.config = config
+        self.on_mail = on_mail
+        self.store = open_store(config.address)
+        self.children: list[Child] = []
+        self.surroundings: dict[str, Any] = {}
+        self.environment = dict(os.environ)
+        self.began = time.time()
+        self.stopping = False
+        self._give_up_at = math.inf
+        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._serials = itertools.count(1)
+        self._unburied: list[Child] = []  # dead, with steps that the store has yet to be told about
+        self._start_after = 0.0
+        self._housekeeper = Housekeeper(self.store, config, self.describe, self.holders)
+
+    def soon(self, action: Callable[..., None], *args: Any) -> None:
+        self._inbox.put((action, args))
+
+    def holders(self) -> list[str]:
+        return [child.holder for child in self.children + self._unburied]
+
+    def describe(self) -> str:
+        config = self.config
+        return json.dumps(
+            {
+                **{"host": socket.gethostname(), "pid": os.getpid(), "began": self.began, "owner": config.owner},
+                **{"queues": config.queues, "concurrency": config.concurrency, "stopping": self.stopping},
+            }
+        )
+
+    def run(self) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="nbtasks-worker-"))
+        try:
+            self._staff()
+            self._housekeeper.start()
+            threading.Thread(target=self._collect_mail, daemon=True).start()
+            while not self.stopping or ((self.children or self._unburied) and time.monotonic() < self._give_up_at):
+                self._turn()
+        finally:
+            for child in self.children:
+                child.kill()
+            self._housekeeper.stop()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _turn(self) -> None:
+        due = [child.rescue_at for child in self.children] + [child.limit[0] for child in self.children if child.limit]
+        longest = 0.2 if self._unburied or self.stopping or len(self.children) < self.config.concurrency else 60
+        with contextlib.suppress(queue.Empty):
+            sender, message = self._inbox.get(timeout=max(min([longest, *(at - time.monotonic() for at in due)]), 0))
+            if isinstance(sender, Child):
+                self._hear(sender, *message)
+            else:
+                sender(*message)
+        now = time.monotonic()
+        for child in self.children:
+            if child.rescue_at <= now and self._inbox.empty():
+                self._rescue(child)
+            if child.limit and child.limit[0] <= now:
+                self._enforce_limit(child)
+        with contextlib.suppress(StoreUnavailableError):
+            while self._unburied:
+                self._bury(self._unburied[0])
+                self._unburied.pop(0).clean_up()
+        self._staff()
+
+    def _hear(self, child: Child, what: str, *details: Any) -> None:
+        if child not in self.children:
+            return
+        if what == "ready":
+            child.ready = True
+        elif what == "batch":
+            child.rescue_at = time.monotonic() + RESCUE_AFTER
+        elif what == "limit":
+            seconds, ticket = details
+            child.limit = time.monotonic() + seconds, seconds, ticket
+        elif what == "ended":
+            self._unburied.append(child)
+            self.children.remove(child)
+            if not child.ready and not self.stopping:
+                logger.error("Executor %s %s as it started.", child.holder, child.how_it_ended())
+                self._start_after = time.monotonic() + 1
+
+    def _staff(self) -> None:
+        staying = [child for child in self.children if not child.leaving]
+        wanted = 0 if self.stopping else self.config.concurrency
+        for child in staying[wanted:]:
+            child.leaving = True
+            child.tell("stop")
+        if len(staying) < wanted and time.monotonic() >= self._start_after:
+            for _ in range(wanted - len(staying)):
+                child = Child(self.config, next(self._serials), self._folder, self.environment, self._inbox)
+                self.children.append(child)
+                for known in self.surroundings.items():
+                    child.tell("surroundings", *known)
+            self._housekeeper.beat_now()
+
+    # What others ask for, through `soon`
+
+    def resize(self, concurrency: int) -> None:
+        self.config.concurrency = max(concurrency, 0)
+        self._housekeeper.beat_now()
+
+    def serve(self, queues: list[str]) -> None:
+        self.config.queues = queues
+        for child in self.children:
+            child.tell("queues", queues)
+        self._housekeeper.beat_now()
+
+    def learn(self, token: str, surroundings: Any) -> None:
+        self.surroundings[token] = surroundings
+        self.environment = dict(surroundings.environment)
+        for child in self.children:
+            child.tell("surroundings", token, surroundings)
+
+    def stop(self, now: bool = False) -> None:
+        """Let running steps finish or, with `now`, kill them and hand them back."""
+        self.stopping = True
+        if now:
+            self._give_up_at = time.monotonic() + STOP_PATIENCE
+            for child in self.children:
+                child.verdict = child.verdict or (QUEUED, TaskRevokedError())
+                child.kill()
+
+    def terminate(self, run: str, steps: Collection[int]) -> None:
+        for child in self.children:
+            with child.suspended():
+                running = child.journal.read().running
+                if running and running.run == run and running.number in steps:
+                    child.verdict = REVOKED, TaskRevokedError("The step was terminated. resume() runs it again.")
+                    child.kill()
+
+    def _collect_mail(self) -> None:
+        while True:
+            try:
+                letters = self.store.collect(self.config.name, 30)
+            except StoreUnavailableError:
+                time.sleep(0.5)
+                continue
+            for letter in letters:
+                self.soon(self._open_letter, letter)
+
+    def _open_letter(self, letter: str) -> None:
+        try:
+            order = json.loads(letter)
+            if order["command"] == "terminate":
+                self.terminate(order["run"], set(order["steps"]))
+            elif self.on_mail:
+                self.on_mail(self, order)
+        except Exception as error:
+            logger.warning("Set aside a control message that could not be followed: %r", error)
+
+    # Slow and dead executors
+
+    def _rescue(self, child: Child) -> None:
+        """Save the finished part of a batch, and hand back what waits behind its running step."""
+        child.rescue_at = math.inf
+        batch = child.journal.seize()
+        if batch.running and (batch.done or batch.rest):
+            try:
+                self.store.trip(child.holder, [*batch.done, *(Outcome(*ticket, QUEUED) for ticket in batch.rest)])
+            except StoreUnavailableError:
+                child.rescue_at = time.monotonic() + 0.2
+
+    def _enforce_limit(self, child: Child) -> None:
+        assert child.limit
+        (_, seconds, ticket), child.limit = child.limit, None
+        with child.suspended():
+            if child.journal.read().running == ticket:
+                child.verdict = FAILURE, TimeLimitExceeded(f"The step passed its time_limit of {seconds:g} s.")
+                child.kill()
+
+    def _bury(self, child: Child) -> None:
+        batch = child.journal.read()
+        outcomes = {(outcome.run, outcome.number, outcome.token): outcome for outcome in batch.done}
+        for claim in (claim for lease in self.store.leases(holder=child.holder) for claim in lease.claims):
+            ticket = claim.run, claim.number, claim.token
+            if ticket != batch.running:
+                outcomes.setdefault(ticket, Outcome(*ticket, QUEUED))
+                continue
+            if child.verdict and child.verdict[0] != QUEUED:
+                outcome = Outcome(*ticket, child.verdict[0], plain_error(child.verdict[1]))
+            elif child.verdict and not claim.flags & AT_MOST_ONCE:
+                outcome = Outcome(*ticket, QUEUED, flags=RAN_AGAIN)
+            else:
+                outcome = losses.blamed(claim, child.how_it_ended())
+            if not child.verdict or child.verdict[0] == FAILURE:
+                logger.info("Executor %s %s while it ran %s.", child.holder, child.how_it_ended(), claim.task)
+            if words := output.unread(child.files.with_suffix(".output"), LAST_WORDS):
+                outcome.notes = [(OUTPUT, words.decode(errors="replace").encode()), *outcome.notes]
+            outcomes[ticket] = outcome
+        self.store.trip(child.holder, list(outcomes.values()))
+        self.store.retire(child.holder)

@@ -1,0 +1,47 @@
+import os
+
+import pytest
+
+from nbtasks import App, current
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """No test, kernel or script that a test starts may touch the user's own stores or broker."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("NBTASKS_")]:
+            patch.delenv(name)
+        patch.setenv("NBTASKS_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared_app(private_home):
+    app = App("shared", worker_concurrency=2, set_as_current=False)
+    yield app
+    app.close()
+
+
+@pytest.fixture
+def app(shared_app):
+    """An app whose two local workers are already running. Its settings are put back after the test."""
+    before = dict(shared_app.conf)
+    shared_app.set_current()
+    yield shared_app
+    shared_app.conf.update(before)
+    current.latest_app = None
+
+
+@pytest.fixture
+def make_app(tmp_path):
+    """Makes apps with a store and workers of their own."""
+    made = []
+
+    def make(main="own", **settings):
+        made.append(App(main, **{"home": tmp_path / "home", "worker_concurrency": 2, **settings}))
+        return made[-1]
+
+    yield make
+    for app in made:
+        app.close()
+    current.latest_app = None
