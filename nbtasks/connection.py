@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple, cast
 from urllib.parse import unquote
@@ -118,3 +118,10 @@ def patient_store(store: Store, patience: float) -> Store:
     patient = Patient()
     vars(patient).update({name: patiently(getattr(store, name), patience) for name in Store.__abstractmethods__})
     return cast(Store, patient)
+
+
+def check_reachable(store: Store, queues: Sequence[str]) -> None:
+    """Raise now what the store, or the broker in front of it, would raise at first use."""
+    store.workers()
+    if declare := getattr(store, "declare", None):
+        declare(queues)

@@ -1,0 +1,3 @@
+from nbtasks.cli import main
+
+main(prog_name="nbtasks")

@@ -1,0 +1,108 @@
+"""The subcommands for remote control."""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+import click
+
+from nbtasks.cli.options import F, app_options, brokered_app, emit, names
+from nbtasks.control import PATIENCE, Answers, Replies
+from nbtasks.tables import Table
+
+QUESTIONS: Final = ("active", "scheduled", "registered", "active_queues", "stats", "ping")
+
+
+def addressed(command: F) -> F:
+    to = click.option("-d", "--destination", multiple=True, callback=names, help="Only these workers; * matches.")
+    wait = click.option("-t", "--timeout", type=click.FloatRange(0), default=PATIENCE, help="Seconds to wait.")
+    return to(wait(app_options(command)))
+
+
+def _show(replies: Answers | Replies) -> None:
+    if not replies:
+        raise click.ClickException("No worker replied.")
+    emit(replies, replies.table())
+    if isinstance(replies, Replies) and any("error" in reply for each in replies for reply in each.values()):
+        raise SystemExit(1)
+
+
+@click.command()
+@addressed
+def status(destination: list[str], timeout: float) -> None:
+    """List the workers that answer, and the steps that wait in each queue."""
+    app, _ = brokered_app()
+    stats, waiting = app.control.inspect(destination, timeout).stats(), app.client.store.queues()
+    depths = Table("", ["queue", "waiting"], [list(each) for each in sorted(waiting.items())])
+    emit({"workers": stats, "queues": waiting}, f"{stats.table()}\n\n{depths}" if waiting else stats.table())
+    if not stats:
+        raise click.ClickException("No worker replied.")
+
+
+@click.command()
+@click.argument("question", type=click.Choice(QUESTIONS))
+@addressed
+def inspect(question: str, destination: list[str], timeout: float) -> None:
+    """Ask the workers what they are doing."""
+    _show(getattr(brokered_app()[0].control.inspect(destination, timeout), question)())
+
+
+@click.group()
+@addressed
+def control(destination: list[str], timeout: float) -> None:
+    """Tell the workers what to do."""
+
+
+def _order(name: str, text: str, *arguments: Callable[[Any], Any]) -> None:
+    def send(destination: list[str], timeout: float, **values: Any) -> None:
+        outer = click.get_current_context().parent
+        assert outer
+        destination += outer.params["destination"]
+        timeout = outer.params["timeout"] if timeout == PATIENCE else timeout
+        _show(getattr(brokered_app()[0].control, name)(**values, destination=destination, timeout=timeout))
+
+    command = addressed(send)
+    for argument in reversed(arguments):
+        command = argument(command)
+    control.command(name, help=text)(command)
+
+
+_count = click.argument("n", type=click.IntRange(1), default=1)
+_order("ping", "See who answers.")
+_order("add_consumer", "Start serving a queue.", click.argument("queue"))
+_order("cancel_consumer", "Stop serving a queue.", click.argument("queue"))
+_order("pool_grow", "Start more executors.", _count)
+_order("pool_shrink", "Stop executors, once their steps have ended.", _count)
+_order("shutdown", "Let running steps finish, and stop.")
+
+
+@control.command("rate_limit")
+@click.argument("task")
+@click.argument("rate")
+@app_options
+def rate_limit(task: str, rate: str) -> None:
+    """Limit a task across all workers, as in 10/s. 0 lifts its limit, and "default" brings back its own."""
+    _show(brokered_app()[0].control.rate_limit(task, None if rate == "default" else rate))
+
+
+@control.command()
+@click.argument("ids", nargs=-1, required=True)
+@click.option("--terminate", is_flag=True, help="Also kill the steps that are running.")
+@app_options
+def revoke(ids: tuple[str, ...], terminate: bool) -> None:
+    """Stop runs or steps."""
+    brokered_app()[0].control.revoke(ids, terminate=terminate)
+    emit({"revoked": ids}, f"Revoked {', '.join(ids)}.")
+
+
+@click.command()
+@click.option("-Q", "--queues", multiple=True, callback=names, help="[default: all]")
+@click.option("-f", "--force", is_flag=True, help="Do not ask.")
+@app_options
+def purge(queues: list[str], force: bool) -> None:
+    """Revoke the steps that wait in queues."""
+    app, _ = brokered_app()
+    if not force:
+        which = ", ".join(queues) or "every queue"
+        click.confirm(f"Revoke all that waits in {which} at {app.address!r}?", abort=True, err=True)
+    count = sum(map(app.control.purge, queues)) if queues else app.control.purge()
+    emit({"purged": count}, f"Revoked {count:,} waiting step{'s' * (count != 1)}.")

@@ -1,0 +1,116 @@
+"""What every subcommand shares: finding the app, and printing text or JSON."""
+
+import importlib
+import importlib.util
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from datetime import date
+from typing import Any, Final, TypeVar
+
+import click
+
+from nbtasks.app import App
+from nbtasks.exceptions import ConfigurationError, NbtasksError
+from nbtasks.settings import import_object
+
+F = TypeVar("F", bound=Callable[..., Any])
+USUAL_NAMES: Final = ("app", "celery")
+USUAL_MODULES: Final = ("celery", "app", "tasks")
+
+
+def _remember(ctx: click.Context, parameter: click.Parameter, value: Any) -> None:
+    if value:
+        ctx.meta[str(parameter.name)] = value
+
+
+def app_options(command: F) -> F:
+    """They may stand before the subcommand or after it."""
+    for *flags, metavar, text in (
+        ("--app-name", "NAME", "With no -A: the name that the sender gave to App()."),
+        ("--backend", "--result-backend", "URL", "Where the state is kept, with an amqp:// broker."),
+        ("-b", "--broker", "URL", "redis://, rediss://, unix://, amqp://, amqps:// or sqlite:///."),
+        ("-A", "--app", "MODULE", "The app: a module, a package, or module:name."),
+    ):
+        command = click.option(*flags, metavar=metavar, help=text, expose_value=False, callback=_remember)(command)
+    return click.option("--json", is_flag=True, help="Print JSON.", expose_value=False, callback=_remember)(command)
+
+
+def names(ctx: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    """Reads an option that takes names with commas between them, and may be repeated."""
+    return list(dict.fromkeys(name.strip() for value in values for name in value.split(",") if name.strip()))
+
+
+def find_app(target: str) -> str:
+    """The "module:name" of the app that `-A` means."""
+    if ":" in target or not _is_module(target):
+        found = import_object(target)
+        if isinstance(found, App):
+            return target
+        raise ConfigurationError(f"{target} is a {type(found).__name__}, not an nbtasks App.")
+    for name in (target, *(f"{target}.{inner}" for inner in USUAL_MODULES)):
+        if _is_module(name):
+            contents = vars(importlib.import_module(name))
+            for attribute in (*USUAL_NAMES, *contents):
+                if issubclass(type(contents.get(attribute)), App):  # `isinstance` would wake a lazy object
+                    return f"{name}:{attribute}"
+    raise ConfigurationError(f"There is no nbtasks App in {target}. Name it, as in -A {target}.module:app.")
+
+
+def _is_module(name: str) -> bool:
+    parent = name.rpartition(".")[0]
+    if parent and not hasattr(importlib.import_module(parent), "__path__"):
+        return False
+    return importlib.util.find_spec(name) is not None
+
+
+def _set_up_django() -> None:
+    if os.environ.get("DJANGO_SETTINGS_MODULE"):
+        importlib.import_module("nbtasks.integrations.django").set_up()
+
+
+def load_app(with_tasks: bool = False) -> tuple[App, str | None]:
+    """The app that the options name, and its "module:name" if it comes from a module."""
+    given = click.get_current_context().meta
+    sys.path.insert(0, os.getcwd())
+    try:
+        _set_up_django()
+        home = find_app(given["app"].removesuffix(".py").replace("/", ".")) if "app" in given else None
+        app: App = import_object(home) if home else App(given.get("app_name"))
+        _set_up_django()  # the app's module may be what names the settings
+        app.set_current()
+        for option, setting in ("broker", "broker_url"), ("backend", "result_backend"):
+            if option in given:
+                app.conf[setting] = given[option]
+        if with_tasks:
+            app.finalize()
+    except NbtasksError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        first = next((at for at, frame in enumerate(frames) if frame.name == "<module>"), len(frames))
+        lines = [*traceback.format_list(frames[first:]), *traceback.format_exception_only(error)]
+        raise click.ClickException(f"The app could not be loaded:\n{''.join(lines).rstrip()}") from None
+    return app, home
+
+
+def brokered_app(with_tasks: bool = False) -> tuple[App, str | None]:
+    app, home = load_app(with_tasks)
+    if not app.conf.broker_url:
+        raise ConfigurationError(
+            "This command needs a broker. Give --broker URL, set NBTASKS_BROKER_URL, or name an app that has one "
+            "with -A. For one machine, sqlite:///jobs will do. An app with no broker starts its own workers."
+        )
+    return app, home
+
+
+def emit(data: Any, text: Any) -> None:
+    """Print `data` with --json, and otherwise `text`."""
+    as_json = click.get_current_context().meta.get("json")
+    click.echo(json.dumps(data, default=_plain) if as_json else text)
+
+
+def _plain(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, date) else repr(value)

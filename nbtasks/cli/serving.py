@@ -1,0 +1,80 @@
+"""The subcommands that keep running: `worker` and `beat`."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable
+from typing import Final
+
+import click
+
+from nbtasks.cli.options import app_options, brokered_app, names
+from nbtasks.processes import LOG_FORMAT
+
+LEVELS: Final = ("debug", "info", "warning", "error", "critical")
+
+log_level = click.option(
+    "-l", "--loglevel", type=click.Choice(LEVELS, case_sensitive=False), default="info", show_default=True
+)
+
+
+def _start_logging(name: str) -> int:
+    """Does nothing to the handlers if the app has set up its own."""
+    level = logging.getLevelNamesMapping()[name.upper()]
+    logging.basicConfig(format=LOG_FORMAT)
+    logging.getLogger("nbtasks").setLevel(level)
+    return level
+
+
+def _on_stop(action: Callable[[], None]) -> None:
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, lambda *_: action())
+
+
+@click.command()
+@click.option("-c", "--concurrency", type=click.IntRange(1), help="Executors. [default: one for each core]")
+@click.option("-Q", "--queues", multiple=True, callback=names, help="[default: the default and the declared ones]")
+@click.option("-X", "--exclude-queues", multiple=True, callback=names, help="Queues to leave out.")
+@click.option("-n", "--hostname", "--name", "name", default="nbtasks@%h", help="Its name. %h, %n and %d are filled in.")
+@click.option("-I", "--include", multiple=True, callback=names, help="More modules to import tasks from.")
+@click.option("--max-tasks-per-child", type=click.IntRange(1), help="Replace an executor after this many steps.")
+@click.option("-B", "--beat", "with_beat", is_flag=True, help="Also send the periodic tasks.")
+@log_level
+@app_options
+def worker(
+    concurrency: int | None,
+    queues: list[str],
+    exclude_queues: list[str],
+    name: str,
+    include: list[str],
+    max_tasks_per_child: int | None,
+    with_beat: bool,
+    loglevel: str,
+) -> None:
+    """Run steps. SIGTERM or Ctrl-C lets running steps finish; a second one hands them back and stops now."""
+    from nbtasks.worker import fleet
+
+    if include:  # through the environment, since each executor loads the app anew
+        os.environ["NBTASKS_INCLUDE"] = ",".join([os.environ.get("NBTASKS_INCLUDE", ""), *include]).lstrip(",")
+    app, home = brokered_app(with_tasks=True)
+    config = fleet.configure(app, name, queues, exclude_queues)
+    config.app, config.log_level = home, _start_logging(loglevel)
+    config.concurrency = concurrency or config.concurrency
+    config.max_tasks_per_child = max_tasks_per_child or config.max_tasks_per_child
+    running = fleet.Worker(app, config, with_beat)
+    _on_stop(running.stop_soon)
+    running.run()
+
+
+@click.command()
+@log_level
+@app_options
+def beat(loglevel: str) -> None:
+    """Send the app's periodic tasks when they are due."""
+    app, _ = brokered_app(with_tasks=True)
+    _start_logging(loglevel)
+    app.client.store.workers()  # fail now if it cannot be reached
+    stop = threading.Event()
+    _on_stop(lambda: threading.Thread(target=stop.set).start())  # this thread may be holding the event's lock
+    app.schedule.run(stop)

@@ -1,0 +1,91 @@
+"""A worker that was started on its own, and takes steps from a broker."""
+
+import logging
+import os
+import socket
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from nbtasks import processes, quantities, rate_limits
+from nbtasks.app import App
+from nbtasks.connection import check_reachable, patiently
+from nbtasks.control import NAME_END
+from nbtasks.exceptions import ConfigurationError
+from nbtasks.routing import queue_name
+from nbtasks.settings import checked
+from nbtasks.worker.commands import obey
+from nbtasks.worker.supervisor import Supervisor
+
+logger = logging.getLogger("nbtasks.worker")
+
+
+def unique_name(pattern: str) -> str:
+    """The name is also a mailbox and the start of its executors' names, so no two processes may share it."""
+    host = socket.gethostname()
+    for mark, text in zip(("%h", "%n", "%d"), (host, *host.partition(".")[::2]), strict=True):
+        pattern = pattern.replace(mark, text)
+    return f"{pattern}{NAME_END}{os.urandom(3).hex()}"
+
+
+def configure(app: App, name: str, queues: Sequence[str], excluded: Sequence[str]) -> processes.WorkerConfig:
+    conf = app.conf
+    wanted = [checked("--queues", queue, queue_name, "Option") for queue in queues] or app.router.queues
+    if not (served := [queue for queue in wanted if queue not in excluded]):
+        raise ConfigurationError(f"-X leaves none of the queues ({', '.join(wanted)}). Name others with -Q.")
+    return processes.WorkerConfig(
+        unique_name(name),
+        app.address,
+        conf.worker_concurrency or processes.usable_cores(),
+        served,
+        secret=conf.secret,
+        lease=conf.worker_lease,
+        max_tasks_per_child=conf.worker_max_tasks_per_child,
+    )
+
+
+class Worker:
+    def __init__(self, app: App, config: processes.WorkerConfig, with_beat: bool) -> None:
+        """Raises if the store or the broker cannot be used."""
+        self.app = app
+        self.config = config
+        self.with_beat = with_beat
+        self.supervisor = Supervisor(config, self._obey)
+        self._stop_beat = threading.Event()
+        patiently(check_reachable, app.conf.broker_connection_timeout)(self.supervisor.store, config.queues)
+        intervals = {name: quantities.interval(task.rate_limit) for name, task in app.tasks.items()}
+        rate_limits.declare(self.supervisor.store, intervals)
+
+    def _obey(self, supervisor: Supervisor, order: dict[str, Any]) -> None:
+        obey(supervisor, order, list(self.app.tasks))
+
+    def stop_soon(self) -> None:
+        self.supervisor.soon(self._stop)
+
+    def _stop(self) -> None:
+        if now := self.supervisor.stopping:
+            logger.warning("Stopping now. Running steps are handed back.")
+        else:
+            logger.warning("Stopping once running steps have ended. Ask again to stop now.")
+        self._stop_beat.set()
+        self.supervisor.stop(now)
+
+    def run(self) -> None:
+        config = self.config
+        trust = "runs any code from its senders" if self.supervisor.store.private or config.secret else "no secret"
+        logger.info(
+            "Worker %s serves %s from %r with %d executors (%d registered tasks; %s).",
+            *(config.name, ", ".join(config.queues), config.address, config.concurrency, len(self.app.tasks), trust),
+        )
+        if self.with_beat:
+            threading.Thread(target=self._beat, args=(self.app.schedule,), daemon=True).start()
+        self.supervisor.run()
+        logger.info("Worker %s has stopped.", config.name)
+
+    def _beat(self, schedule: Any) -> None:
+        """A worker that went on without its schedule would hide that nothing is being sent."""
+        try:
+            schedule.run(self._stop_beat)
+        except Exception:
+            logger.exception("The schedule failed, so the worker stops.")
+            self.supervisor.soon(self.supervisor.stop)
