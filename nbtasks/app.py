@@ -58,8 +58,7 @@ class App(current.Shown):
         **settings: Any,
     ) -> None:
         self.main = main
-        self._conf = Settings()
-        self._conf.update(settings, **{k: v for k, v in (("broker_url", broker), ("result_backend", backend)) if v})
+        self._conf = Settings(lambda: self.schedule.refresh())
         self.tasks = Registry(self)
         self.working_folder = os.getcwd()
         if task_cls:
@@ -72,7 +71,9 @@ class App(current.Shown):
         self._checked = -1  # the revision of the settings that the client was checked against
         self._eager: Client | None = None
         self._router: tuple[int, Any, Router] | None = None
+        self.on_connect: dict[str, Callable[[Client], None]] = {}  # by reserved queue: starts what serves it
         _apps.add(self)
+        self._conf.update(settings, **{k: v for k, v in (("broker_url", broker), ("result_backend", backend)) if v})
         if set_as_current:
             self.set_current()
 
@@ -111,9 +112,9 @@ class App(current.Shown):
     @overload
     def task(self, function: Callable[P, R], /, *, bind: Literal[False] = False, **options: Any) -> BaseTask[P, R]: ...
     @overload
-    def task(self, *, bind: Literal[True], **options: Any) -> BindingDecorator: ...
+    def task(self, /, *, bind: Literal[True], **options: Any) -> BindingDecorator: ...
     @overload
-    def task(self, *, bind: Literal[False] = False, **options: Any) -> Decorator: ...
+    def task(self, /, *, bind: Literal[False] = False, **options: Any) -> Decorator: ...
     def task(self, function: Any = None, /, *, bind: bool = False, **options: Any) -> Any:
         """Make a function a task: `@app.task`, or `@app.task(bind=True, max_retries=5, ...)`."""
         if function is None:
@@ -178,6 +179,8 @@ class App(current.Shown):
                 self._disconnect()
                 self._client, self._connected_to = self._connect(wanted[0]), wanted
             self._checked = self.conf.revision
+            for serve in list(self.on_connect.values()):
+                serve(self._client)
             return self._client
 
     def _serves(self, address: Address, secret: str | None) -> bool:

@@ -17,7 +17,6 @@ class Call(NamedTuple):
     home: str | None = None  # "module:name" of one that travels by name
     seal: str | None = None  # the signature that lets a worker import `home`
     version: str | None = None  # of the code at `home`
-    named: dict[str, dict[str, str]] | None = None  # the fields above, for tasks that it mentions only by name
     json: bool = False  # its values are JSON, not pickles
     immutable: bool = False
     over: str | None = None  # "map" or "starmap"

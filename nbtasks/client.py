@@ -19,8 +19,9 @@ from nbtasks.reprs import short_name
 from nbtasks.request import Request, running_request
 from nbtasks.results import AsyncResult, handle_for
 from nbtasks.settings import BY_STORE
+from nbtasks.shipping import mentioned_tasks
 from nbtasks.store.contract import Store
-from nbtasks.store.records import CHILD, Claim, NewRun, Run
+from nbtasks.store.records import CHILD, RESERVED, Claim, NewRun, Run
 from nbtasks.task import Task
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ class Client:
         self.codec = Codec(store.private, app.conf.secret, self._max_value_size(), fetch or self._fetch)
         self.running: Request | None = None  # in an executor: for threads that its step starts
         self.imported: dict[str, Task[Any, Any]] = {}  # in an executor: tasks found by their home
+        self.drivers: dict[str, Any] = {}  # what serves each reserved queue in this process
 
     def _max_value_size(self) -> int:
         size: int = self.app.conf.max_value_size or self.store.max_value_size
@@ -91,16 +93,19 @@ class Client:
         app = app or self.app
         conf, run_id = app.conf, run_id or new_id()
         most_steps(canvas, conf)
-        plan = Compiler(app, self.packer(), known_tasks_only=bool(self.workers) or self.is_eager).plan(canvas)
+        packer = self.packer()
+        plan = Compiler(app, packer, known_tasks_only=bool(self.workers) or self.is_eager).plan(canvas)
         if (parent := running_request()) and parent.attempt:
             context.update(root=parent.root_id, parent=parent.id)
         elif len(plan.steps) > 1 or plan.fixed_ids:
             first = next((number for number, step in enumerate(plan.steps) if not step.flags & JOIN), plan.head)
             context["root"] = step_id(run_id, first, read_call(plan.steps[first].call).id)
-        if conf.result_expires == BY_STORE:
-            keep = self.store.keep_success, KEEP_FAILURE
-        else:
-            keep = conf.result_expires or 0, (conf.result_expires and max(conf.result_expires, KEEP_FAILURE)) or 0
+        if reserved := {step.queue for step in plan.steps if step.queue.startswith(RESERVED)}:
+            context["reserved"] = sorted(reserved)
+        if named := mentioned_tasks(app, plan, packer):
+            context["named"] = named
+        expires = conf.result_expires or 0
+        keep = (self.store.keep_success, KEEP_FAILURE) if expires == BY_STORE else (expires, expires)
         return Parcel(NewRun(run_id, _name(canvas, plan), self.owner, self.context(**context), *keep), plan)
 
     def owner_for(self, run: str) -> str:
@@ -131,7 +136,7 @@ class Client:
 
     def save_value(self, claim: Claim, value: Any, as_json: bool) -> bytes:
         """Encode a step's value, and store its blobs."""
-        packer = Packer(self.codec)
+        packer = self.packer()
         data = packer.result(value, as_json)
         if packer.blobs:
             self.store.put_blobs(claim.run, claim.number, packer.blobs)
@@ -139,7 +144,18 @@ class Client:
 
     def is_interrupted(self, run: Run) -> bool:
         """Whether it has steps left and the process whose workers were running them has ended."""
-        return bool(run.open and run.owner and run.owner != self.owner and owners.is_gone(run.owner, self.store))
+        if not run.open:
+            return False
+        return (run.owner not in ("", self.owner) and owners.is_gone(run.owner, self.store)) or self._is_stranded(run)
+
+    def _is_stranded(self, run: Run) -> bool:
+        """Whether it needs a reserved queue that has steps and that no process serves."""
+        if lacking := set(json.loads(run.context).get("reserved", ())) - self.drivers.keys():
+            lacking -= {queue for worker in self.store.workers() for queue in json.loads(worker.info).get("queues", ())}
+        if not lacking:
+            return False
+        dropped = {claim.queue for lease in self.store.leases(expired=True) for claim in lease.claims}
+        return not lacking.isdisjoint(dropped.union(self.store.queues(run.owner)))
 
     def wait_for_own_runs(self) -> None:
         while self.workers and (unfinished := self.store.runs(1, owner=self.owner)):
@@ -148,6 +164,8 @@ class Client:
 
     def close(self) -> None:
         """Stop the local workers. Handles can still read."""
+        while self.drivers:
+            self.drivers.popitem()[1].close()
         if self.workers and self.workers.process and self.pid == os.getpid():
             self.workers.stop()
             if unfinished := self.store.runs(1, owner=self.owner):

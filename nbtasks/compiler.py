@@ -105,7 +105,7 @@ class Compiler:
                 header = self._add(canvas.header, inner, inside, is_header=True)
                 if canvas.allow_failures and self.members[header]:
                     self.steps[header - self.first].floor = header
-                head = self._add(canvas.body, Entry(header, header=header), inside)
+                head = self._add(canvas.body, Entry(header, header=header), inside, is_header)
             else:
                 assert isinstance(canvas, chain)
                 for place, task in enumerate(canvas.tasks, 1):
@@ -114,6 +114,8 @@ class Compiler:
         self._finish(canvas, head)
         if is_header or not isinstance(canvas, group):
             self._add_errbacks(canvas.options.get("link_error", ()), head, begins, entry)
+        elif entry.header is not None:  # its members' failures are seen to; this is for its header's
+            self._add_errbacks(canvas.options.get("link_error", ()), entry.header, begins, entry)
         return head
 
     def _entering(self, canvas: Canvas[Any], entry: Entry) -> Entry:
@@ -133,7 +135,7 @@ class Compiler:
 
     def _finish(self, canvas: Canvas[Any], head: int) -> None:
         if (fixed := canvas.id) and self.packer:
-            if fixed in self.fixed_ids:
+            if self.fixed_ids.get(fixed, head) != head:
                 raise DuplicateIdError(f"The id {fixed!r} is used twice in this canvas. Use a clone(), which drops it.")
             self.fixed_ids[fixed] = head
             self.steps[head - self.first].call = amend_call(self.steps[head - self.first].call, id=fixed)

@@ -11,11 +11,13 @@ from typing import Any, Final, NamedTuple, cast
 from urllib.parse import unquote
 
 from nbtasks.exceptions import ConfigurationError, StoreUnavailableError
+from nbtasks.routing import Binding, Router
 from nbtasks.settings import Settings
 from nbtasks.store.contract import Store
 
 REDIS: Final = ("redis", "rediss", "unix", "redis+socket")
 AMQP: Final = ("amqp", "amqps", "pyamqp")
+DEFAULT_PREFIX: Final = "nbtasks"  # not the app's name, which a worker with no -A does not know
 
 
 class Address(NamedTuple):
@@ -26,6 +28,7 @@ class Address(NamedTuple):
     backend: str | None
     prefix: str
     folder: str | None  # of the embedded store, where that is the one
+    bindings: tuple[Binding, ...] = ()  # to declare at an AMQP broker
 
     def __repr__(self) -> str:
         return without_password(self.broker) if self.broker else str(self.folder)
@@ -61,7 +64,8 @@ def address_of(main: str | None, conf: Settings, working_folder: str) -> Address
     elif scheme(state) == "sqlite":
         path = unquote(state.partition("://")[2]).removeprefix("/")
         folder = os.path.join(working_folder, os.path.expanduser(path))
-    return Address(name, broker, state, conf.key_prefix or "nbtasks", folder)
+    bindings = Router(conf, lambda task: None).bindings if broker and scheme(broker) in AMQP else ()
+    return Address(name, broker, state, conf.key_prefix or DEFAULT_PREFIX, folder, tuple(bindings))
 
 
 def _embedded_folder(conf: Settings, name: str, place: str) -> str:
@@ -86,6 +90,11 @@ def open_store(address: Address) -> Store:
 
         assert address.backend
         store = RedisStore(address.backend, address.prefix)
+    if address.broker and scheme(address.broker) in AMQP:
+        from nbtasks.amqp import BrokeredStore
+
+        prefix = "" if address.prefix == DEFAULT_PREFIX else f"{address.prefix}."
+        return cast(Store, BrokeredStore(store, address.broker, prefix, address.bindings, address.main))
     return store
 
 

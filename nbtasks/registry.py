@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Final, Literal, Protocol, ov
 from nbtasks import current
 from nbtasks.exceptions import ConfigurationError, NotRegistered, suggestion
 from nbtasks.settings import checked, import_object
+from nbtasks.shipping import task_sent_along
 from nbtasks.task import TASK_OPTIONS, P, R, Task
 
 if TYPE_CHECKING:
@@ -130,12 +131,20 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
             name = f"{first}_{count}"
         return name
 
+    def registered(self, name: str) -> Task[Any, Any] | None:
+        self.finalize()
+        return self._tasks.get(name)
+
+    def names(self) -> list[str]:
+        self.finalize()
+        return list(self._tasks)
+
     def resolve(self, target: Task[Any, Any] | str) -> Task[Any, Any] | None:
         """The task as it is defined now; None for a name that is not known here."""
         self.finalize()
         if isinstance(target, str):
-            return self._tasks.get(target)
-        if target.travelled and current.request.get():
+            return self._tasks.get(target) or task_sent_along(target)
+        if target.elsewhere or (target.travelled and current.request.get()):
             return target
         if target.own_app and target.own_app is not self._app:
             return target.own_app.tasks.resolve(target)
@@ -150,12 +159,10 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         return isinstance(name, str) and self.resolve(name) is not None
 
     def __iter__(self) -> Iterator[str]:
-        self.finalize()
-        return iter(sorted(self._tasks))
+        return iter(sorted(self.names()))
 
     def __len__(self) -> int:
-        self.finalize()
-        return len(self._tasks)
+        return len(self.names())
 
     def __repr__(self) -> str:
         return "\n".join(f"{name}{task.parameters or '(…)'}" for name, task in self.items()) or "<no tasks>"

@@ -164,6 +164,9 @@ class _FixedList(list[Any]):
 
     append = extend = insert = pop = remove = clear = __setitem__ = __delitem__ = _refuse
 
+    def __reduce__(self) -> Any:
+        return list, (list(self),)
+
 
 def running_request() -> Request | None:
     """That of the step that this code runs in, also from a task called inline or a thread that it started."""

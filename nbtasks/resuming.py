@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Final
 
@@ -28,6 +29,8 @@ def resume(client: "Client", run: str, stale: bool | None, allow_failures: bool)
     context = json.loads(client.context())
     foreign = "notebook" in before and context.get("notebook", before["notebook"]) != before["notebook"]
     code = CurrentCode(client, replace=not foreign)
+    context["resumed"] = time.time()  # executors look for edited modules when a run's context changes
+    context["named"] = {name: code.fields(name) or old for name, old in before.get("named", {}).items()}
     revision = Revision(client, info, code, stale, allow_failures)  # may refuse, and nothing has changed yet
     if revision.changes:
         if not store.pause(run, token := new_id()):

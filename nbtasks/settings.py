@@ -1,5 +1,6 @@
 """An app's settings: their names, defaults and checks."""
 
+import copy
 import importlib
 import json
 import os
@@ -128,9 +129,9 @@ def checked(name: str, value: Any, reader: Callable[[Any], Any], what: str = "Se
 class Settings(Mapping[str, Any]):
     """Read and set as attributes or as items. What a program sets wins over the environment."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_schedule: Callable[[], None] | None = None) -> None:
         self.__dict__.update({name: setting.default for name, setting in SETTINGS.items()})
-        self.__dict__.update(beat_schedule={}, revision=0)
+        self.__dict__.update(beat_schedule={}, revision=0, _on_schedule=None)
         typed = {
             variable.removeprefix(ENVIRONMENT_PREFIX).lower(): _unquoted(os.environ[variable].strip())
             for variable in os.environ
@@ -140,6 +141,7 @@ class Settings(Mapping[str, Any]):
             self.update({name: _from_environment(name, text) for name, text in typed.items() if text})
         except ConfigurationError as error:
             raise ConfigurationError(f"{error} It comes from an {ENVIRONMENT_PREFIX}* variable.") from None
+        self.__dict__["_on_schedule"] = on_schedule
 
     def update(self, settings: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         values, ignored = {}, []
@@ -147,7 +149,7 @@ class Settings(Mapping[str, Any]):
             name = given.lower()
             if setting := SETTINGS.get(name):
                 if value is None:
-                    values[name] = None if setting.nullable else setting.default
+                    values[name] = None if setting.nullable else copy.copy(setting.default)
                 else:
                     values[name] = checked(name, value, setting.read)
             elif name in _UNSAFE_TO_IGNORE and value:
@@ -158,7 +160,10 @@ class Settings(Mapping[str, Any]):
                 raise ConfigurationError(f"There is no setting {given!r}.{suggestion(name, SETTINGS)}")
         if ignored:
             warnings.warn(f"These Celery settings have no meaning in nbtasks: {', '.join(ignored)}.", stacklevel=3)
+        rescheduled = "beat_schedule" in values and (values["beat_schedule"] or self.beat_schedule)
         self.__dict__.update(values, revision=self.revision + 1)
+        if rescheduled and self._on_schedule:
+            self._on_schedule()
 
     def load(self, source: Any, namespace: str | None = None) -> None:
         """Take settings from a mapping, an object or a module, which may be given as "module" or "module:name"."""

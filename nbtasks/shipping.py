@@ -1,5 +1,7 @@
 """How a task's code reaches a worker: by name from a module, or by value from a cell."""
 
+import contextlib
+import json
 import sys
 from typing import TYPE_CHECKING, Any, Final
 
@@ -7,14 +9,19 @@ from nbtasks import current
 from nbtasks.calls import Call
 from nbtasks.codec.fingerprint import code_version
 from nbtasks.codec.values import CODE, Packer
-from nbtasks.exceptions import EncodeError, LimitExceededError, NotRegistered, TrustError, suggestion
+from nbtasks.exceptions import EncodeError, LimitExceededError, NbtasksError, NotRegistered, TrustError, suggestion
+from nbtasks.plan import Plan
+from nbtasks.request import running_request
 from nbtasks.settings import import_object
 from nbtasks.task import Task
 
 if TYPE_CHECKING:
+    from nbtasks.app import App
     from nbtasks.client import Client
 
 HOME: Final = b"home"
+SEARCHED_SIZE: Final = 1 << 20
+SHORT_ARGUMENTS: Final = 24  # bytes that hold a number or two, and no name
 
 
 def code_fields(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
@@ -44,17 +51,50 @@ def code_fields(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
         data, pickler = packer.pickled(task, codec.max_size)
     except (EncodeError, LimitExceededError) as error:
         raise type(error)(f"Task {task.name!r} cannot be sent: {error}") from None
+    packer.tasks += pickler.tasks
     pickler.refuse_random_generators(task.name)
     return {"code": packer.keep(codec.sign(CODE, data))}
 
 
+def _sent_along() -> dict[str, dict[str, Any]]:
+    request = running_request()
+    return json.loads(request.attempt.claim.context).get("named", {}) if request and request.attempt else {}
+
+
+def mentioned_tasks(app: "App", plan: Plan, packer: Packer) -> dict[str, dict[str, Any]]:
+    """Code for the tasks whose names appear in a run's code or arguments, which a step may send by name."""
+    if not packer.codec.can_pickle:
+        return {}
+    texts = [data for data in packer.blobs.values() if type(data) is bytes and len(data) < SEARCHED_SIZE]
+    text = b"".join(texts + [step.args for step in plan.steps if len(step.args) > SHORT_ARGUMENTS])
+    found = {}
+    for name in (*app.tasks.names(), *_sent_along()) if text else ():
+        if text.count(name.encode(errors="replace")) > packer.tasks.count(name):
+            with contextlib.suppress(NbtasksError):  # it may be only a word
+                found[name] = code_fields(app.tasks[name], packer)
+    return found
+
+
+def task_sent_along(name: str) -> Task[Any, Any] | None:
+    """In a step: the task of this name that its run's sender had."""
+    request, fields = running_request(), _sent_along().get(name)
+    if not (request and request.attempt and fields) or "foreign" in fields:
+        return None
+    return _travelling_task(request.attempt.client, name, Call(**fields), request.attempt.holder)
+
+
 def load_task(client: "Client", name: str, call: Call, holder: str) -> Task[Any, Any]:
+    registered = None if call.code else client.app.tasks.registered(name)
+    return registered or _travelling_task(client, name, call, holder)
+
+
+def _travelling_task(client: "Client", name: str, call: Call, holder: str) -> Task[Any, Any]:
     """A task sent by value is loaded afresh each time, so that no step sees another's changes to it."""
     if call.code:
         loaded: Task[Any, Any] = client.codec.load(CODE, bytes(client.codec.fetch(call.code)))
         loaded.own_app = client.app
         return loaded
-    if task := client.app.tasks.resolve(name) or client.imported.get(call.home or ""):
+    if task := client.imported.get(call.home or ""):
         return task
     if call.home and client.codec.trusts(HOME, call.home.encode(), bytes.fromhex(call.seal or "")):
         try:

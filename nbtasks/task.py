@@ -109,6 +109,7 @@ class Task(current.Shown, Generic[P, R]):
     bind = False
     shared_from: "Task[Any, Any] | None" = None
     travelled = False  # loaded from a pickle
+    elsewhere = False  # something other than a worker carries it out, so no task of the same name stands for it
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         assert self.function, f"{type(self).__name__} needs a run() method"

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from nbtasks import App, current
+from tests.support import Gate, Log
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -45,3 +46,15 @@ def make_app(tmp_path):
     for app in made:
         app.close()
     current.latest_app = None
+
+
+@pytest.fixture
+def gate(tmp_path):
+    gate = Gate(tmp_path / "gate")
+    yield gate
+    gate.open()
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Log(tmp_path / "log")

@@ -37,3 +37,34 @@ class Gate:
 
     def open(self):
         open(self.path, "w").close()
+
+
+class Log:
+    """Lines that steps in any process append to a file."""
+
+    def __init__(self, path):
+        self.path = str(path)
+        open(self.path, "a").close()
+
+    def add(self, line):
+        with open(self.path, "a") as file:
+            file.write(f"{line}\n")
+
+    def lines(self):
+        with open(self.path) as file:
+            return file.read().splitlines()
+
+
+def ended(handle):
+    """Wait for all of a run's steps, callbacks too."""
+    eventually(lambda: not handle.reader.info().open)
+    return handle
+
+
+def is_running(pid):
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

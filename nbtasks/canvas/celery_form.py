@@ -76,6 +76,8 @@ def _from_dict(form: Mapping[str, Any], app: "App | None") -> Canvas[Any]:
         canvas = chord(
             read(kwargs.pop("header")), body and read(body), allow_failures=options.pop("allow_failures", False)
         )
+        if options.get("task_id") == canvas.header.id:  # a frozen chord borrows its header's id
+            options.pop("task_id", None)
         kwargs = dict(kwargs.pop("kwargs", None) or {})
         kwargs = dict(kwargs.get("kwargs") or {}) if kwargs.keys() == {"kwargs"} else kwargs  # Celery nests it anew
     elif name == "celery.chunks":

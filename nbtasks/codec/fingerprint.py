@@ -6,18 +6,16 @@ import functools
 import hashlib
 import importlib
 import importlib.util
-import os
 import pickle
-import stat
 import sys
 import types
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any, Final
 
 from nbtasks.codec.pickling import CACHED_FUNCTION, PYTHON, variables_of
 from nbtasks.codec.sources import is_users
 
-MOST_FILES: Final = 10_000
 _ATOMS: Final = (type(None), bool, float, complex, type(Ellipsis))
 _CLASS_NOISE: Final = frozenset(
     {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl"}
@@ -45,13 +43,13 @@ class Fingerprinter:
     """Follows users' functions to the helpers and globals that they reach, and stops at libraries.
 
     With `variables`, data that functions read is left out of their digest and collected there by name.
-    With `world`, a digest also covers the files that strings name and the libraries' versions.
+    With `world`, a digest also covers the libraries' versions, and `texts` collects what may be paths.
     """
 
     def __init__(self, variables: dict[str, list[Any]] | None = None, world: bool = False) -> None:
         self.variables = variables
         self.world = world
-        self.folders = False  # whether a string that names a folder stands for the files in it
+        self.texts: set[str] = set()
         self._depth = 0
         self._done: dict[int, tuple[Any, bytes]] = {}
 
@@ -80,8 +78,8 @@ class Fingerprinter:
         else:
             for part in self._parts(value):
                 whole.update(self._digest(part))
-        if self.world and (kind is str or isinstance(value, os.PathLike)):
-            whole.update(repr(_files(os.fspath(value), self.folders)).encode(errors="replace"))
+        if self.world and isinstance(value, str):
+            self.texts.add(value)
         self._depth -= 1
         self._done[id(value)] = value, whole.digest()
         return whole.digest()
@@ -94,6 +92,8 @@ class Fingerprinter:
             return (part for item in value.items() for part in item)
         if hasattr(kind, "fingerprint_parts"):
             return value.fingerprint_parts()
+        if isinstance(value, PurePath):
+            return [str(value)]
         if kind is types.CodeType:
             return (
                 *(value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_freevars),
@@ -208,22 +208,6 @@ def _versions(package: str) -> str:
             found[name] = distribution.version
             names += [re.split(r"[^\w.-]", line)[0] for line in distribution.requires or () if "extra ==" not in line]
     return repr(sorted(found.items()))
-
-
-def _files(path: Any, folders: bool) -> list[tuple[str, int, int]]:
-    """The size and time of the file that a string names, or of those in the folder that it names."""
-    try:
-        status = os.stat(path := os.path.expanduser(path))
-    except (OSError, ValueError):
-        return []
-    if not stat.S_ISDIR(status.st_mode):
-        return [(os.path.abspath(path), status.st_size, status.st_mtime_ns)]
-    found: list[tuple[str, int, int]] = []
-    for visited, (folder, _, names) in enumerate(os.walk(path, followlinks=True) if folders else ()):
-        if visited + len(found) + len(names) > MOST_FILES:
-            raise Doubt
-        found += [file for name in names for file in _files(os.path.join(folder, name), False)]
-    return sorted(found)
 
 
 def code_version(task: Any) -> str:

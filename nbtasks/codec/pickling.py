@@ -159,6 +159,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, protocol=5, buffer_callback=buffer_callback)
         self.variables: list[tuple[types.FunctionType, str, Any]] = []
         self.has_classes = False
+        self.tasks: list[str] = []
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -181,6 +182,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if kind.__name__ in _SINGLETONS and _is_singleton(value):
             return _attribute, _SINGLETONS[kind.__name__]
+        if hasattr(kind, "own_app"):
+            self.tasks.append(value.name)
         return NotImplemented
 
     def refuse_random_generators(self, task: str) -> None:

@@ -184,6 +184,7 @@ class Packer:
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
         self.blobs: dict[str, Any] = {}
+        self.tasks: list[str] = []  # the name of each task inside the code that it has packed
         self.last_size = 0  # of the last value pickled, buffers included
         self._shared: dict[tuple[int, bool], tuple[Any, bytes]] = {}  # holds the object, so its id stays its own
         self._buffers: dict[tuple[int, int], tuple[Any, str]] = {}

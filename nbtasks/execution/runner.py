@@ -114,8 +114,8 @@ class Runner:
             client.running = outer
 
     def _carry_out(self, task: Task[Any, Any], request: Request, attempt: Attempt, outcome: Outcome) -> None:
-        key = caching.key_for(task, request, attempt) if task.cache else None
-        if key and caching.recall(key, attempt, outcome):
+        cached = caching.look_up(task, request, attempt) if task.cache else None
+        if cached and cached.recall(outcome):
             return
         observed = _has_hooks(task) or any(signal.receivers for signal in signals.ALL)
         if observed:
@@ -131,8 +131,8 @@ class Runner:
             value = error = self._end_early(task, attempt, outcome, raised)
         if observed:
             _announce(task, request, outcome.state, value, error)
-        if key and outcome.state == SUCCESS and not attempt.additions:
-            caching.remember(key, attempt, outcome)
+        if cached and outcome.state == SUCCESS and not attempt.additions:
+            cached.remember(outcome)
 
     def _call(self, task: Task[Any, Any], request: Request, attempt: Attempt) -> Any:
         call = attempt.call

@@ -26,7 +26,7 @@ from nbtasks.store.records import Appetite, Claim, Outcome, lane
 from nbtasks.task import Task
 from nbtasks.worker import logs, rich_output
 from nbtasks.worker.blob_cache import BlobCache
-from nbtasks.worker.habitat import Habitat
+from nbtasks.worker.habitat import Habitat, set_up_django
 from nbtasks.worker.journal import Journal
 from nbtasks.worker.output import Capture
 
@@ -71,10 +71,13 @@ class Executor:
 
     def _load_app(self) -> App:
         config = self.config
+        if not config.owner:
+            set_up_django()  # the app's module may import models, or may be what names the settings
         app: App = import_object(config.app) if config.app else App(config.address.main)
         app.conf.update(broker_url=config.address.broker, secret=config.secret)
         app.set_current()
-        if config.app:
+        if not config.owner:
+            set_up_django()
             app.finalize()
         return app
 
@@ -103,12 +106,11 @@ class Executor:
             if len(lanes := self.lanes) > 1:
                 lanes.append(lanes.pop(0))  # each queue is asked first in turn
             appetite = Appetite(lanes[:], self.batches if limit - self.steps_done >= LARGEST_BATCH else {})
-            asked = time.monotonic()
             claims = store.trip(self.holder, outcomes, appetite, IDLE_WAIT)
-            outcomes = self._run_batch(claims, time.monotonic() - asked > 0.05) if claims else []
+            outcomes = self._run_batch(claims) if claims else []
         store.trip(self.holder, outcomes)
 
-    def _run_batch(self, claims: list[Claim], after_idle: bool) -> list[Outcome]:
+    def _run_batch(self, claims: list[Claim]) -> list[Outcome]:
         outcomes: list[Outcome] = []
         began = time.monotonic()
         if not self.stopping and (self.config.owner or claims[0].queue in self.lanes):
@@ -116,7 +118,7 @@ class Executor:
             if len(claims) > 1:
                 self.tell("batch")
             for claim in claims:
-                outcomes.append(outcome := self._run(claim, after_idle and not outcomes))
+                outcomes.append(outcome := self._run(claim))
                 last = outcome.state == QUEUED or time.monotonic() - began > 2 * BATCH_TIME or self.stopping
                 if not self.journal.record(outcome, last):
                     break
@@ -130,9 +132,9 @@ class Executor:
             self.batches.clear()
         self.batches[task] = max(min(fits, 4 * max(count, self.batches.get(task, 1) // 4), LARGEST_BATCH), 1)
 
-    def _run(self, claim: Claim, after_idle: bool) -> Outcome:
+    def _run(self, claim: Claim) -> Outcome:
         try:
-            if self.habitat and not self.habitat.enter(claim.run, claim.context, after_idle):
+            if self.habitat and not self.habitat.enter(claim.run, claim.context):
                 self.stopping = True
                 return Outcome(claim.run, claim.number, claim.token, QUEUED)
         except Exception as error:

@@ -18,6 +18,11 @@ from nbtasks.settings import HIDDEN, SETTINGS
 from nbtasks.surroundings import Surroundings
 
 
+def set_up_django() -> None:
+    if os.environ.get("DJANGO_SETTINGS_MODULE"):
+        importlib.import_module("nbtasks.integrations.django").set_up()
+
+
 class Habitat:
     def __init__(self, app: App, fixed_environment: dict[str, str], began: float) -> None:
         self.apps = [app]
@@ -37,9 +42,9 @@ class Habitat:
             self._known[token] = surroundings
             self._arrived.notify_all()
 
-    def enter(self, run: str, context: str, after_idle: bool) -> bool:
+    def enter(self, run: str, context: str) -> bool:
         """False if this process holds modules that are not the ones the run would import now."""
-        if run != self._run or context != self._context or after_idle:
+        if run != self._run or context != self._context:
             if context != self._context and (token := json.loads(context).get("surroundings")) != self._token:
                 with self._arrived:
                     self._arrived.wait_for(lambda: token in self._known, 10)
@@ -89,6 +94,7 @@ class Habitat:
             os.chdir(new.folder)
         for app in self.apps:
             self.configure(app)
+        set_up_django()
         self._connect_receivers(new)
         return True
 
