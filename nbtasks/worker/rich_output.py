@@ -1,9 +1,135 @@
-"""`display()`, plots and tqdm bars inside a step."""
+"""`display()`, plots and tqdm bars inside a step.
+
+None of their libraries is imported here. Each is adapted if and when a task imports it.
+"""
+
+import builtins
+import functools
+import importlib.machinery
+import io
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, Final
+
+from nbtasks.reprs import format_size
+from nbtasks.request import Attempt, report_progress, running_request
+from nbtasks.store.records import DISPLAY
+
+MOST_DISPLAYED: Final = 16 << 20  # bytes, by one attempt
+_displayed: tuple[Attempt | None, int] = None, 0
+_show_figures: Callable[[], None] | None = None
 
 
 def install() -> None:
     """Called once as an executor starts."""
+    vars(builtins).setdefault("display", display)
+    sys.meta_path.insert(0, _Adapting())
+    for name, adapt in _ADAPTERS.items():
+        if name in sys.modules:
+            adapt(sys.modules[name])
 
 
 def after_step() -> None:
     """Called when a step's function has ended, before its notes are saved."""
+    if _show_figures:
+        _show_figures()
+
+
+def display(*objects: Any, raw: bool = False, **options: Any) -> None:
+    """Show objects in the run's view."""
+    global _displayed
+    from nbtasks.worker import bundles
+
+    attempt = request.attempt if (request := running_request()) else None
+    for shown in objects:
+        size = _displayed[1] if _displayed[0] is attempt else 0
+        if attempt and size > MOST_DISPLAYED:
+            return
+        bundle = bundles.normalized(shown) if raw else bundles.bundle_of(shown)
+        if attempt is None or len(bundle) == 1:  # as text it keeps its place among what is printed
+            print(bundle["text/plain"])
+            continue
+        data = bundles.pack(bundle, attempt.client.codec)
+        _displayed = attempt, size + len(data)
+        if _displayed[1] > MOST_DISPLAYED:
+            print(f"[This step has displayed {format_size(MOST_DISPLAYED)}, and the rest is left out.]")
+        else:
+            attempt.notes.append((DISPLAY, data))
+
+
+def _adapt_ipython(module: Any) -> None:
+    original = module.display
+    for other in [other for name, other in sys.modules.items() if name.partition(".")[0] == "IPython"]:
+        if getattr(other, "__dict__", {}).get("display") is original:
+            vars(other)["display"] = display
+    module.clear_output = lambda wait=False: None  # a step's output is a log
+
+
+def _adapt_matplotlib(module: Any) -> None:
+    """The backend that a kernel passes on in the environment works only in a kernel."""
+    module.rcParams["backend"] = "module://nbtasks.worker.figures"
+
+
+def _adapt_pyplot(module: Any) -> None:
+    global _show_figures
+    from nbtasks.worker import figures
+
+    _show_figures = figures.show
+
+
+class _Nowhere(io.StringIO):
+    def write(self, text: str) -> int:
+        return len(text)
+
+
+def _adapt_tqdm(module: Any) -> None:
+    start, draw = module.tqdm.__init__, module.tqdm.display
+
+    @functools.wraps(start)
+    def start_quietly(bar: Any, *args: Any, **options: Any) -> None:
+        if running_request() and len(args) < 5 and options.get("file") in (None, sys.stdout, sys.stderr):
+            options["file"] = _Nowhere()
+            bar.of_step = True
+        start(bar, *args, **options)
+
+    def report(bar: Any, *args: Any, **options: Any) -> Any:
+        if not getattr(bar, "of_step", False):
+            return draw(bar, *args, **options)
+        if not bar.pos:  # of nested bars, the outermost
+            report_progress(bar.n, bar.total, str(bar.desc or "").removesuffix(": "))
+        return True
+
+    module.tqdm.__init__, module.tqdm.display = start_quietly, report
+
+
+def _adapt_tqdm_notebook(module: Any) -> None:
+    module.tqdm = module.tqdm_notebook = sys.modules["tqdm.std"].tqdm
+
+
+_ADAPTERS: Final[dict[str, Callable[[Any], None]]] = {
+    "IPython.core.display_functions": _adapt_ipython,
+    "matplotlib": _adapt_matplotlib,
+    "matplotlib.pyplot": _adapt_pyplot,
+    "tqdm.std": _adapt_tqdm,
+    "tqdm.notebook": _adapt_tqdm_notebook,
+}
+
+
+class _Adapting:
+    """A finder that lets those modules load as ever, and then adapts them."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        if name not in _ADAPTERS:
+            return None
+        found = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        spec: Any = next(filter(None, found), None)
+        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):  # each module has its own
+            load = spec.loader.exec_module
+
+            def load_and_adapt(module: ModuleType) -> None:
+                load(module)
+                _ADAPTERS[name](module)
+
+            vars(spec.loader)["exec_module"] = load_and_adapt
+        return spec  # type: ignore[no-any-return]

@@ -1,0 +1,160 @@
+"""A figure as a Graphviz graph, and the places that Graphviz gives its parts."""
+
+import functools
+import json
+import shutil
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, Final, NamedTuple
+
+import graphviz
+
+from nbtasks.display.folding import Box, Branching, Figure, Folded, Row, entries, extent
+from nbtasks.display.words import columns_of, tally
+
+POINTS: Final = 72  # in an inch
+LINE: Final = 16
+PADDING: Final = 12
+FRAME_MARGIN: Final = 26  # leaves room for its label
+_FILLS: Final = {"failed": "#fde3e1", "running": "#dcecfc", "cancelled": "#fdeed6", "done": "#e2f3e4"}
+
+
+class Rectangle(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+class Layout(NamedTuple):
+    """In pixels from the top left corner."""
+
+    width: float
+    height: float
+    boxes: list[Rectangle]  # in the order of the figure's
+    frames: list[tuple[str, Rectangle]]
+    junctions: list[tuple[float, float]]
+    edges: list[tuple[str, list[tuple[float, float]], tuple[float, float] | None]]  # role, spline, arrow's tip
+
+
+class _Writer:
+    """`looks` has each box's attributes."""
+
+    def __init__(self, folded: Folded, looks: list[dict[str, str]], labelled: bool) -> None:
+        self.names = {box: f"box{index}" for index, box in enumerate(folded.boxes)}
+        self.looks = dict(zip(folded.boxes, looks, strict=True))
+        self.labelled = labelled
+        self.labels: dict[str, str] = {}
+        self.junctions = 0
+        length, breadth = extent(folded.figure)
+        direction = "TB" if length > 6 and breadth <= 4 else "LR"
+        self.graph = graphviz.Digraph(
+            graph_attr={"rankdir": direction, "nodesep": "0.22", "ranksep": "0.5" if direction == "LR" else "0.35"},
+            node_attr={"shape": "box", "style": "rounded,filled", "fillcolor": "white", "color": "gray55"},
+            edge_attr={"arrowsize": "0.7", "color": "gray45"},
+        )
+        if labelled:
+            self.graph.graph_attr["fontname"] = self.graph.node_attr["fontname"] = "Helvetica"
+        self._write(folded.figure, self.graph)
+
+    def _write(self, figure: Figure, graph: Any) -> list[str]:
+        """Returns the nodes that what follows hangs on."""
+        if isinstance(figure, Box):
+            graph.node(self.names[figure], **self.looks[figure])
+            return [self.names[figure]]
+        if isinstance(figure, Branching):
+            ends = exits = self._write(figure.trunk, graph)
+            for role, branch in figure.branches:
+                after = self._write(branch, graph)
+                self._connect(exits, branch, graph, role)
+                if role == "replacement":  # what follows waits for it
+                    ends = after if ends is exits else ends + after
+            return ends
+        if isinstance(figure, Row):
+            exits = []
+            for item in figure.items:
+                self._connect(exits, item, graph, "next")
+                exits = self._write(item, graph)
+            return exits
+        self.labels[name := f"cluster{len(self.labels)}"] = figure.label
+        inner = graphviz.Digraph(name, graph_attr={"style": "rounded,dashed", "color": "gray65"})
+        inner.graph_attr.update({"label": figure.label} if self.labelled else {"margin": str(FRAME_MARGIN)})
+        exits = [last for member in figure.members for last in self._write(member, inner)]
+        graph.subgraph(inner)
+        return exits
+
+    def _connect(self, tails: list[str], figure: Figure, graph: Any, role: str) -> None:
+        heads = [self.names[box] for box in entries(figure)]
+        style = {"class": role, "style": "solid" if role == "next" else "dashed"}
+        if len(tails) > 1 and len(heads) > 1:
+            self.junctions += 1
+            graph.node(junction := f"join{self.junctions}", "", shape="point", width="0.08")
+            for tail in tails:
+                self.graph.edge(tail, junction, arrowhead="none", **style)
+            tails = [junction]
+        for tail in tails:
+            for head in heads:
+                self.graph.edge(tail, head, weight="4" if role == "next" else "1", **style)
+
+
+def digraph(folded: Folded, counts: Mapping[Box, Counter[str]]) -> Any:
+    looks = []
+    for box in folded.boxes:
+        states = counts.get(box, Counter())
+        lines = filter(None, [box.title, box.arguments, *box.remarks, tally(states)])
+        # Graphviz reads backslashes, entities such as &lt; and a label between < and > as markup.
+        label = graphviz.nohtml("\\n".join(line.replace("\\", "\\\\").replace("&", "&amp;") for line in lines))
+        looks.append({"label": label, "fillcolor": next((_FILLS[s] for s in _FILLS if states[s]), "white")})
+    return _Writer(folded, looks, labelled=True).graph
+
+
+def _size(box: Box, with_states: bool) -> tuple[float, float]:
+    widths = [columns_of(box.title) * 8, columns_of(box.arguments) * 6.7, *(columns_of(r) * 6 for r in box.remarks), 64]
+    if with_states:
+        widths.append(84 if len(box.steps) == 1 else 3 * (20 + 6.5 * len(f"{len(box.steps):,}")))
+    lines = 1 + bool(box.arguments) + len(box.remarks) + with_states
+    return max(widths) + 2 * PADDING, lines * LINE + 18 + (8 if with_states and len(box.steps) > 1 else 0)
+
+
+def lay_out(folded: Folded, with_states: bool) -> Layout:
+    """Graphviz is given sizes and no text, so it needs no fonts, and figures of one shape share a layout."""
+    sizes = [_size(box, with_states) for box in folded.boxes]
+    looks = [{"label": "", "width": f"{w / POINTS:.2f}", "height": f"{h / POINTS:.2f}"} for w, h in sizes]
+    writer = _Writer(folded, looks, labelled=False)
+    placed = _run_graphviz(writer.graph.source)
+    left, _, right, top = map(float, placed["bb"].split(","))
+
+    def point(text: str) -> tuple[float, float]:
+        x, y = text.split(",")[-2:]
+        return float(x) - left, top - float(y)
+
+    def box(node: Any) -> Rectangle:
+        (x, y), width, height = point(node["pos"]), float(node["width"]) * POINTS, float(node["height"]) * POINTS
+        return Rectangle(x - width / 2, y - height / 2, width, height)
+
+    def frame(cluster: Any) -> Rectangle:
+        x0, y0, x1, y1 = map(float, cluster["bb"].split(","))
+        return Rectangle(x0 - left, top - y1, x1 - x0, y1 - y0)
+
+    named = {part["name"]: part for part in placed["objects"]}
+    edges = []
+    for edge in placed.get("edges", ()):
+        words = edge.get("pos", "").split()
+        tip = point(words.pop(0)) if words and words[0].startswith("e,") else None
+        edges += [(edge["class"], [*map(point, words)], tip)] if words else []
+    return Layout(
+        *(right - left, top),
+        [box(named[name]) for name in writer.names.values()],
+        [(label, frame(named[name])) for name, label in writer.labels.items()],
+        [point(part["pos"]) for name, part in named.items() if name.startswith("join")],
+        edges,
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _run_graphviz(source: str) -> Any:
+    if shutil.which("dot"):
+        return json.loads(graphviz.pipe("dot", "json0", source.encode(), quiet=True))
+    import pygraphviz
+
+    return json.loads(pygraphviz.AGraph(string=source).draw(format="json0", prog="dot"))

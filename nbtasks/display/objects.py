@@ -1,0 +1,146 @@
+"""The HTML of each public object."""
+
+import functools
+import inspect
+from typing import Any
+
+from nbtasks.app import App, Runs
+from nbtasks.canvas import Canvas
+from nbtasks.compiler import Compiler, most_steps
+from nbtasks.display import overview
+from nbtasks.display.folding import Folded, fold
+from nbtasks.display.layout import digraph
+from nbtasks.display.markup import Html, facts, heading, join, notice, section, sturdy, table, tag
+from nbtasks.display.painting import Drawing
+from nbtasks.display.run_html import RunPage, absent_html
+from nbtasks.display.watch import Watch
+from nbtasks.display.words import counted, one_line
+from nbtasks.exceptions import NbtasksError, NotSentError, UnknownResultError
+from nbtasks.outline import Outline
+from nbtasks.registry import Registry
+from nbtasks.results import AsyncResult
+from nbtasks.routing import Router
+from nbtasks.task import TASK_OPTIONS, Task
+
+
+def fold_canvas(canvas: Canvas[Any]) -> Folded:
+    most_steps(canvas, canvas.app.conf)
+    compiler = Compiler(canvas.app, None)
+    plan = compiler.plan(canvas)
+    outline = Outline(dict(enumerate(plan.steps)), compiler.members.__getitem__)
+    return fold(outline, plan.head, compiler.arguments.__getitem__)
+
+
+def _watched(result: AsyncResult[Any]) -> Watch:
+    watch = Watch(*result.place[:2])
+    watch.advance()
+    return watch
+
+
+def digraph_of(source: Canvas[Any] | AsyncResult[Any]) -> Any:
+    if isinstance(source, Canvas):
+        return digraph(fold_canvas(source), {})
+    watch = _watched(source)
+    return digraph(watch.folded, watch.counts)
+
+
+@functools.singledispatch
+def html_of(shown: Any) -> Html:
+    """Anything else is a table, or has one."""
+    found = shown.table() if hasattr(shown, "table") else shown
+    return join(bool(found.title) and heading(found.title), table(found.columns, found.rows))
+
+
+@html_of.register(Canvas)
+def _canvas(canvas: Canvas[Any]) -> Html:
+    try:
+        drawing = Drawing(fold_canvas(canvas), with_states=False)
+    except NbtasksError as error:  # it may be one that is still being built
+        return join(tag("code", repr(canvas)), notice(f"It cannot be sent as it is. {error}"))
+    return sturdy(drawing.svg({}, {}), drawing.description)
+
+
+@html_of.register(AsyncResult)
+def _result(result: AsyncResult[Any]) -> Html:
+    try:
+        return RunPage(_watched(result), result.place.number).saved()
+    except (NotSentError, UnknownResultError) as absence:
+        return absent_html(absence)
+
+
+html_of.register(Runs, overview.runs_html)
+
+
+@html_of.register
+def _app(app: App) -> Html:
+    conf = app.conf
+    try:
+        where = repr(app.address) if conf.broker_url else "none: a private store, and local workers"
+    except NbtasksError as error:
+        where = str(error)
+    settings = [(name, tag("code", one_line(repr(value), 120))) for name, value in conf.changed().items()]
+    names = list(app.tasks)
+    tasks = ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")
+    rows = [("Broker", where), ("Secret", "set" if conf.secret else None), ("Tasks", tasks or "none yet"), *settings]
+    return join(heading(app.main or "__main__", "app"), facts(rows))
+
+
+def _route(task: Task[Any, Any]) -> tuple[str, str]:
+    """Its queue, and why."""
+    try:
+        route = task.fixed_route({}) or task.app.router.explain(task)
+    except Exception as error:  # also from a router function that needs the arguments
+        return "?", str(error) if isinstance(error, NbtasksError) else "depends on the arguments"
+    return route.queue, f"priority {route.priority}, chosen by {route.reason}"
+
+
+def _summary(task: Task[Any, Any]) -> str:
+    doc = task.__doc__ if task.function else vars(type(task)).get("__doc__")
+    return inspect.cleandoc(doc).partition("\n\n")[0] if isinstance(doc, str) else ""
+
+
+@html_of.register(Task)
+def _task(task: Task[Any, Any]) -> Html:
+    own = [name for name in TASK_OPTIONS if name in vars(task) and name not in ("name", "queue", "priority")]
+    options = [(name, tag("code", one_line(repr(getattr(task, name)), 120))) for name in own]
+    queue, why = _route(task)
+    return join(
+        tag(
+            "div.heading",
+            tag("b", task.name),
+            tag("code", str(task.parameters or "(…)")),
+            " ",
+            tag("span.quiet", "task"),
+        ),
+        tag("div", _summary(task)),
+        facts([("Queue", join(queue, " ", tag("span.quiet", f"({why})"))), *options]),
+    )
+
+
+@html_of.register
+def _registry(registry: Registry) -> Html:
+    rows = [
+        (
+            tag("code", f"{name}{task.parameters or '(…)'}"),
+            _route(task)[0],
+            one_line(" ".join(_summary(task).split()), 80),
+        )
+        for name, task in registry.items()
+    ]
+    return join(heading(counted(len(rows), "task")), bool(rows) and table(("Task", "Queue", ""), rows))
+
+
+@html_of.register
+def _router(router: Router) -> Html:
+    def said(route: Any) -> str:
+        return ", ".join(f"{name} {value}" for name, value in route.items()) if route else "what it returns"
+
+    rules = [
+        *((str(rule), said(rule.route)) for rule in router.rules),
+        ("anything else", f"queue {router.default_queue}"),
+    ]
+    return join(
+        heading("Routes", "the first rule that matches decides"),
+        table(("Tasks", "Go to"), rules),
+        len(router.bindings) > 1 and section("Queues", table(("Queue", "Exchange", "Type", "Key"), router.bindings)),
+    )

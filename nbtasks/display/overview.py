@@ -1,0 +1,139 @@
+"""Tables of an app's runs, workers and queues."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
+
+from nbtasks.display import words
+from nbtasks.display.markup import Html, heading, join, section, table, tag
+from nbtasks.display.watch import served_queues, state_of, worker_info
+from nbtasks.exceptions import UnknownResultError
+from nbtasks.reprs import format_size
+from nbtasks.results import AsyncResult
+from nbtasks.store.records import RESERVED, Run
+
+if TYPE_CHECKING:
+    from nbtasks.client import Client
+
+RECENT_RUNS: Final = 8
+
+
+class Listed(NamedTuple):
+    place: int
+    run: Run
+    state: str
+    size: int = 0
+
+    @property
+    def ended(self) -> str:
+        """The store counts a group's join as a step, so this is a share and not a count."""
+        return f"{100 * (self.run.total - self.run.open) // max(self.run.total, 1)}%"
+
+    @property
+    def time(self) -> str:
+        return "" if self.run.open else words.duration(self.run.updated - self.run.created)
+
+    @property
+    def notebook(self) -> str:
+        return os.path.basename(str(json.loads(self.run.context).get("notebook", "")))
+
+    @property
+    def status(self) -> str:
+        return f"{self.state} at {self.ended}" if self.run.open else self.state
+
+    @property
+    def status_html(self) -> Html:
+        return tag(f"span.ink.{self.state}", f"{words.SIGNS[self.state]} {self.status}")
+
+
+def _listed(runs: Iterable[AsyncResult[Any]]) -> list[Listed]:
+    found = []
+    for place, handle in enumerate(runs):
+        with contextlib.suppress(UnknownResultError):  # forgotten since the list was made
+            client, run = handle.place.client, handle.reader.info()
+            found.append(Listed(place, run, state_of(client, run), client.store.footprint(run.id)))
+    return found
+
+
+def runs_html(runs: Iterable[AsyncResult[Any]]) -> Html:
+    listed = _listed(runs)
+    notebooks = len({one.notebook for one in listed}) > 1
+    rows = [
+        [
+            *(one.place, one.run.name, one.status_html, words.age(one.run.created), one.time, format_size(one.size)),
+            *[one.notebook] * notebooks,
+            tag("code.quiet", one.run.id),
+        ]
+        for one in listed
+    ]
+    columns = ["", "Run", "State", "Sent", "Took", "Size", *["Notebook"] * notebooks, "Id"]
+    hint = "newest first: app.runs()[0] shows, gives and resumes the first" if rows else ""
+    return join(heading("Runs", hint), table(columns, rows, "None yet."))
+
+
+def runs_text(runs: Iterable[AsyncResult[Any]], whole: bool) -> str:
+    rows = [
+        [one.place, one.run.name, one.state]
+        + ([one.ended, words.age(one.run.created), one.time, format_size(one.size), one.run.id] if whole else [])
+        for one in _listed(runs)
+    ]
+    columns = ["", "run", "state", "ended", "sent", "took", "size", "id"]
+    return words.text_table(columns[: len(rows[0])], rows) if rows else "<no runs>"
+
+
+class Overview:
+    """What the dashboard shows, read once."""
+
+    def __init__(self, client: "Client") -> None:
+        store, self.client = client.store, client
+        workers = [worker for worker in store.workers() if worker_info(worker).get("owner", "") == client.owner]
+        self.workers = [self._worker(worker.id, worker_info(worker)) for worker in workers]
+        ready, served = store.queues(client.owner), served_queues(workers)
+        names = sorted({*ready, *served, *client.app.router.queues})
+        self.queues = [[name, f"{ready.get(name, 0):,}", self._servers(name, served)] for name in names]
+        self.runs = []
+        for run in store.runs(RECENT_RUNS):
+            with contextlib.suppress(UnknownResultError):
+                self.runs.append(Listed(len(self.runs), run, state_of(client, run)))
+
+    def _worker(self, name: str, info: dict[str, Any]) -> list[Any]:
+        queues = "all" if self.client.owner else ", ".join(map(str, info.get("queues", ())))
+        state = "stopping" if info.get("stopping") else "up"
+        return ["local" if self.client.owner else name, state, info.get("concurrency", ""), queues]
+
+    def _servers(self, queue: str, served: set[str]) -> str:
+        if queue.startswith(RESERVED):
+            return "an integration"
+        return "local workers" if self.client.owner else "workers" if queue in served else "nobody"
+
+    @property
+    def _no_workers(self) -> str:
+        if self.client.workers:
+            return f"The first send starts {words.counted(self.client.workers.concurrency, 'local executor')}."
+        return "None. Start one with: nbtasks worker"
+
+    def html(self) -> Html:
+        app = self.client.app
+        runs = [[one.place, one.run.name, one.status_html, words.age(one.run.created), one.time] for one in self.runs]
+        return join(
+            heading(app.main or "nbtasks", repr(app.address) if app.conf.broker_url else "private store"),
+            tag(
+                "div.columns",
+                section("Workers", table(("Worker", "State", "Executors", "Queues"), self.workers, self._no_workers)),
+                section("Queues", table(("Queue", "Ready", "Served by"), self.queues)),
+            ),
+            section("Runs", table(("", "Run", "State", "Sent", "Took"), runs, "None yet.")),
+        )
+
+    def text(self) -> str:
+        runs = [[one.place, one.run.name, one.status, words.age(one.run.created)] for one in self.runs]
+        workers = words.text_table(("worker", "state", "executors", "queues"), self.workers)
+        return "\n\n".join(
+            [
+                workers if self.workers else f"Workers: {self._no_workers}",
+                words.text_table(("queue", "ready", "served by"), self.queues),
+                words.text_table(("", "run", "state", "sent"), runs) if runs else "No runs yet.",
+            ]
+        )

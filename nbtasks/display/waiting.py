@@ -1,0 +1,117 @@
+"""What a person sees while `get()` waits: the run's output, and after a second its view or a progress bar."""
+
+import contextlib
+import sys
+import time
+from typing import Any, Final
+
+from nbtasks import current
+from nbtasks.display import in_kernel, words
+from nbtasks.display.terminal import ProgressBar
+from nbtasks.display.watch import Labels, Watch
+from nbtasks.exceptions import NbtasksError
+from nbtasks.results import AsyncResult
+from nbtasks.store.records import DISPLAY, OUTPUT, Event
+from nbtasks.worker import bundles
+
+PATIENCE: Final = 1.0
+GLANCE: Final = 0.1
+MOST_LINES: Final = 2000  # of one run; a display counts as 20
+_echoes: dict[str, "Echo"] = {}  # by run, so that waiting again repeats nothing
+
+
+class Echo:
+    """How far a run's output has been shown."""
+
+    def __init__(self) -> None:
+        self.cursor = self.lines = 0
+        self.unfinished: dict[int, str] = {}  # by step: the start of a line
+
+
+class Watcher:
+    def __init__(self, result: AsyncResult[Any], began: float) -> None:
+        self.result, self.began = result, began
+        self.reader, self.labels = result.reader, Labels(result.reader)
+        self._echo = _echoes[self.reader.run] = _echoes.pop(self.reader.run, None) or Echo()
+        if len(_echoes) > 10_000:
+            del _echoes[next(iter(_echoes))]
+        self._bar: ProgressBar | None = None
+        self._shown = False
+        self._next = 0.0
+
+    def tick(self) -> None:
+        if (now := time.monotonic()) < self._next:
+            return
+        self._next = now + GLANCE * 0.9
+        with contextlib.suppress(NbtasksError):  # the wait itself says what is wrong with the store
+            self._echo_output(finish=False)
+            if not self._shown and now - self.began >= PATIENCE:
+                self._shown = True
+                self._show_view()
+            if self._bar:
+                self._bar.draw()
+
+    def close(self) -> None:
+        with contextlib.suppress(NbtasksError):
+            self._echo_output(finish=True)
+        if self._bar:
+            self._bar.erase()
+
+    def _show_view(self) -> None:
+        if in_kernel():
+            from nbtasks.display import run_panel
+
+            run_panel.show_while_waiting(self.result)
+        elif sys.stderr.isatty():
+            self._bar = ProgressBar(Watch(*self.result.place[:2]), sys.__stderr__ or sys.stderr)
+
+    def _echo_output(self, finish: bool) -> None:
+        echo, store, run = self._echo, self.reader.store, self.reader.run
+        if echo.lines > MOST_LINES or not store.wait(run, self.result.place.number, 0)[1]:
+            return
+        info = self.reader.info()
+        while echo.cursor < info.events and (events := store.events(run, echo.cursor)):
+            for event in events:
+                echo.cursor += 1
+                if event.kind in (OUTPUT, DISPLAY) and echo.lines <= MOST_LINES:
+                    self._show(event, info.total > 1)
+        for step in list(echo.unfinished) if finish else ():
+            self._print(step, [echo.unfinished.pop(step)], info.total > 1)
+
+    def _show(self, event: Event, labelled: bool) -> None:
+        echo, step = self._echo, event.step
+        if event.kind == OUTPUT:
+            *lines, rest = (echo.unfinished.pop(step, "") + event.data.decode(errors="replace")).split("\n")
+            echo.unfinished.update({step: rest} if rest else {})
+            self._print(step, lines, labelled)
+            return
+        bundle = bundles.unpack(event.data, self.reader.codec)
+        if in_kernel() and len(bundle) > 1:
+            from IPython.display import publish_display_data
+
+            self._print(step, [""] * labelled, labelled)
+            publish_display_data({mime: words.encodable(form) for mime, form in bundle.items()})
+            self._count(20)
+        else:
+            self._print(step, bundle["text/plain"].split("\n"), labelled)
+
+    def _print(self, step: int, lines: list[str], labelled: bool) -> None:
+        if lines and self._echo.lines <= MOST_LINES:
+            label = f"[{words.one_line(self.labels[step], 60)}] " if labelled else ""
+            shown = lines[: MOST_LINES - self._echo.lines]
+            self._write("".join(f"{label}{words.as_on_a_terminal(line)}\n" for line in shown))
+            self._count(len(lines))
+
+    def _count(self, lines: int) -> None:
+        before, self._echo.lines = self._echo.lines, self._echo.lines + lines
+        if before <= MOST_LINES < self._echo.lines:
+            self._write("[The rest of this run's output is not shown here. Its handle's .output has the text.]\n")
+
+    def _write(self, text: str) -> None:
+        """A script's standard output is its own, and must not depend on whether a person is watching."""
+        if self._bar:
+            self._bar.erase()
+        stream = sys.stdout if current.is_interactive() else sys.stderr
+        stream.write(text.encode(stream.encoding or "utf-8", "replace").decode(stream.encoding or "utf-8"))
+        if not in_kernel():  # a kernel flushes by itself, in fewer messages
+            stream.flush()

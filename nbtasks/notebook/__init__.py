@@ -1,0 +1,42 @@
+"""The IPython extension: `%load_ext nbtasks`."""
+
+from typing import Any, Final
+
+import nbtasks
+from nbtasks.app import App
+from nbtasks.notebook.magic import Magic
+
+NAMES: Final = (
+    "chain", "chord", "crontab", "group", "progress", "resource", "shared_task", "signature",
+    "App", "Exchange", "Queue", "Task",
+)  # fmt: skip
+_own_app: App | None = None  # outlives a reload of the extension, with its tasks and its workers
+
+
+def load(shell: Any) -> None:
+    """Define the names that are still free, and `%nbtasks`. An App that is already called `app` is used."""
+    names = shell.user_ns
+
+    def notebook_app() -> App:
+        global _own_app
+        if isinstance(found := names.get("app"), App):
+            return found
+        _own_app = _own_app or App("notebook")
+        return _own_app
+
+    def task(*args: Any, **options: Any) -> Any:
+        """Make a function a task of the notebook's `app`: `@task`, or `@task(cache=True, ...)`."""
+        return notebook_app().task(*args, **options)
+
+    offered = {"app": notebook_app(), "task": task, **{name: getattr(nbtasks, name) for name in NAMES}}
+    taken = [name for name, ours in offered.items() if name in names and not _is_ours(names[name], ours)]
+    shell.push({name: value for name, value in offered.items() if name not in names}, interactive=False)
+    shell.register_magic_function(Magic(notebook_app).nbtasks, "line", "nbtasks")
+    if taken:
+        homes = {"app": "nbtasks.current_app()", "task": "nbtasks.current_app().task"}
+        others = ", ".join(homes.get(name, f"nbtasks.{name}") for name in taken)
+        print(f"nbtasks left your own {', '.join(taken)} alone. After `import nbtasks`, its own: {others}.")
+
+
+def _is_ours(value: Any, ours: Any) -> bool:
+    return value is ours or getattr(value, "__module__", None) == __name__

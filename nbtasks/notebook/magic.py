@@ -1,0 +1,113 @@
+"""`%nbtasks` and its subcommands."""
+
+import contextlib
+import inspect
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+from IPython.core.error import UsageError
+
+from nbtasks import display
+from nbtasks.app import App
+from nbtasks.connection import open_store, patiently
+from nbtasks.display.overview import Overview
+from nbtasks.display.words import counted
+from nbtasks.exceptions import NbtasksError, suggestion
+
+
+class Magic:
+    def __init__(self, find_app: Callable[[], App]) -> None:
+        self._find_app = find_app
+
+    def nbtasks(self, line: str) -> Any:
+        """Look at and steer the notebook's app.
+
+        %nbtasks                  a live dashboard of workers, queues and runs
+        %nbtasks workers [N]      say, or set, how many local executors there are
+        %nbtasks runs [N]         the latest runs, as a table of handles
+        %nbtasks routes           which task goes to which queue
+        %nbtasks purge [QUEUE]    cancel the steps that wait in one queue, or in all
+        %nbtasks connect URL      use a broker's workers, not local ones
+        """
+        try:
+            name, *words = shlex.split(line) or [""]
+        except ValueError as error:
+            raise UsageError(f"%nbtasks cannot read its arguments: {error}.") from None
+        if name not in _COMMANDS:
+            known = f" It has {', '.join(filter(None, _COMMANDS))}."
+            raise UsageError(f"%nbtasks has no such command.{suggestion(name, _COMMANDS) or known}")
+        command, app = _COMMANDS[name], self._find_app()
+        try:
+            inspect.signature(command).bind(app, *words)
+        except TypeError:
+            usage = next(row for row in str(Magic.nbtasks.__doc__).splitlines() if f"%nbtasks {name}" in row)
+            raise UsageError(f"Write: {usage.strip().partition('  ')[0]}") from None
+        try:
+            return command(app, *words)
+        except NbtasksError as error:  # a traceback would show the line, and a URL's password with it
+            raise UsageError(str(error)) from None
+
+
+def _dashboard(app: App) -> None:
+    overview = Overview(app.client)  # a store that cannot be reached is an error here, not a notice in the view
+    if display.in_kernel():
+        from nbtasks.display import dashboard
+
+        dashboard.show(app)
+    else:
+        print(overview.text())
+
+
+def _count(word: str, what: str) -> int:
+    if not word.isdecimal() or int(word) < 1:
+        raise UsageError(f"The number of {what} must be a whole number from 1 up, not {word!r}.")
+    return int(word)
+
+
+def _workers(app: App, count: str | None = None) -> None:
+    if app.conf.broker_url:
+        raise UsageError("This app uses a broker, whose workers are started with `nbtasks worker -c N`.")
+    if count is not None:
+        app.conf.worker_concurrency = _count(count, "workers")
+    assert app.client.workers
+    app.client.workers.resize()
+    print(f"{counted(app.client.workers.concurrency, 'local executor')}.")
+
+
+def _runs(app: App, count: str = "50") -> Any:
+    return app.runs(_count(count, "runs"))
+
+
+def _purge(app: App, queue: str | None = None) -> None:
+    print(f"Cancelled {counted(app.client.store.purge(app.client.owner, queue), 'waiting step')}.")
+
+
+def _connect(app: App, url: str) -> None:
+    before = app.conf.broker_url
+    app.conf.broker_url = url
+    try:
+        # Tried apart first: opening the app's own client stops its local workers, and their runs.
+        address, store = app.address, patiently(open_store, app.conf.broker_connection_timeout)(app.address)
+        with contextlib.closing(store):
+            workers = store.workers()
+        client = app.client
+    except BaseException:
+        app.conf.broker_url = before
+        raise
+    print(f"Connected to {address!r}, which has {counted(len(workers), 'worker')}.")
+    if not client.codec.can_pickle:
+        print(
+            "No secret is set, so tasks that are defined in cells cannot be sent, and values must be JSON. "
+            "Set app.conf.secret, or NBTASKS_SECRET before the kernel starts, to the workers' secret."
+        )
+
+
+_COMMANDS: dict[str, Callable[..., Any]] = {
+    "": _dashboard,
+    "workers": _workers,
+    "runs": _runs,
+    "routes": lambda app: app.router,
+    "purge": _purge,
+    "connect": _connect,
+}
