@@ -191,6 +191,7 @@ class Schedule(current.Shown):
             background.wake.wait(self._tick_and_survive(client))
         if _backgrounds.get(address) is background:
             del _backgrounds[address]
+        self._leave()
 
     # Steering
 
@@ -243,7 +244,8 @@ class Schedule(current.Shown):
         return iter(self._states())
 
     def table(self) -> Table:
-        self.refresh()
+        if self._scheduler is None:
+            self.refresh()  # `beat_schedule` may have been filled in place
         return table_of([self._status(name, state) for name, state in self._states().items()], self.zone)
 
     def __repr__(self) -> str:

@@ -40,7 +40,9 @@ def status_of(name: str, entry: Entry | None, state: State, client: Client, zone
     last_run, outcome = _last_run(state, client)
     if state.skipped:
         outcome += f"; {state.skipped:,} skipped since"
-    next_at = None if state.paused else datetime.fromtimestamp(due, zone)
+    if state.removed:
+        outcome = "removed"
+    next_at = None if state.paused or state.removed else datetime.fromtimestamp(due, zone)
     return Status(name, sends, when, last_at, last_run, outcome, next_at, state.paused, has_scheduler(state, now))
 
 
@@ -61,7 +63,9 @@ def table_of(statuses: list[Status], zone: tzinfo) -> Table:
         return f"{moment:%a %Y-%m-%d %H:%M:%S}" if moment else ""
 
     def upcoming(status: Status) -> str:
-        return "paused" if status.paused else clock(status.next_at) + " (no scheduler)" * (not status.has_scheduler)
+        if status.next_at is None:
+            return "paused" if status.paused else ""
+        return clock(status.next_at) + " (no scheduler)" * (not status.has_scheduler)
 
     rows: list[list[Any]] = [[s.name, s.sends, s.when, clock(s.last_at), s.outcome, upcoming(s)] for s in statuses]
     return Table(f"Schedule ({zone})", ["name", "sends", "when", "last", "outcome", "next"], rows)

@@ -1,0 +1,82 @@
+"""Schedulers as they really run: `nbtasks beat`, `worker -B`, and a kernel's thread."""
+
+import signal
+
+import pytest
+
+from nbtasks.schedule.ledger import Ledger
+from tests.schedule.kernel import kernel
+from tests.support import eventually
+from tests.workers import Fleet
+
+PROJECT = "tests.schedule.project"
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+def test_every_tick_fires_once_though_schedulers_are_killed(kind, redis, tmp_path, monkeypatch):
+    def ticks():
+        return sorted(map(float, (tmp_path / "ticks").read_text().split()))
+
+    (tmp_path / "ticks").touch()
+    with Fleet(kind, tmp_path, redis=redis) as fleet:
+        app = fleet.app()
+        ledger, doomed = Ledger(app, app.client), []
+        for point in "before sending", "after sending":
+            monkeypatch.setenv("DIE", point)
+            doomed.append(fleet.start("-A", PROJECT, "beat", worker_lease=600))
+        monkeypatch.delenv("DIE")
+        # Only once they are dead does a third start, which could otherwise win every tick from them.
+        assert [beat.wait() for beat in doomed] == [-signal.SIGKILL] * 2
+        assert len(ledger.states()["note"].unsent) == 2
+        third = fleet.start("-A", PROJECT, "beat", worker_lease=1)
+        worker = fleet.worker("-B", app=PROJECT, worker_lease=5)
+        eventually(lambda: len(ticks()) > 10 and not ledger.states()["note"].unsent)
+        third.kill()  # at any point, while the worker's scheduler is running too
+        killed_at = ledger.states()["note"].last
+        eventually(lambda: ticks()[-1] > killed_at + 0.5)
+        app.schedule.pause("note")
+        eventually(lambda: not ledger.states()["note"].unsent and not any(run.open for run in fleet.store.runs(9999)))
+        found = ticks()
+        assert [round((tick - found[0]) * 10) for tick in found] == list(range(len(found)))
+        assert found[-1] == pytest.approx(ledger.states()["note"].last, abs=1e-3, rel=0)
+        worker.signal()
+        assert worker.wait() == 0
+
+
+def test_a_kernel_runs_its_schedule_and_a_cell_run_again_replaces_its_entry(tmp_path):
+    log = tmp_path / "log"
+    log.touch()
+    make_app = f"app = nbtasks.App(worker_concurrency=1, home={str(tmp_path)!r})"
+    beats = "sum(thread.name == 'nbtasks beat' for thread in threading.enumerate())"
+
+    def define(word):
+        return f"""
+@app.task
+def note(x):
+    with open({str(log)!r}, "a") as file:
+        print({word!r}, x, file=file)
+"""
+
+    def has_logged(line):
+        return eventually(lambda: line in log.read_text().splitlines())
+
+    with kernel() as run:
+        run(f"import nbtasks, threading; {make_app}" + define("old"))
+        run("app.add_periodic_task(0.1, note.s(1))", cell="a")
+        has_logged("old 1")
+        run(define("new"))
+        has_logged("new 1")
+        run("app.add_periodic_task(0.1, note.s(2))", cell="a")
+        has_logged("new 2")
+        run("app.conf.beat_schedule = {'b': {'task': note, 'schedule': 0.1, 'args': [3]}}", cell="b")
+        has_logged("new 3")
+        assert run("print(sorted(app.schedule))") == "['__main__.note(2)', 'b']"
+        with pytest.raises(AssertionError, match="does not fit"):
+            run("app.add_periodic_task(0.1, note.s(1, 2))")
+
+        run(f"first = app; {make_app}" + define("anew") + "app.add_periodic_task(0.1, note.s(4), name='b')")
+        has_logged("anew 4")
+        eventually(lambda: run(f"print({beats})") == "1")
+        assert run("print(list(app.schedule))") == "['b']"
+        run("app.close()")
+        eventually(lambda: run(f"print({beats})") == "0")
