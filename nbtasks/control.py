@@ -76,7 +76,7 @@ class Control:
             process = client.workers.process
             found = [client.workers.name] if process and process.poll() is None else []
         else:
-            found = [worker.id for worker in client.store.workers()]
+            found = [worker.id for worker in client.store.workers() if not json.loads(worker.info).get("driver")]
         patterns = [destination] if isinstance(destination, str) else list(destination or "*")
         return [
             worker

@@ -1,6 +1,8 @@
 """Real servers for tests: on loopback, in temporary folders, stopped by their process id."""
 
+import atexit
 import contextlib
+import functools
 import glob
 import os
 import shutil
@@ -29,6 +31,14 @@ def program(name, *folders):
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
     return path
+
+
+@functools.cache
+def shared(kind):
+    """One server of a kind for all the tests in this process, since some start slowly."""
+    server = kind().__enter__()
+    atexit.register(server.close)
+    return server
 
 
 class Server:
@@ -104,7 +114,6 @@ class RedisServer(Server):
         self, *, password=None, user=None, unix=False, tls=False, append_only=False, maxmemory=None, options=()
     ):
         binary = program(os.environ.get("REDIS_SERVER", "redis-server"))
-        openssl = tls and program("openssl")
         super().__init__()
         self.command = [binary, "--bind", LOOPBACK, "--save", "", *options]
         login = f"{quote(user or '', safe='')}:{quote(password, safe='')}@" if password else ""
@@ -122,10 +131,7 @@ class RedisServer(Server):
             self.command += ["--unixsocket", self.folder / "socket"]
             self.url = f"unix://{login}{self.folder}/socket"
         if tls:
-            certificate, key = self.folder / "certificate.pem", self.folder / "key.pem"
-            request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=test -addext"
-            names = f"subjectAltName=IP:{LOOPBACK}"
-            self._spawn([openssl, *request.split(), names, "-keyout", key, "-out", certificate]).wait()
+            certificate, key = make_certificate(self)
             self.command += ["--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
             self.url = f"rediss://{login}{LOOPBACK}:{self.port}/0?ssl_ca_certs={certificate}"
         self.command += ["--port", 0, "--tls-port", self.port] if tls else ["--port", self.port]
@@ -134,15 +140,31 @@ class RedisServer(Server):
         return self._spawn(self.command)
 
 
+def make_certificate(server):
+    """Its own authority, for the loopback address."""
+    certificate, key = server.folder / "certificate.pem", server.folder / "key.pem"
+    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=test -addext"
+    names = f"subjectAltName=IP:{LOOPBACK}"
+    server._spawn([program("openssl"), *request.split(), names, "-keyout", key, "-out", certificate]).wait()
+    return certificate, key
+
+
 class RabbitServer(Server):
-    def __init__(self):
+    """It listens with TLS too, at `tls_url`."""
+
+    def __init__(self, port=None):
         # Debian's command on the PATH is a wrapper that insists on its own user and folders.
         self.binary, self.epmd_binary = program("rabbitmq-server", "/usr/lib/rabbitmq/bin"), program("epmd")
         super().__init__()
+        self.port, tls_port, (certificate, key) = port or self.port, free_port(), make_certificate(self)
         self.url = f"amqp://guest:guest@{LOOPBACK}:{self.port}//"
+        self.tls_url = f"amqps://guest:guest@{LOOPBACK}:{tls_port}//?ssl_ca_certs={certificate}"
         self.epmd = None
         (self.folder / "plugins").write_text("[].\n")
-        (self.folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = {LOOPBACK}:{self.port}\n")
+        (self.folder / "rabbitmq.conf").write_text(
+            f"listeners.tcp.1 = {LOOPBACK}:{self.port}\nlisteners.ssl.1 = {LOOPBACK}:{tls_port}\n"
+            f"ssl_options.certfile = {certificate}\nssl_options.keyfile = {key}\nssl_options.verify = verify_none\n"
+        )
         self.environment = os.environ | {
             "HOME": str(self.folder),
             "ERL_EPMD_ADDRESS": LOOPBACK,

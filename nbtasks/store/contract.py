@@ -21,6 +21,7 @@ from nbtasks.store.records import (
     Held,
     NewRun,
     Outcome,
+    Ready,
     Record,
     Run,
     Shape,
@@ -160,6 +161,10 @@ class Store(ABC):
     @abstractmethod
     def queues(self, owner: str = "") -> dict[str, int]:
         """How many steps of this owner's runs are QUEUED in each queue that has any."""
+
+    @abstractmethod
+    def ready(self) -> Ready:
+        """Of the runs that have no owner. Its cost does not grow with the length of the queues."""
 
     @abstractmethod
     def scheduled(self, limit: int) -> list[tuple[str, int]]:

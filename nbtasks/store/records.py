@@ -178,6 +178,13 @@ class Appetite(NamedTuple):
     others: int = 1
 
 
+class Ready(NamedTuple):
+    """What a broker has to be told of."""
+
+    first: dict[str, tuple[str, int]]  # for each queue with QUEUED steps, the run and number of the first
+    again: float  # seconds until a trip would queue more, or infinity
+
+
 class Change(NamedTuple):
     """What a resume makes of one step."""
 

@@ -2,9 +2,10 @@ import uuid
 
 import pytest
 
+from nbtasks.amqp import BrokeredStore
 from nbtasks.store.redis import RedisStore
 from nbtasks.store.sqlite import SQLiteStore
-from tests.servers import RedisServer
+from tests.servers import RabbitServer, RedisServer, shared
 from tests.store.driving import Clock, Driver
 
 
@@ -19,12 +20,14 @@ def clock():
     return Clock()
 
 
-@pytest.fixture(params=["sqlite", "redis"])
+@pytest.fixture(params=["sqlite", "redis", "rabbitmq"])
 def store(request, tmp_path, clock):
     if request.param == "sqlite":
         store = SQLiteStore(tmp_path / "store", clock)
     else:
         store = RedisStore(request.getfixturevalue("store_server").url, uuid.uuid4().hex, clock)
+    if request.param == "rabbitmq":
+        store = BrokeredStore(store, shared(RabbitServer).url, f"{uuid.uuid4().hex}.", (), "test")
     yield store
     store.close()
 

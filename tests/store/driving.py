@@ -3,12 +3,16 @@
 import json
 import time
 
+import pytest
+
 from nbtasks.plan import JOIN, NO_STEP, SUCCESS, Plan, Step
 from nbtasks.store.records import STATES, Appetite, NewRun, Outcome
 
 DAY = 86400.0
 HUNGRY = Appetite(["default"], {}, 500)
 ONE = Appetite(["default"], {})
+
+with_owners = pytest.mark.parametrize("store", ["sqlite", "redis"], indirect=True)  # a broker's runs have none
 
 
 class Clock:

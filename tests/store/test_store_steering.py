@@ -45,6 +45,7 @@ def test_purging_revokes_one_owner_s_ready_steps(store, drive):
     assert (store.purge("", None), drive.counts(), drive.states("owned")) == (1, (1204, 1, 1202), [QUEUED])
 
 
+@with_owners
 def test_a_resume_runs_again_what_it_resets(store, drive):
     drive.send([*chain(3), step(priority=8), step(priority=9), step(priority=9)])
     drive.do()

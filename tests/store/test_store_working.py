@@ -116,6 +116,17 @@ def test_an_owner_s_steps_are_for_its_own_workers(store, drive):
     assert (store.runs(5, owner="me"), store.queues("me")) == ([], {})
 
 
+def test_the_first_step_of_each_queue_and_the_next_timer_are_known(store, drive):
+    assert store.ready() == ({}, float("inf"))
+    drive.send([step(), step(priority=1), step(queue="other"), step(queue="later", delay=500)])
+    drive.send([step(queue="owned")], "mine", owner="me")
+    assert store.ready() == ({"default": ("r", 1), "other": ("r", 2)}, pytest.approx(500, abs=100))
+    drive.work()
+    drive.send([step(interval=100), step(interval=100)], "limited")
+    drive.work()
+    assert store.ready() == ({"other": ("r", 2)}, pytest.approx(100, abs=50))
+
+
 def test_a_trip_whose_reply_was_lost_can_be_repeated(store, drive):
     drive.send(fan(2))
     done = [outcome(drive.claim(), notes=[(r.OUTPUT, b"hi")])]

@@ -12,7 +12,7 @@ from nbtasks.exceptions import DuplicateIdError, ResumeError, StoreError, StoreU
 from nbtasks.plan import SUCCESS
 from nbtasks.store.chores import WIDE, pieces
 from nbtasks.store.contract import Store
-from nbtasks.store.records import STAGING, Event, Record, Run, Shape, Value, Worker, lane
+from nbtasks.store.records import STAGING, Event, Ready, Record, Run, Shape, Value, Worker, lane
 from nbtasks.store.redis.connection import Server, command
 from nbtasks.store.redis.layout import StoredRun, name, text, unpack_definition, unpack_run, unpack_step, unpack_value
 from nbtasks.store.redis.scripts import script
@@ -41,6 +41,10 @@ def _visible(run: str, record: bytes | None) -> StoredRun:
     if record is None or (stored := unpack_run(record)).status == STAGING:
         raise UnknownResultError(f"The store has no run {run}.")
     return stored
+
+
+def _ticket(ticket: bytes) -> tuple[str, int]:
+    return text(ticket[8:-6]), int(ticket[-6:], 16)
 
 
 class RedisReader(Store):
@@ -207,9 +211,13 @@ class RedisReader(Store):
                 depths[queue] = count
         return depths
 
+    def ready(self) -> Ready:
+        again, *fronts = self._call("ready")
+        return Ready({text(queue): _ticket(ticket) for queue, ticket in fronts}, float(again))
+
     def scheduled(self, limit: int) -> list[tuple[str, int]]:
         tickets = self._ask(b"ZRANGE", b"delayed", b"0", b"%d" % max(limit - 1, -1)) if limit else []
-        return [(text(ticket[8:-6]), int(ticket[-6:], 16)) for ticket in tickets]
+        return list(map(_ticket, tickets))
 
     def workers(self) -> list[Worker]:
         return sorted(Worker(text(worker), info.decode(), float(age)) for worker, info, age in self._call("workers"))

@@ -21,7 +21,7 @@ GROUPS: Final = (
     (GROWS, "steering", "pause rewrite unpause"),
     (MAKES_ROOM, "steering", "drain cancel revoke purge set_interval listen_to_step listen_to_log"),
     (MAKES_ROOM, "housekeeping", "delete forget due review delete_entries"),
-    (MAKES_ROOM, "claims fleet", "heartbeat workers leases retire post collect"),
+    (MAKES_ROOM, "claims fleet", "heartbeat workers leases retire post collect ready"),
 )
 
 

@@ -9,7 +9,7 @@ from nbtasks.exceptions import UnknownResultError
 from nbtasks.plan import DELAYED, QUEUED, SUCCESS
 from nbtasks.store.chores import WIDE, pieces
 from nbtasks.store.contract import Store
-from nbtasks.store.records import ANY_STEP, STAGING, Event, Record, Run, Shape, Value, Worker
+from nbtasks.store.records import ANY_STEP, STAGING, Event, Ready, Record, Run, Shape, Value, Worker
 from nbtasks.store.sqlite.blobs import Blobs
 from nbtasks.store.sqlite.database import Database
 from nbtasks.store.sqlite.transaction import EVENT_BITS, NUMBER, STEP_BITS, Transaction, marks
@@ -150,6 +150,21 @@ class SQLiteReader(Store):
             lanes, bounds = "lane >= ? AND lane < ? AND lane IN (?, ? || queue)", [owner, owner + "A", owner, owner]
         query = f"SELECT queue, count(*) FROM steps WHERE state = {QUEUED} AND {lanes} GROUP BY queue"
         return dict(self._rows(query, *bounds))
+
+    def ready(self) -> Ready:
+        queued = f"FROM steps WHERE state = {QUEUED}"
+        rows = self._rows(
+            f"WITH RECURSIVE lanes (name) AS (SELECT min(lane) {queued}"
+            f"   UNION ALL SELECT (SELECT min(lane) {queued} AND lane > name) FROM lanes WHERE name IS NOT NULL)"
+            f" SELECT queue, id, steps.key & {NUMBER} FROM lanes"
+            f" CROSS JOIN steps ON steps.key = (SELECT key {queued} AND lane = lanes.name ORDER BY priority, due, key)"
+            f" CROSS JOIN runs ON runs.key = steps.key >> {STEP_BITS} WHERE lane = queue"
+        )
+        [(due,)] = self._rows(
+            f"SELECT min(coalesce((SELECT min(due) FROM steps WHERE state = {DELAYED}), 9e999),"
+            " coalesce((SELECT min(wake) FROM gates), 9e999), coalesce((SELECT 0 FROM chores), 9e999))"
+        )
+        return Ready({queue: (run, number) for queue, run, number in rows}, max(due - self._clock(), 0))
 
     def scheduled(self, limit: int) -> list[tuple[str, int]]:
         return self._rows(

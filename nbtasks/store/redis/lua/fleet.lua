@@ -1,4 +1,4 @@
--- Workers, their executors' leases, and their mail.
+-- Workers, their executors' leases, their mail, and what their broker is told.
 
 function operations.heartbeat()
   local worker, info, deadline = take(), take(), now + take()
@@ -60,4 +60,19 @@ function operations.collect()
   local messages = call('LRANGE', prefix .. 'mail:' .. box, 0, -1)
   call('DEL', prefix .. 'mail:' .. box, prefix .. 'mail-bell:' .. box)
   return messages
+end
+
+-- The seconds until more will be queued, and then each queue with its first ticket.
+function operations.ready()
+  local due = tonumber(call('ZRANGE', prefix .. 'delayed', 0, 0, 'WITHSCORES')[2]) or math.huge
+  for _, gate in ipairs(call('HVALS', prefix .. 'gates')) do
+    local ok, _, wake = pcall(read, GATE_FORMAT, gate)
+    due = min(due, ok and wake or 0)
+  end
+  local found = {tostring(has_chores() == 1 and 0 or math.max(due - now, 0))}
+  for _, queue in ipairs(call('HKEYS', prefix .. 'depths:')) do
+    local ticket = call('ZRANGE', prefix .. 'lane:' .. queue, 0, 0)[1]
+    found[#found + 1] = ticket and {queue, ticket}
+  end
+  return found
 end
