@@ -14,6 +14,7 @@ class Call(NamedTuple):
 
     id: str | None = None  # see `ids.step_id`
     code: str | None = None  # the digest of a task that travels by value
+    constant: bool | None = None  # no step can change that task, so it is loaded once
     home: str | None = None  # "module:name" of one that travels by name
     seal: str | None = None  # the signature that lets a worker import `home`
     version: str | None = None  # of the code at `home`
@@ -35,7 +36,7 @@ class Call(NamedTuple):
 
 
 _DEFAULTS: Final = Call._field_defaults
-NO_CODE_FIELDS: Final = dict.fromkeys(("code", "home", "seal", "version"))
+NO_CODE_FIELDS: Final = dict.fromkeys(("code", "constant", "home", "seal", "version"))
 
 
 def write_call(fields: dict[str, Any]) -> str:

@@ -59,6 +59,7 @@ class Client:
         self.codec = Codec(store.private, app.conf.secret, self._max_value_size(), fetch or self._fetch)
         self.running: Request | None = None  # in an executor: for threads that its step starts
         self.imported: dict[str, Task[Any, Any]] = {}  # in an executor: tasks found by their home
+        self.constant_tasks: dict[str, Task[Any, Any]] = {}  # and those loaded once, by their code's digest
         self.drivers: dict[str, Any] = {}  # what serves each reserved queue in this process
 
     def _max_value_size(self) -> int:
@@ -158,7 +159,9 @@ class Client:
         return not lacking.isdisjoint(dropped.union(self.store.queues(run.owner)))
 
     def wait_for_own_runs(self) -> None:
-        while self.workers and (unfinished := self.store.runs(1, owner=self.owner)):
+        while self.workers and (
+            unfinished := [run for run in self.store.runs(100, owner=self.owner) if not self._is_stranded(run)]
+        ):
             self.workers.keep_running()
             self.store.wait_for_events(unfinished[0].id, unfinished[0].events, 1)
 

@@ -2,11 +2,14 @@
 
 import contextlib
 import json
+import operator
 import sys
-from typing import TYPE_CHECKING, Any, Final
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from nbtasks import current
 from nbtasks.calls import Call
+from nbtasks.codec import constancy
 from nbtasks.codec.fingerprint import code_version
 from nbtasks.codec.values import CODE, Packer
 from nbtasks.exceptions import EncodeError, LimitExceededError, NbtasksError, NotRegistered, TrustError, suggestion
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from nbtasks.client import Client
 
 HOME: Final = b"home"
+MOST_CONSTANT_TASKS: Final = 64
 SEARCHED_SIZE: Final = 1 << 20
 SHORT_ARGUMENTS: Final = 24  # bytes that hold a number or two, and no name
 
@@ -47,13 +51,44 @@ def code_fields(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
                 "shared broker that needs a secret. Set NBTASKS_SECRET, or `secret`, here and on the workers."
             )
         return {}
+    return _by_value(task, packer)
+
+
+class _Packed(NamedTuple):
+    """A constant task as it was last pickled."""
+
+    functions: list[FunctionType]
+    carried: list[Any]
+    world: Any
+    digest: str
+    data: bytes
+
+
+def _by_value(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
+    codec, packed = packer.codec, task.memo.get("packed")
+    world = codec, task.app, task.app.conf.revision, len(sys.modules), list(vars(task).values())
+    if packed and packed.world == world:
+        now = constancy.carried(packed.functions)
+        if len(now) == len(packed.carried) and all(map(operator.is_, now, packed.carried)):
+            packer.tasks.append(task.name)
+            packer.blobs[packed.digest] = packed.data
+            return {"code": packed.digest, "constant": True}
     try:
         data, pickler = packer.pickled(task, codec.max_size)
     except (EncodeError, LimitExceededError) as error:
         raise type(error)(f"Task {task.name!r} cannot be sent: {error}") from None
     packer.tasks += pickler.tasks
     pickler.refuse_random_generators(task.name)
-    return {"code": packer.keep(codec.sign(CODE, data))}
+    digest = packer.keep(signed := codec.sign(CODE, data))
+    if (
+        type(task) is not Task
+        or task.bind
+        or task.function not in pickler.functions
+        or not constancy.is_constant(pickler)
+    ):
+        return {"code": digest}
+    task.memo["packed"] = _Packed(pickler.functions, constancy.carried(pickler.functions), world, digest, signed)
+    return {"code": digest, "constant": True}
 
 
 def _sent_along() -> dict[str, dict[str, Any]]:
@@ -91,8 +126,14 @@ def load_task(client: "Client", name: str, call: Call, holder: str) -> Task[Any,
 def _travelling_task(client: "Client", name: str, call: Call, holder: str) -> Task[Any, Any]:
     """A task sent by value is loaded afresh each time, so that no step sees another's changes to it."""
     if call.code:
+        if known := call.constant and client.constant_tasks.get(call.code):
+            return known
         loaded: Task[Any, Any] = client.codec.load(CODE, bytes(client.codec.fetch(call.code)))
         loaded.own_app = client.app
+        if call.constant:
+            if len(client.constant_tasks) > MOST_CONSTANT_TASKS:
+                client.constant_tasks.clear()
+            client.constant_tasks[call.code] = loaded
         return loaded
     if task := client.imported.get(call.home or ""):
         return task

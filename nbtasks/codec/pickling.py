@@ -158,7 +158,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: Any, buffer_callback: Callable[[Any], bool] | None = None) -> None:
         super().__init__(file, protocol=5, buffer_callback=buffer_callback)
         self.variables: list[tuple[types.FunctionType, str, Any]] = []
-        self.has_classes = False
+        self.functions: list[types.FunctionType] = []
+        self.has_state = False  # whether a class or a module went by value
         self.tasks: list[str] = []
 
     def reducer_override(self, value: Any) -> Any:
@@ -166,16 +167,19 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is types.FunctionType:
             reduced = super().reducer_override(value)
             if reduced is not NotImplemented:
+                self.functions.append(value)
                 self.variables += [(value, *pair) for pair in variables_of(value, reduced[2][1]["__globals__"])]
             return reduced
         if issubclass(kind, type):
             reduced = super().reducer_override(value)
             if reduced is NotImplemented or len(reduced) == 2:
                 return reduced
-            self.has_classes = True
+            self.has_state = True
             make, arguments, state, _, _, fill = reduced
             untracked = (*arguments[:-2], None, arguments[-1])
             return _find_class, (_class_key(value), make, untracked), (fill, state), None, None, _fill_class
+        if kind is types.ModuleType:
+            self.has_state |= value.__name__ not in sys.modules or bool(cloudpickle.list_registry_pickle_by_value())
         if issubclass(kind, BaseException):
             return _reduce_exception(value)
         if kind is CACHED_FUNCTION and not is_importable(value):

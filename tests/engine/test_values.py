@@ -91,6 +91,32 @@ def test_a_global_that_a_step_rebinds_is_fresh_for_the_next(app):
     assert set(~bump.each(range(50))) == {(1, 1)}
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "global N; N += 1; return N",
+        "helper.n = getattr(helper, 'n', 0) + 1; return helper.n",
+        "globals()['N'] = N + 1; return N",
+        "append(1); return len(append.__self__)",
+        "NESTED[0].append(1); return len(NESTED[0])",
+    ],
+)
+def test_no_way_of_changing_a_global_reaches_the_next_step(app, body):
+    source = f"N, NESTED, append = 0, ([],), [].append\ndef helper(): pass\ndef f(_):\n    {body}"
+    exec(source, cell := {"__name__": "__main__"})
+    assert set(~app.task(cell["f"]).each(range(20))) == {1}
+
+
+def test_each_send_sees_globals_and_helpers_as_they_are_then(app):
+    exec("def f(): return helper() + N", cell := {"__name__": "__main__", "N": 1})
+    task, runs = app.task(cell["f"]), []
+    for change in ("pass", "def helper(): return 10", "N = 2", "def helper(): return N * 10", "N = 3.0", "N = 3"):
+        exec(change, cell)
+        runs.append(task.delay())
+    assert isinstance(runs[0].get(60, propagate=False), NameError)
+    assert [repr(run.get(60)) for run in runs[1:]] == ["11", "12", "22", "33.0", "33"]
+
+
 def test_what_cannot_be_sent_is_refused_by_name(app):
     lock = threading.Lock()
 

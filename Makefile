@@ -1,0 +1,36 @@
+# Each target sets up what it needs in a local virtual environment. PYTHON=python3.13 VENV=.venv313 picks another.
+PYTHON ?= python3
+VENV ?= .venv
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+.PHONY: demo test lint bench soak tutorials
+
+demo: $(VENV)/.has-tutorials
+	jupyter lab notebooks/01-quickstart.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(JUPYTER_ARGS)
+
+test: lint
+	scripts/install-servers.sh
+	pytest -n 2 --dist loadfile -ra --nbval --nbval-current-env tests notebooks
+
+lint: $(VENV)/.has-test
+	ruff check
+	ruff format --check
+	mypy
+	lint-imports
+
+bench: $(VENV)/.has-test $(VENV)/.has-bench
+	scripts/install-servers.sh
+	python -m benchmarks
+
+soak: $(VENV)/.has-test
+	scripts/install-servers.sh
+	python -m tests.faults.soak $(SOAK_ARGS)
+
+# Runs the tutorials and saves their outputs.
+tutorials: $(VENV)/.has-test
+	python scripts/save_tutorials.py
+
+$(VENV)/.has-%: pyproject.toml constraints.txt
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	touch $@

@@ -1,0 +1,1 @@
+"""`make bench`: nbtasks beside its peers, in one run. See docs/performance.md."""
