@@ -79,7 +79,7 @@ class _InteractionPanel(Panel):
         button = ipywidgets.Button(description="Run", button_style="primary")
         button.on_click(self._clicked)
         shown = [control for control in interaction.controls.values() if isinstance(control, ipywidgets.Widget)]
-        self._controls = classed(ipywidgets.VBox([*shown, button]), "controls")
+        self._controls = classed(ipywidgets.HBox([*shown, button]), "controls")
         self._refusal, self._still = ipywidgets.HTML(), ipywidgets.HTML(framed(self._drawing))
         self.widget = ipywidgets.VBox([self._controls, self._refusal, self._still])
 

@@ -13,6 +13,7 @@ from nbtasks.display.folding import Box, Branching, Figure, Folded, Row, entries
 from nbtasks.display.words import columns_of, tally
 
 POINTS: Final = 72  # in an inch
+PAGE_WIDTH: Final = 1200  # a drawing of this width shrinks to fit, and is still legible
 LINE: Final = 16
 PADDING: Final = 12
 FRAME_MARGIN: Final = 26  # leaves room for its label
@@ -27,10 +28,9 @@ class Rectangle(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """In pixels from the top left corner."""
+    """In pixels, with y growing downwards."""
 
-    width: float
-    height: float
+    whole: Rectangle
     boxes: list[Rectangle]  # in the order of the figure's
     frames: list[tuple[str, Rectangle]]
     junctions: list[tuple[float, float]]
@@ -40,16 +40,14 @@ class Layout(NamedTuple):
 class _Writer:
     """`looks` has each box's attributes."""
 
-    def __init__(self, folded: Folded, looks: list[dict[str, str]], labelled: bool) -> None:
+    def __init__(self, folded: Folded, looks: list[dict[str, str]], labelled: bool, direction: str) -> None:
         self.names = {box: f"box{index}" for index, box in enumerate(folded.boxes)}
         self.looks = dict(zip(folded.boxes, looks, strict=True))
         self.labelled = labelled
         self.labels: dict[str, str] = {}
         self.junctions = 0
-        length, breadth = extent(folded.figure)
-        direction = "TB" if length > 6 and breadth <= 4 else "LR"
         self.graph = graphviz.Digraph(
-            graph_attr={"rankdir": direction, "nodesep": "0.22", "ranksep": "0.5" if direction == "LR" else "0.35"},
+            graph_attr={"rankdir": direction, "nodesep": "0.22", "ranksep": "0.6" if direction == "LR" else "0.35"},
             node_attr={"shape": "box", "style": "rounded,filled", "fillcolor": "white", "color": "gray55"},
             edge_attr={"arrowsize": "0.7", "color": "gray45"},
         )
@@ -105,28 +103,39 @@ def digraph(folded: Folded, counts: Mapping[Box, Counter[str]]) -> Any:
         # Graphviz reads backslashes, entities such as &lt; and a label between < and > as markup.
         label = graphviz.nohtml("\\n".join(line.replace("\\", "\\\\").replace("&", "&amp;") for line in lines))
         looks.append({"label": label, "fillcolor": next((_FILLS[s] for s in _FILLS if states[s]), "white")})
-    return _Writer(folded, looks, labelled=True).graph
+    return _Writer(folded, looks, labelled=True, direction=_direction(folded, bool(counts))).graph
 
 
 def _size(box: Box, with_states: bool) -> tuple[float, float]:
-    widths = [columns_of(box.title) * 8, columns_of(box.arguments) * 6.7, *(columns_of(r) * 6 for r in box.remarks), 64]
+    widths = [
+        columns_of(box.title) * 8.7,
+        columns_of(box.arguments) * 6.7,
+        *(columns_of(r) * 6 for r in box.remarks),
+        64,
+    ]
     if with_states:
         widths.append(84 if len(box.steps) == 1 else 3 * (20 + 6.5 * len(f"{len(box.steps):,}")))
     lines = 1 + bool(box.arguments) + len(box.remarks) + with_states
     return max(widths) + 2 * PADDING, lines * LINE + 18 + (8 if with_states and len(box.steps) > 1 else 0)
 
 
+def _direction(folded: Folded, with_states: bool) -> str:
+    """Left to right, unless that is too wide for a page and top to bottom is narrower."""
+    length, breadth = extent(folded.figure)
+    pitch = sum(_size(box, with_states)[0] for box in folded.boxes) / len(folded.boxes) + 44
+    return "TB" if length * pitch > PAGE_WIDTH and breadth < length else "LR"
+
+
 def lay_out(folded: Folded, with_states: bool) -> Layout:
     """Graphviz is given sizes and no text, so it needs no fonts, and figures of one shape share a layout."""
     sizes = [_size(box, with_states) for box in folded.boxes]
     looks = [{"label": "", "width": f"{w / POINTS:.2f}", "height": f"{h / POINTS:.2f}"} for w, h in sizes]
-    writer = _Writer(folded, looks, labelled=False)
+    writer = _Writer(folded, looks, labelled=False, direction=_direction(folded, with_states))
     placed = _run_graphviz(writer.graph.source)
-    left, _, right, top = map(float, placed["bb"].split(","))
 
     def point(text: str) -> tuple[float, float]:
         x, y = text.split(",")[-2:]
-        return float(x) - left, top - float(y)
+        return float(x), -float(y)
 
     def box(node: Any) -> Rectangle:
         (x, y), width, height = point(node["pos"]), float(node["width"]) * POINTS, float(node["height"]) * POINTS
@@ -134,7 +143,7 @@ def lay_out(folded: Folded, with_states: bool) -> Layout:
 
     def frame(cluster: Any) -> Rectangle:
         x0, y0, x1, y1 = map(float, cluster["bb"].split(","))
-        return Rectangle(x0 - left, top - y1, x1 - x0, y1 - y0)
+        return Rectangle(x0 + 10, -y1, x1 - x0 - 16, y1 - y0 - 10)  # only the top needs all of the margin
 
     named = {part["name"]: part for part in placed["objects"]}
     edges = []
@@ -142,13 +151,18 @@ def lay_out(folded: Folded, with_states: bool) -> Layout:
         words = edge.get("pos", "").split()
         tip = point(words.pop(0)) if words and words[0].startswith("e,") else None
         edges += [(edge["class"], [*map(point, words)], tip)] if words else []
-    return Layout(
-        *(right - left, top),
-        [box(named[name]) for name in writer.names.values()],
-        [(label, frame(named[name])) for name, label in writer.labels.items()],
-        [point(part["pos"]) for name, part in named.items() if name.startswith("join")],
-        edges,
-    )
+    boxes = [box(named[name]) for name in writer.names.values()]
+    frames = [(label, frame(named[name])) for name, label in writer.labels.items()]
+    junctions = [point(part["pos"]) for name, part in named.items() if name.startswith("join")]
+    bends = [Rectangle(x, y, 0, 0) for _, spline, _ in edges for x, y in spline]
+    return Layout(_around([*boxes, *bends, *(place for _, place in frames)]), boxes, frames, junctions, edges)
+
+
+def _around(parts: list[Rectangle]) -> Rectangle:
+    """With room for a box's badge above it, and for the boxes behind it."""
+    left, top = min(part.x for part in parts) - 1, min(part.y for part in parts) - 9
+    right, bottom = max(part.x + part.width for part in parts), max(part.y + part.height for part in parts)
+    return Rectangle(left, top, right + 8 - left, bottom + 9 - top)
 
 
 @functools.lru_cache(maxsize=64)

@@ -6,29 +6,19 @@ from typing import Any
 
 from nbtasks.app import App, Runs
 from nbtasks.canvas import Canvas
-from nbtasks.compiler import Compiler, most_steps
 from nbtasks.display import overview
-from nbtasks.display.folding import Folded, fold
 from nbtasks.display.layout import digraph
 from nbtasks.display.markup import Html, facts, heading, join, notice, section, sturdy, table, tag
 from nbtasks.display.painting import Drawing
 from nbtasks.display.run_html import RunPage, absent_html
+from nbtasks.display.sketching import fold_canvas
 from nbtasks.display.watch import Watch
 from nbtasks.display.words import counted, one_line
 from nbtasks.exceptions import NbtasksError, NotSentError, UnknownResultError
-from nbtasks.outline import Outline
 from nbtasks.registry import Registry
 from nbtasks.results import AsyncResult
 from nbtasks.routing import Router
 from nbtasks.task import TASK_OPTIONS, Task
-
-
-def fold_canvas(canvas: Canvas[Any]) -> Folded:
-    most_steps(canvas, canvas.app.conf)
-    compiler = Compiler(canvas.app, None)
-    plan = compiler.plan(canvas)
-    outline = Outline(dict(enumerate(plan.steps)), compiler.members.__getitem__)
-    return fold(outline, plan.head, compiler.arguments.__getitem__)
 
 
 def _watched(result: AsyncResult[Any]) -> Watch:
@@ -78,7 +68,8 @@ def _app(app: App) -> Html:
         where = repr(app.address) if conf.broker_url else "none: a private store, and local workers"
     except NbtasksError as error:
         where = str(error)
-    settings = [(name, tag("code", one_line(repr(value), 120))) for name, value in conf.changed().items()]
+    changed = {name: value for name, value in conf.changed().items() if name != "home"}  # notebooks get shared
+    settings = [(name, tag("code", one_line(repr(value), 120))) for name, value in changed.items()]
     names = list(app.tasks)
     tasks = ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")
     rows = [("Broker", where), ("Secret", "set" if conf.secret else None), ("Tasks", tasks or "none yet"), *settings]

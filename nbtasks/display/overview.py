@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
+from nbtasks.control import plain_name
 from nbtasks.display import words
 from nbtasks.display.markup import Html, heading, join, section, table, tag
 from nbtasks.display.watch import served_queues, state_of, worker_info
@@ -13,6 +14,7 @@ from nbtasks.exceptions import UnknownResultError
 from nbtasks.reprs import format_size
 from nbtasks.results import AsyncResult
 from nbtasks.store.records import RESERVED, Run
+from nbtasks.tables import Table
 
 if TYPE_CHECKING:
     from nbtasks.client import Client
@@ -41,7 +43,7 @@ class Listed(NamedTuple):
 
     @property
     def status(self) -> str:
-        return f"{self.state} at {self.ended}" if self.run.open else self.state
+        return f"{self.state}, {self.ended}" if self.run.open else self.state
 
     @property
     def status_html(self) -> Html:
@@ -80,7 +82,7 @@ def runs_text(runs: Iterable[AsyncResult[Any]], whole: bool) -> str:
         for one in _listed(runs)
     ]
     columns = ["", "run", "state", "ended", "sent", "took", "size", "id"]
-    return words.text_table(columns[: len(rows[0])], rows) if rows else "<no runs>"
+    return repr(Table("", columns[: len(rows[0])], rows)) if rows else "<no runs>"
 
 
 class Overview:
@@ -93,15 +95,16 @@ class Overview:
         ready, served = store.queues(client.owner), served_queues(workers)
         names = sorted({*ready, *served, *client.app.router.queues})
         self.queues = [[name, f"{ready.get(name, 0):,}", self._servers(name, served)] for name in names]
-        self.runs = []
+        self.runs: list[Listed] = []
         for run in store.runs(RECENT_RUNS):
             with contextlib.suppress(UnknownResultError):
                 self.runs.append(Listed(len(self.runs), run, state_of(client, run)))
 
     def _worker(self, name: str, info: dict[str, Any]) -> list[Any]:
-        queues = "all" if self.client.owner else ", ".join(map(str, info.get("queues", ())))
+        local = self.client.owner and not info.get("driver")
+        queues = "all" if local else ", ".join(map(str, info.get("queues", ())))
         state = "stopping" if info.get("stopping") else "up"
-        return ["local" if self.client.owner else name, state, info.get("concurrency", ""), queues]
+        return ["local" if local else plain_name(name), state, info.get("concurrency", ""), queues]
 
     def _servers(self, queue: str, served: set[str]) -> str:
         if queue.startswith(RESERVED):
@@ -129,11 +132,11 @@ class Overview:
 
     def text(self) -> str:
         runs = [[one.place, one.run.name, one.status, words.age(one.run.created)] for one in self.runs]
-        workers = words.text_table(("worker", "state", "executors", "queues"), self.workers)
+        workers = repr(Table("", ["worker", "state", "executors", "queues"], self.workers))
         return "\n\n".join(
             [
                 workers if self.workers else f"Workers: {self._no_workers}",
-                words.text_table(("queue", "ready", "served by"), self.queues),
-                words.text_table(("", "run", "state", "sent"), runs) if runs else "No runs yet.",
+                repr(Table("", ["queue", "ready", "served by"], self.queues)),
+                repr(Table("", ["", "run", "state", "sent"], runs)) if runs else "No runs yet.",
             ]
         )

@@ -10,7 +10,6 @@ from nbtasks.display.layout import LINE, PADDING, Rectangle, lay_out
 from nbtasks.display.markup import Html, join, tag
 from nbtasks.display.words import SIGNS, columns_of, signed, tally
 
-EDGE: Final = 10  # around the whole drawing
 _BY_URGENCY: Final = (
     "failed", "running", "interrupted", "cancelled", "queued", "throttled", "delayed", "waiting", "skipped", "done",
     "unused",
@@ -40,13 +39,13 @@ class Drawing:
             now = counts.get(box, Counter()), marks.get(box, "")
             if box not in self._painted or self._painted[box][0] != now:
                 self._painted[box] = now, _box(box, place, *now)
-        width, height = round(self.layout.width) + 2 * EDGE, round(self.layout.height) + 2 * EDGE
+        x, y, width, height = map(round, self.layout.whole)
         return tag(
             "svg.drawing",
             self._background,
             [self._painted[box][1] for box in self.boxes],
             xmlns="http://www.w3.org/2000/svg",
-            viewBox=f"{-EDGE} {-EDGE} {width} {height}",
+            viewBox=f"{x} {y} {width} {height}",
             width=width,
             height=height,
             style=f"min-width:{width * 0.7:.0f}px",  # below that it scrolls instead of shrinking
@@ -60,9 +59,7 @@ def _rect(classes: str, x: float, y: float, width: float, height: float, corner:
 
 
 def _frame(label: str, place: Rectangle) -> Html:
-    x, y, width, height = place
-    outline = _rect("frame", x + 8, y, width - 14, height - 10, 10)
-    return tag("g", outline, tag("text.caption", label, x=x + 20, y=y + 16))
+    return tag("g", _rect("frame", *place, 10), tag("text.caption", label, x=place.x + 16, y=place.y + 17))
 
 
 def _edge(role: str, spline: list[tuple[float, float]], tip: tuple[float, float] | None) -> Html:
@@ -92,8 +89,8 @@ def _box(box: Box, place: Rectangle, counts: Counter[str], mark: str) -> Html:
         parts += _bar(counts, Rectangle(x + PADDING, y + height - 13, width - 2 * PADDING, 4))
     if mark:
         room = columns_of(mark) * 5.6 + 12
-        parts.append(_rect("badge", x + width - room - 4, y - 8, room, 15, 7.5))
-        parts.append(tag("text.mark", mark, x=x + width - room / 2 - 4, y=y + 3))
+        parts.append(_rect("badge", x + max(width - room - 4, 0), y - 8, room, 15, 7.5))
+        parts.append(tag("text.mark", mark, x=x + max(width - room - 4, 0) + room / 2, y=y + 3))
     return tag(f"g.box.{state}", tag("title", f"{box.title} {box.arguments}\n{tally(counts)}".strip()), parts)
 
 

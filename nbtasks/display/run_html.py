@@ -20,6 +20,7 @@ from nbtasks.store.records import Record
 SHOWN_RUNNING: Final = 6
 SHOWN_FAILURES: Final = 5
 SLOW: Final = 2.0  # seconds after which a step with no bar is listed as running
+GAP: Final = tag("span.gap", " · ")  # shows only where the style sheet is lost
 SAVED_TIMELINE: Final = 2000  # steps
 
 
@@ -61,7 +62,7 @@ class RunPage:
         return join(
             tag("div.heading.top", tag("b", watch.run.name), " ", pill(watch.state)),
             sturdy(svg, self._drawing.description) if saved else tag("div.inline", svg),
-            bar(totals, totals.total()),
+            tag("div.whole", bar(totals, totals.total())),
             self._tally(totals),
             self._keep("notices", (watch.state, int(time.monotonic())), self._notices),
             self._running(),
@@ -82,7 +83,7 @@ class RunPage:
 
     def _tally(self, totals: Counter[str]) -> Html:
         watch, total = self.watch, totals.total()
-        states = [join(tag(f"span.ink.{s}", f"{SIGNS[s]} {totals[s]:,} {s}"), " ") for s in SIGNS if totals[s]]
+        states = [join(tag(f"span.ink.{s}", f"{SIGNS[s]} {totals[s]:,} {s}"), GAP) for s in SIGNS if totals[s]]
         pace = [counted(total, "step")]
         if watch.state == "running":
             ended, speed = watch.ended_count, watch.pace()
@@ -123,7 +124,7 @@ class RunPage:
         numbers = list(dict.fromkeys([*told, *itertools.islice(watch.steps_in(plan.STARTED), SHOWN_RUNNING)]))
         records = watch.store.records(watch.run.id, sorted(numbers[:SHOWN_RUNNING])) if numbers else []
         shown = [r for r in records if r.number in told or (r.started and time.time() - r.started > SLOW)]
-        return section("Running", [self._running_step(record) for record in shown]) if shown else None
+        return section("Running", tag("div.steps", [*map(self._running_step, shown)])) if shown else None
 
     def _running_step(self, record: Record) -> Html:
         told, said, meter = self.watch.progress.get(record.number), [], tag("span")
@@ -135,7 +136,7 @@ class RunPage:
             said.append(told.label or ("" if told.state == "PROGRESS" else told.state))
         said.append(words.rough_duration(time.time() - record.started) if record.started else "")
         label = tag("code", self.watch.labels[record.number])
-        return tag("div.step", label, meter, tag("span.quiet", " · ".join(filter(None, said))))
+        return join(label, meter, tag("span.quiet", " · ".join(filter(None, said))))
 
     def _failures(self, numbers: list[int], count: int) -> Html:
         if not numbers:

@@ -72,7 +72,7 @@ class RunPanel(Panel):
         self._absent = absent_html(absence)
         self.set(self._main, value=framed(self._absent))
         self.set(self.widget, children=(self._main,))
-        return RESTING_PAUSE
+        return 0.3 if self.result.unsent else RESTING_PAUSE
 
     def saved(self) -> Html:
         return self.page.saved() if self.page else self._absent

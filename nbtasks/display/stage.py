@@ -13,7 +13,6 @@ from typing import Any, Final
 
 import IPython
 import ipywidgets
-from IPython.display import publish_display_data
 
 from nbtasks.display.markup import Html, framed, join, notice, page, stylesheet, tag
 
@@ -61,6 +60,14 @@ class Panel(ABC):
                     setattr(widget, name, value)
 
 
+def _shell() -> Any:
+    return IPython.get_ipython()
+
+
+def publish(bundle: dict[str, Any], display_id: str | None = None, update: bool = False) -> None:
+    _shell().display_pub.publish(bundle, transient={"display_id": display_id} if display_id else None, update=update)
+
+
 def classed(widget: Any, name: str) -> Any:
     return widget.add_class(f"nbt-{name}")
 
@@ -93,7 +100,7 @@ class Stage:
         self._saved = self._saved or tag("div.quiet", text)
         self._publish(update=False)
         view = {"version_major": 2, "version_minor": 0, "model_id": self._root.model_id}
-        publish_display_data({WIDGET: view, "text/html": ""}, transient={"display_id": f"{self.name}-widget"})
+        publish({WIDGET: view, "text/html": ""}, f"{self.name}-widget")
         self._shown = True
         _crew.add(self)
 
@@ -101,7 +108,7 @@ class Stage:
         dead = f".jp-OutputArea-child:has(.nbt-{self.name})+.jp-OutputArea-child:not(:has(.nbt-live)){{display:none}}"
         data = {"text/html": str(page(tag("style", Html(dead)), tag(f"div.{self.name}", self._saved)))}
         data.update({"text/plain": self.text} if self.text else {})
-        publish_display_data(data, transient={"display_id": self.name}, update=update)
+        publish(data, self.name, update)
         self.unheard = not _crew.in_cell
 
     def replace(self, panel: Panel) -> None:
@@ -156,7 +163,7 @@ class Stage:
         """Leave the plain HTML."""
         with self.panel.lock:
             self.closed = True
-            publish_display_data({"text/html": ""}, transient={"display_id": f"{self.name}-widget"}, update=True)
+            publish({"text/html": ""}, f"{self.name}-widget", update=True)
             self.panel.close()
             close_all(self._root)
 
@@ -172,7 +179,7 @@ class _Crew:
     @property
     def cell(self) -> tuple[str | None, str | None]:
         """The running cell's id in its notebook, where the front end tells it, and the id of this execution."""
-        request = IPython.get_ipython().parent_header or {}  # type: ignore[union-attr]
+        request = _shell().parent_header or {}
         return request.get("metadata", {}).get("cellId"), request.get("header", {}).get("msg_id")
 
     def add(self, stage: Stage) -> None:
@@ -181,7 +188,7 @@ class _Crew:
             retired = resting[: max(len(self.stages) + 1 - MOST_STAGES, 0)]
             self.stages = [*(old for old in self.stages if not old.closed and old not in retired), stage]
             if self._thread is None:
-                events = IPython.get_ipython().events  # type: ignore[union-attr]
+                events = _shell().events
                 events.register("pre_run_cell", self._before_cell)
                 events.register("post_run_cell", self._after_cell)
                 self._thread = threading.Thread(target=self._serve, name="nbtasks views", daemon=True)

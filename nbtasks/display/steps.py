@@ -140,7 +140,7 @@ def _row(reader: Reader, step: Record, output: bytes, interrupted: bool) -> list
         error = error or f"It cannot be loaded here. {type(cause).__name__}: {cause}"
     state = "interrupted" if interrupted and step.state == plan.STARTED else plan.STATE_NAMES[step.state]
     return [
-        *(step.task, args, kwargs, state, value, error, step.queue, step.holder or None, _attempts(step)),
+        *(step.task, args, kwargs, state, value, error, step.queue, worker_name(step.holder) or None, _attempts(step)),
         datetime.fromtimestamp(step.started, UTC) if step.started else None,
         _seconds(step),
         output.decode(errors="replace"),

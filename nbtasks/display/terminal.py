@@ -12,6 +12,7 @@ from nbtasks.display.values import glimpse
 from nbtasks.display.watch import Watch, share_of
 from nbtasks.exceptions import NotSentError, UnknownResultError
 from nbtasks.results import AsyncResult
+from nbtasks.tables import Table
 from nbtasks.worker.bundles import text_of
 
 BAR: Final = 20
@@ -25,9 +26,9 @@ def run_text(result: AsyncResult[Any]) -> str:
         return words.printable(str(absence))
     watch.advance()
     reader, marks = watch.reader, watch.marks()
-    rows = [[f"  {box.title}", words.tally(counts), marks.get(box, "")] for box, counts in watch.counts.items()]
+    rows = [[box.title, words.tally(counts), marks.get(box, "")] for box, counts in watch.counts.items()]
     lines = [f"{watch.run.name}: {watch.state}"]
-    lines += words.text_table(("", "", ""), rows).splitlines()[1:] if len(rows) > 1 or watch.run.total > 1 else []
+    lines += [repr(Table("", ["task", "steps", ""], rows))] if watch.run.total > 1 else []
     lines += [f"No worker serves the queue {queue!r}." for queue in watch.unserved_queues()]
     for failed in itertools.islice(watch.steps_in(plan.FAILURE), 5):
         lines.append(f"{watch.labels[failed]} failed: {reader.summary(reader.record(failed))}")

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Final
 
 from nbtasks import plan
+from nbtasks.control import plain_name
 from nbtasks.display import words
 from nbtasks.display.markup import Html, tag
 from nbtasks.display.watch import Watch
 from nbtasks.reprs import short_name
 from nbtasks.store.records import Record
 
-WIDTH: Final = 720
-NAMES: Final = 130  # pixels for the lanes' names
+WIDTH: Final = 820
 LANE: Final = 24
 MOST_LANES: Final = 40
 PIECE: Final = 2000
@@ -30,9 +30,11 @@ class Span:
 
 
 def worker_name(holder: str) -> str:
-    """Local workers are named after a random token, which says nothing to a person."""
+    """Without the random token that makes it unique, which says nothing to a person."""
     worker, _, serial = holder.rpartition("/")
-    return f"local/{serial}" if worker.startswith("local-") else "this process" if worker == "eager" else holder
+    if worker in ("", "eager"):
+        return worker and "this process"
+    return f"{'local' if worker.startswith('local-') else plain_name(worker)}/{serial}"
 
 
 def _records(watch: Watch) -> Iterator[Record]:
@@ -52,20 +54,22 @@ def timeline(watch: Watch) -> Html:
     began = min((span.start for lane in lanes.values() for span in lane), default=0)
     length = max(max((span.end for lane in lanes.values() for span in lane), default=0) - began, 1e-4)
     shown = sorted(lanes, key=lambda holder: (len(holder), holder))[:MOST_LANES]
+    names = {holder: words.one_line(worker_name(holder), 28) for holder in shown}
+    left = 7 * max(map(words.columns_of, names.values()), default=0) + 10
     scale, bottom, parts = (WIDTH - 10) / length, max(len(shown), 1) * LANE, []
     for quarter in range(5) if lanes else ():
-        x, anchor = NAMES + quarter * length / 4 * scale, {0: "start", 4: "end"}.get(quarter, "middle")
+        x, anchor = left + quarter * length / 4 * scale, {0: "start", 4: "end"}.get(quarter, "middle")
         label = words.duration(quarter * length / 4) if quarter else "0"
         parts.append(tag("line.rule", x1=x, x2=x, y1=0, y2=bottom + 3))
         parts.append(tag("text", label, x=x, y=bottom + 15, text_anchor=anchor))
     for row, holder in enumerate(shown):
-        parts.append(tag("text", words.one_line(worker_name(holder), 20), tag("title", holder), x=0, y=row * LANE + 16))
+        parts.append(tag("text", names[holder], x=0, y=row * LANE + 16))
         for span in _merged(lanes[holder], 3 / scale):
-            parts.append(_span(watch, span, NAMES + (span.start - began) * scale, row * LANE + 3, scale))
+            parts.append(_span(watch, span, left + (span.start - began) * scale, row * LANE + 3, scale))
     if len(shown) < len(lanes) or not lanes:
         left_out = f"{len(lanes) - len(shown):,} more workers" if lanes else "No step has started."
         parts.append(tag("text", left_out, x=0, y=bottom + 15 if lanes else 16))
-    width, height = NAMES + WIDTH, bottom + 22
+    width, height = left + WIDTH, bottom + 22
     size = {"viewBox": f"0 0 {width} {height}", "width": width, "height": height}
     return tag("svg.drawing", parts, xmlns="http://www.w3.org/2000/svg", role="img", aria_label="Timeline", **size)
 

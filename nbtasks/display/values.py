@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Final
@@ -16,6 +17,7 @@ from nbtasks.store.records import OUTPUT, Event, Record, Value
 from nbtasks.worker import bundles
 
 LARGEST_LOADED: Final = 32 << 20
+_CELL_FILE: Final = re.compile(r'File "[^"\n]*ipykernel_\d+[/\\]\d+\.py"')
 SHOWN_MEMBERS: Final = 20
 SHOWN_DISPLAYS: Final = 1 << 20  # bytes of them, beyond the latest
 
@@ -64,7 +66,7 @@ def value_html(reader: Reader, record: Record) -> Html:
 
 def error_html(reader: Reader, record: Record) -> Html:
     stored = reader.stored_error(reader.origin(record))
-    text = stored.text.rstrip() if stored else reader.summary(record)
+    text = _CELL_FILE.sub("Cell", stored.text.rstrip()) if stored else reader.summary(record)
     return tag("div.panel.failed", tag("pre", as_on_a_terminal(text)))
 
 
@@ -73,7 +75,7 @@ def output_html(reader: Reader, events: Iterable[Event], labels: Mapping[int, st
     rows: list[Html] = []
     room = SHOWN_DISPLAYS
     stretches = [(key, list(same)) for key, same in itertools.groupby(events, lambda event: event[:2])]
-    for (kind, step), same in reversed(stretches):
+    for place, ((kind, step), same) in reversed(list(enumerate(stretches))):
         if kind == OUTPUT:
             text = b"".join(event.data for event in same).decode(errors="replace")
             cut = "…" if len(text) > most else ""
@@ -85,5 +87,6 @@ def output_html(reader: Reader, events: Iterable[Event], labels: Mapping[int, st
                     displays.append(bundle_html(bundles.unpack(event.data, reader.codec)))
                 room -= len(event.data)
             shown = tag("div", displays[::-1] or tag("span.quiet", "An earlier display. Pick the step to see it."))
-        rows.append(join(labels is not None and tag("code", labels[step]), shown))
+        goes_on = place > 0 and stretches[place - 1][0][1] == step
+        rows.append(join(labels is not None and (tag("span") if goes_on else tag("code", labels[step])), shown))
     return tag("div.panel.tail", tag("div" if labels is None else "div.log", rows[::-1]))

@@ -32,7 +32,7 @@ class Watcher:
     def __init__(self, result: AsyncResult[Any], began: float) -> None:
         self.result, self.began = result, began
         self.reader, self.labels = result.reader, Labels(result.reader)
-        self._echo = _echoes[self.reader.run] = _echoes.pop(self.reader.run, None) or Echo()
+        self._echo = _echoes[self.reader.run] = _echoes.pop(self.reader.run, Echo())
         if len(_echoes) > 10_000:
             del _echoes[next(iter(_echoes))]
         self._bar: ProgressBar | None = None
@@ -87,10 +87,10 @@ class Watcher:
             return
         bundle = bundles.unpack(event.data, self.reader.codec)
         if in_kernel() and len(bundle) > 1:
-            from IPython.display import publish_display_data
+            from nbtasks.display.stage import publish
 
             self._print(step, [""] * labelled, labelled)
-            publish_display_data({mime: words.encodable(form) for mime, form in bundle.items()})
+            publish({mime: words.encodable(form) for mime, form in bundle.items()})
             self._count(20)
         else:
             self._print(step, bundle["text/plain"].split("\n"), labelled)

@@ -4,8 +4,7 @@ import re
 import time
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, Final
+from typing import Final
 
 # In the order in which they are listed and stacked in a bar. Each has a sign, so that colour is never needed.
 SIGNS: Final = {
@@ -77,12 +76,3 @@ def rate(per_second: float) -> str:
     unit, size = ("s", 1) if per_second >= 1 else ("min", 60) if per_second >= 1 / 60 else ("h", 3600)
     amount = per_second * size
     return f"{amount:,.{1 if amount < 10 else 0}f}/{unit}"
-
-
-def text_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
-    cells = [[one_line(str(cell), 60) for cell in row] for row in (columns, *rows)]
-    widths = [max(map(columns_of, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(cell + " " * (width - columns_of(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
-        for row in cells
-    )

@@ -3,6 +3,7 @@
 from typing import Any, Final
 
 import nbtasks
+from nbtasks import current
 from nbtasks.app import App
 from nbtasks.notebook.magic import Magic
 
@@ -32,10 +33,19 @@ def load(shell: Any) -> None:
     taken = [name for name, ours in offered.items() if name in names and not _is_ours(names[name], ours)]
     shell.push({name: value for name, value in offered.items() if name not in names}, interactive=False)
     shell.register_magic_function(Magic(notebook_app).nbtasks, "line", "nbtasks")
+    if _follow_schedule not in shell.events.callbacks["post_run_cell"]:
+        shell.events.register("post_run_cell", _follow_schedule)
     if taken:
         homes = {"app": "nbtasks.current_app()", "task": "nbtasks.current_app().task"}
         others = ", ".join(homes.get(name, f"nbtasks.{name}") for name in taken)
         print(f"nbtasks left your own {', '.join(taken)} alone. After `import nbtasks`, its own: {others}.")
+
+
+def _follow_schedule(result: Any) -> None:
+    """An entry that is put into `beat_schedule` in place tells nobody."""
+    for app in filter(None, (_own_app, current.latest_app)):
+        if app.conf.beat_schedule and "schedule" not in vars(app):
+            app.schedule.refresh()
 
 
 def _is_ours(value: Any, ours: Any) -> bool:

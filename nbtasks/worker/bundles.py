@@ -64,12 +64,12 @@ def text_of(value: Any) -> str:
 
 def normalized(forms: dict[str, Any]) -> dict[str, str]:
     """Only the kinds that a view can show, as text, and of bounded size."""
-    bundle = {
+    known = {
         mime: base64.b64encode(form).decode() if isinstance(form, bytes) and mime in RASTER else form
         for mime, form in forms.items()
         if mime in _METHODS and isinstance(form, str | bytes)
     }
-    bundle = {mime: form for mime, form in bundle.items() if isinstance(form, str)}
+    bundle = {mime: form for mime, form in known.items() if isinstance(form, str)}
     text = str(forms.get("text/plain", ""))
     text = text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
     if sum(map(len, bundle.values())) > LARGEST:

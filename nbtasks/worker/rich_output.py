@@ -7,6 +7,7 @@ import builtins
 import functools
 import importlib.machinery
 import io
+import logging
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -69,6 +70,7 @@ def _adapt_ipython(module: Any) -> None:
 def _adapt_matplotlib(module: Any) -> None:
     """The backend that a kernel passes on in the environment works only in a kernel."""
     module.rcParams["backend"] = "module://nbtasks.worker.figures"
+    logging.getLogger("matplotlib").setLevel(logging.WARNING)  # its chatter is not the step's output
 
 
 def _adapt_pyplot(module: Any) -> None:
