@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nbtasks.app import Runs
     from nbtasks.canvas import Canvas
-    from nbtasks.display.waiting import Watcher
+    from nbtasks.display.watcher import Watcher
     from nbtasks.results import AsyncResult
 
 
@@ -60,6 +60,6 @@ def show(result: "AsyncResult[Any]") -> None:
 
 
 def waiting(result: "AsyncResult[Any]", began: float) -> "Watcher":
-    from nbtasks.display.waiting import Watcher
+    from nbtasks.display.watcher import Watcher
 
     return Watcher(result, began)
