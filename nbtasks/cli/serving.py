@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import socket
 import threading
 from collections.abc import Callable
 from typing import Final
@@ -13,6 +14,7 @@ from nbtasks.cli.options import app_options, brokered_app, names
 from nbtasks.processes import LOG_FORMAT
 
 LEVELS: Final = ("debug", "info", "warning", "error", "critical")
+STOP_SIGNALS: Final = signal.SIGTERM, signal.SIGINT
 
 log_level = click.option(
     "-l", "--loglevel", type=click.Choice(LEVELS, case_sensitive=False), default="info", show_default=True
@@ -28,8 +30,20 @@ def _start_logging(name: str) -> int:
 
 
 def _on_stop(action: Callable[[], None]) -> None:
-    for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, lambda *_: action())
+    """Through a socket, since a signal that lands in another thread does not wake the main one for its handler."""
+    hears, tells = socket.socketpair()
+    tells.setblocking(False)
+    signal.set_wakeup_fd(tells.fileno())
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+
+    def listen() -> None:
+        with hears, tells:
+            while True:
+                if hears.recv(1)[0] in STOP_SIGNALS:
+                    action()
+
+    threading.Thread(target=listen, daemon=True).start()
 
 
 @click.command()
@@ -76,5 +90,5 @@ def beat(loglevel: str) -> None:
     _start_logging(loglevel)
     app.client.store.workers()  # fail now if it cannot be reached
     stop = threading.Event()
-    _on_stop(lambda: threading.Thread(target=stop.set).start())  # this thread may be holding the event's lock
+    _on_stop(stop.set)
     app.schedule.run(stop)

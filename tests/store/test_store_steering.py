@@ -7,7 +7,7 @@ from nbtasks.exceptions import ResumeError, StoreUnavailableError
 from nbtasks.plan import DELAYED, FAILURE, QUEUED, REVOKED, SKIPPED, STAGED, STARTED, SUCCESS, WAITING
 from nbtasks.store import records as r
 from nbtasks.store.records import Appetite, Change, Value
-from tests.store.driving import DAY, ONE, chain, fan, step
+from tests.store.driving import DAY, ONE, chain, fan, step, with_owners
 
 
 def change(number, state=WAITING, waits=0, call="{}", set_flags=0):

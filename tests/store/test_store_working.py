@@ -9,7 +9,7 @@ from nbtasks.exceptions import DuplicateIdError, UnknownResultError
 from nbtasks.plan import DELAYED, FAILURE, QUEUED, SKIPPED, STAGED, STARTED, SUCCESS, THROTTLED, UNUSED, WAITING, Plan
 from nbtasks.store import records as r
 from nbtasks.store.records import Appetite, Claim, Event, Growth, Resend, Shape, Value
-from tests.store.driving import HUNGRY, ONE, chain, fan, join, outcome, step
+from tests.store.driving import HUNGRY, ONE, chain, fan, join, outcome, step, with_owners
 
 
 def test_a_step_is_claimed_as_it_was_sent_with_its_source_s_value(store, drive):
@@ -105,6 +105,7 @@ def test_a_batch_is_of_one_task_and_has_no_step_that_runs_alone(store, drive):
     assert batches == [[0, 1], [2], [3, 4], [5], [6]]
 
 
+@with_owners
 def test_an_owner_s_steps_are_for_its_own_workers(store, drive):
     drive.send([step(), step(queue="gpu"), step(queue="@here")], owner="me")
     drive.send([step()], "theirs", owner="me2")
