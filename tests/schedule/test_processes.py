@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from nbtasks.schedule.ledger import Ledger
-from tests.schedule.kernel import kernel
+from tests.kernels import Kernel
 from tests.support import eventually
 from tests.workers import Fleet
 
@@ -60,23 +60,25 @@ def note(x):
     def has_logged(line):
         return eventually(lambda: line in log.read_text().splitlines())
 
-    with kernel() as run:
-        run(f"import nbtasks, threading; {make_app}" + define("old"))
-        run("app.add_periodic_task(0.1, note.s(1))", cell="a")
+    with Kernel(tmp_path) as kernel:
+        run = kernel.run
+        run(f"import nbtasks, threading; {make_app}\n%load_ext nbtasks" + define("old"))
+        run("app.conf.beat_schedule['in place'] = {'task': note, 'schedule': 0.1, 'args': [0]}")
+        has_logged("old 0")
+        run("app.add_periodic_task(0.1, note.s(1))", cell_id="a")
         has_logged("old 1")
         run(define("new"))
         has_logged("new 1")
-        run("app.add_periodic_task(0.1, note.s(2))", cell="a")
+        run("app.add_periodic_task(0.1, note.s(2))", cell_id="a")
         has_logged("new 2")
-        run("app.conf.beat_schedule = {'b': {'task': note, 'schedule': 0.1, 'args': [3]}}", cell="b")
+        run("app.conf.beat_schedule = {'b': {'task': note, 'schedule': 0.1, 'args': [3]}}", cell_id="b")
         has_logged("new 3")
-        assert run("print(sorted(app.schedule))") == "['__main__.note(2)', 'b']"
-        with pytest.raises(AssertionError, match="does not fit"):
-            run("app.add_periodic_task(0.1, note.s(1, 2))")
+        assert kernel.value("sorted(app.schedule)") == "['__main__.note(2)', 'b']"
+        assert "does not fit" in run("app.add_periodic_task(0.1, note.s(1, 2))", may_fail=True).error["evalue"]
 
-        run(f"first = app; {make_app}" + define("anew") + "app.add_periodic_task(0.1, note.s(4), name='b')")
+        run(f"{make_app}" + define("anew") + "app.add_periodic_task(0.1, note.s(4), name='b')")
         has_logged("anew 4")
-        eventually(lambda: run(f"print({beats})") == "1")
-        assert run("print(list(app.schedule))") == "['b']"
+        eventually(lambda: kernel.value(beats) == "1")
+        assert kernel.value("list(app.schedule)") == "['b']"
         run("app.close()")
-        eventually(lambda: run(f"print({beats})") == "0")
+        eventually(lambda: kernel.value(beats) == "0")

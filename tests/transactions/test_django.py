@@ -12,8 +12,9 @@ from nbtasks import signals
 from nbtasks.exceptions import ConfigurationError
 from nbtasks.integrations.django import set_up
 from nbtasks.integrations.transactions import SendAfterCommitError
-from tests.schedule.kernel import kernel
+from tests.kernels import Kernel
 from tests.servers import RedisServer
+from tests.support import eventually
 from tests.tasks import add
 from tests.workers import ROOT, Fleet
 
@@ -144,6 +145,13 @@ def test_a_worker_finds_the_projects_tasks_and_drops_stale_connections(postgres,
         assert app.AsyncResult(app.send_task("shop.place", ["mug"]).get(60)).get(60) == "mug"
 
 
+def test_an_apps_module_can_name_the_settings_which_can_hold_the_schedule(tmp_path, monkeypatch):
+    monkeypatch.delenv("DJANGO_SETTINGS_MODULE")
+    with Fleet("sqlite", tmp_path) as fleet:
+        fleet.worker("--beat", app="tests.transactions.shop.background")
+        assert eventually(fleet.app().runs)[0].get(60) > 0
+
+
 @pytest.mark.parametrize("imports", ["", "import django.db"])
 def test_with_no_database_it_is_sent_at_once(monkeypatch, imports):
     monkeypatch.delenv("DJANGO_SETTINGS_MODULE")
@@ -154,11 +162,11 @@ print(tests.tasks.add.delay_on_commit(1, 1).get(), "django" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == f"2 {bool(imports)}\n"
 
 
-def test_a_notebook_can_use_the_projects_models_in_its_tasks(monkeypatch):
+def test_a_notebook_can_use_the_projects_models_in_its_tasks(monkeypatch, tmp_path):
     monkeypatch.delenv("DJANGO_SETTINGS_MODULE")
-    with kernel() as run:
-        run("import nbtasks; app = nbtasks.App(worker_concurrency=1); app.task(lambda: 0).delay().get(60)")
-        run("""
+    with Kernel(tmp_path) as kernel:
+        kernel.run("import nbtasks; app = nbtasks.App(worker_concurrency=1); app.task(lambda: 0).delay().get(60)")
+        cell = kernel.run("""
 import os, django
 os.environ.update(DJANGO_SETTINGS_MODULE="tests.transactions.shop.settings", DJANGO_ALLOW_ASYNC_UNSAFE="true")
 django.setup()
@@ -171,6 +179,7 @@ def shout(order):
 
 with transaction.atomic():
     handle = shout.delay_on_commit(Order.objects.create(item="jug").pk)
-    waited = bool(handle.unsent)
+    display(handle)
 """)
-        assert run("print(waited, handle.get(60))") == "True JUG"
+        assert "waits for the commit" in cell.html or "waits for the commit" in cell.text
+        assert kernel.value("handle.get(60)") == "'JUG'"

@@ -30,7 +30,10 @@ def rolled_back(db):
         raise Abort
 
 
-@pytest.fixture(params=["django", "sqlalchemy", "psycopg", "psycopg in autocommit", "sqlite3"])
+ON_POSTGRES = ["django", "sqlalchemy", "psycopg", "psycopg in autocommit"]
+
+
+@pytest.fixture(params=[*ON_POSTGRES, "sqlite3"])
 def db(request, tmp_path):
     """`atomic()` nests, `using` is what a send names, and `committed(item)` looks from another connection."""
     if request.param == "sqlite3":
@@ -67,7 +70,7 @@ def db(request, tmp_path):
             execute(f"insert into orders (item) values ('{(item := item or os.urandom(6).hex())}')")
             return item
 
-        yield SimpleNamespace(atomic=atomic, using=using, insert=insert, committed=committed, kind=request.param)
+        yield SimpleNamespace(atomic=atomic, using=using, insert=insert, committed=committed)
 
 
 def test_the_handle_has_its_id_at_once_and_its_value_after_the_commit(app, db, was_sent):
@@ -128,9 +131,8 @@ def test_outside_any_transaction_it_is_sent_at_once(app, db):
     assert add.apply_async_on_commit((1, 1), using=db.using).get(60) == 2
 
 
+@pytest.mark.parametrize("db", ON_POSTGRES, indirect=True)
 def test_a_commit_that_the_database_refuses_sends_nothing(app, db, was_sent):
-    if db.kind == "sqlite3":
-        pytest.skip("this table has no deferred constraint")
     with pytest.raises(Exception, match="duplicate key"), db.atomic():
         db.insert(db.insert())
         handle = add.apply_on_commit((1, 1), using=db.using)

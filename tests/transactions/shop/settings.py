@@ -14,3 +14,4 @@ DATABASES = {
     }
     for alias in ("default", "archive", "audit")
 }
+NBTASKS_BEAT_SCHEDULE = {"ping": {"task": "shop.server_process", "schedule": 0.2}}
