@@ -2,24 +2,19 @@
 
 import contextlib
 import hashlib
-import re
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Final
+from typing import Any
 
 import kombu
-from amqp.exceptions import MessageNacked, NotFound
 from kombu.exceptions import OperationalError
 from kombu.pidbox import Mailbox
 
 from nbtasks.connection import AMQP, scheme, without_password
-from nbtasks.exceptions import ConfigurationError, RoutingError
-from nbtasks.integrations.celery.errors import FleetError, reaching
+from nbtasks.exceptions import ConfigurationError
+from nbtasks.integrations.celery.errors import reaching
 from nbtasks.integrations.celery.messages import Message
-
-PATIENCE: Final = 10.0  # for a connection, a write or a confirm
-LAST_PRIORITY: Final = 9
-PERSISTENT: Final = 2
+from nbtasks.integrations.celery.publishing import PATIENCE, Answer, publish_amqp, publish_redis
 
 
 class Broker:
@@ -31,8 +26,8 @@ class Broker:
         self.is_amqp = scheme(url) in AMQP
         self.shown = without_password(url)
         self.timeout = timeout
-        own = {"confirm_publish": True} if self.is_amqp else {"socket_timeout": PATIENCE}
-        options = {"max_retries": 0, "socket_connect_timeout": PATIENCE, **own, **transport_options}
+        options = {"max_retries": 0, "socket_connect_timeout": PATIENCE, "socket_timeout": PATIENCE}
+        options |= {**transport_options, "confirm_publish": False}  # that would wait for each message in turn
         # Left to itself, kombu would check no certificate.
         tls: Any = {"amqps": {"cert_reqs": ssl.CERT_REQUIRED}, "rediss": {"ssl_cert_reqs": ssl.CERT_REQUIRED}}
         try:
@@ -49,48 +44,15 @@ class Broker:
         self._errors = (OSError, OperationalError, *model.connection_errors, *model.channel_errors)
         self._publisher: Any = None
 
-    def publish(self, message: Message, celery_id: str) -> None:
-        """Returns once the broker has confirmed it."""
+    def publish(self, messages: Mapping[str, Message], answer: Answer) -> None:
+        """Publish by Celery id, and call `answer` for each as the broker confirms or refuses it."""
         try:
             with reaching("broker", *self._errors):
                 self._publisher = self._publisher or self._model.clone()
-                self._publish(self._publisher.default_channel, message, celery_id)
-        except FleetError:
+                (publish_amqp if self.is_amqp else publish_redis)(self._publisher, messages, answer)
+        except BaseException:
             self.close()
             raise
-
-    def _publish(self, channel: Any, message: Message, celery_id: str) -> None:
-        exchange, key, returned = message.exchange, message.routing_key, []
-        options = {
-            "headers": {**message.headers, "id": celery_id, "root_id": celery_id},
-            "correlation_id": celery_id,
-            "content_type": "application/json",
-            "content_encoding": "utf-8",
-            "delivery_mode": PERSISTENT,
-        }
-        producer = kombu.Producer(channel, auto_declare=False)
-        if self.is_amqp:
-            channel.events["basic_return"] = {lambda *why: returned.append(why)}
-            options.update(mandatory=True, timeout=PATIENCE, priority=LAST_PRIORITY - message.priority)
-            try:
-                producer.publish(message.body, exchange=exchange, routing_key=key, **options)
-            except NotFound:
-                self.close()
-                raise RoutingError(f"The fleet's broker has no exchange {exchange!r}.") from None
-            except MessageNacked:
-                raise FleetError("The fleet's broker refused the message. Its queue may be full.") from None
-            routed = not returned
-        else:
-            # kombu would take an exchange that this process did not declare for a direct one, and drop what misses.
-            table = channel.get_table(exchange) if exchange else [(key, "", key)]
-            queues = [queue for bound, pattern, queue in table if bound == key or (pattern and re.match(pattern, key))]
-            if routed := bool(queues):
-                producer.publish(message.body, routing_key=min(queues), priority=message.priority, **options)
-        if not routed:
-            place = f"bound to exchange {exchange!r} with routing key {key!r}" if exchange else repr(key)
-            raise RoutingError(
-                f"The fleet's broker has no queue {place}. Check the name, or start a worker that declares it."
-            )
 
     def close(self) -> None:
         publisher, self._publisher = self._publisher, None
@@ -126,10 +88,14 @@ class Remote:
             return {}
         return {worker: answer for reply in replies for worker, answer in reply.items()}
 
-    def places(self, celery_ids: Sequence[str], expected: int | None = None) -> dict[str, str]:
-        """For each task that a worker has: "active", "reserved" or "ready"."""
-        answers = self.ask("query_task", expected, ids=list(celery_ids)).values()
-        return {name: answer[name][0] for answer in answers for name in answer.keys() & set(celery_ids)}
+    def places(self, celery_ids: Sequence[str], workers: int) -> dict[str, str]:
+        """For each task that a worker has: "active", "reserved" or "ready". Slow workers are asked again."""
+        answers: dict[str, Any] = {}
+        for _ in range(3):
+            answers |= self.ask("query_task", ids=list(celery_ids))
+            if len(answers) >= workers:
+                break
+        return {name: answer[name][0] for answer in answers.values() for name in answer.keys() & set(celery_ids)}
 
     def depth(self, queue: str) -> int:
         with self._connection.channel() as channel, contextlib.suppress(*self._connection.channel_errors):

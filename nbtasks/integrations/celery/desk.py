@@ -34,6 +34,7 @@ class Desk:
         self.by_id: dict[str, list[Errand]] = {}  # several steps may watch one task
         self.survey: Survey | None = None
         self._ended: dict[Key, Errand] = {}
+        self._vetted: set[tuple[str, str | None]] = set()
         self._has_worked = False
         self._retry_at = 0.0
 
@@ -67,14 +68,12 @@ class Desk:
 
     def send(self) -> None:
         """An outage is waited out, unless the fleet has never been reached: then its URLs are the likelier cause."""
-        if time.monotonic() < self._retry_at:
+        if not self.unsent or time.monotonic() < self._retry_at:
             return
         try:
-            for errand in list(self.unsent.values()):
-                with self.settling(errand):
-                    self._send(errand)
-                self.unsent.pop(errand.key, None)
-                self._has_worked = self._has_worked or bool(errand.sending and errand.sending.confirmed)
+            self._identify()
+            self._pick_up()
+            self._publish()
         except FleetUnavailableError as error:
             self._retry_at = time.monotonic() + RETRY_AFTER
             for errand in list(self.unsent.values()):
@@ -85,27 +84,50 @@ class Desk:
                     elif errand.remark != str(error):
                         errand.say_pending(str(error))
 
-    def _send(self, errand: Errand) -> None:
-        if not errand.sending:
-            errand.prepare()
-            self._choose_id(errand)
-            self.by_id.setdefault(errand.celery_id, []).append(errand)
+    def _identify(self) -> None:
+        for errand in [errand for errand in self.unsent.values() if not errand.sending]:
+            with self.settling(errand):
+                errand.prepare()
+                self._choose_id(errand)
+                self.by_id.setdefault(errand.celery_id, []).append(errand)
+
+    def _pick_up(self) -> None:
+        """Those that are out already. This also shows that the backend works, before anything depends on it."""
+        known = self.backend.read([errand.celery_id for errand in self.unsent.values()])
+        for errand in list(self.unsent.values()):
+            if errand.celery_id in known or (errand.sending and errand.sending.confirmed):
+                with self.settling(errand):
+                    self._is_out(errand, known.get(errand.celery_id))
+
+    def _publish(self) -> None:
+        for errand in list(self.unsent.values()):
+            with self.settling(errand):
+                self._clear_to_go(errand)
+        going = {errand.celery_id: errand for errand in self.unsent.values()}
+
+        def answer(celery_id: str, refusal: Exception | None) -> None:
+            with self.settling(errand := going[celery_id]):
+                if refusal:
+                    errand.fail(refusal)
+                else:
+                    self._is_out(errand, None)
+
+        if going:
+            self.broker.publish({name: errand.message for name, errand in going.items() if errand.message}, answer)
+
+    def _is_out(self, errand: Errand, known: bytes | None) -> None:
         assert errand.sending
-        # This also shows that the backend works, before anything is sent whose result it is to hold.
-        known = self.backend.read([errand.celery_id]).get(errand.celery_id)
-        if errand.message and not errand.sending.confirmed:
-            if not known and not self._publish(errand):
-                return
-            errand.sending = errand.sending._replace(confirmed=True)
+        errand.sending, errand.message = errand.sending._replace(confirmed=True), None
+        errand.began, self._has_worked = time.monotonic(), True
         if not errand.watches:
             self.ledger.put(errand.key, errand.sending)
-        errand.message, errand.began = None, time.monotonic()
         if not errand.waits:
             errand.succeed(None)
         elif known:
             errand.hear(known)
         else:
             errand.say_pending()
+        del self.unsent[errand.key]
 
     def _choose_id(self, errand: Errand) -> None:
         if errand.message:
@@ -115,20 +137,28 @@ class Desk:
                 earlier = None
             errand.sending = earlier or self.ledger.new(errand.message.digest)
 
-    def _publish(self, errand: Errand) -> bool:
-        assert errand.message and errand.sending
+    def _clear_to_go(self, errand: Errand) -> None:
+        assert errand.sending
         expires = read_call(errand.claim.call).expires
         if expires is not None and expires < time.time():
             errand.fail(TaskRevokedError(f"{errand.claim.task} expired before it could be sent."), REVOKED)
-            return False
-        if not self.survey or (self.objection(errand) and time.monotonic() - self.survey.taken > FRESH):
+            return
+        if self._needs_survey(errand):
             with self.broker.remote() as remote:
                 self.survey = Survey.take(remote)
+        self._vetted.add((errand.claim.task, errand.queue))
         if objection := self.objection(errand):
             raise objection
         self.ledger.put(errand.key, errand.sending)
-        self.broker.publish(errand.message, errand.celery_id)
-        return True
+
+    def _needs_survey(self, errand: Errand) -> bool:
+        """An old one is enough to let a step through, but not to refuse it, nor to judge a task that it lacks."""
+        if not self.survey:
+            return True
+        if self.objection(errand):
+            return time.monotonic() - self.survey.taken > FRESH
+        task, queue = errand.claim.task, errand.queue
+        return (task, queue) not in self._vetted and not self.survey.able(task, queue)
 
     def objection(self, errand: Errand) -> Exception | None:
         database = self.backend.database if errand.waits else None

@@ -68,7 +68,7 @@ class Driver:
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._hungry, self._closed = threading.Event(), threading.Event()
         self._pause, self._ask_at = SILENCE, 0.0
-        self._troubles: dict[Any, str] = {}
+        self._troubles: dict[str, float] = {}  # when each may be logged again
         self._beat()
         regular = (
             Rhythm(GLANCE, lambda: oversight.pass_on_revocations(self.desk)),
@@ -110,9 +110,8 @@ class Driver:
         try:
             job()
         except (StoreUnavailableError, FleetUnavailableError) as error:
-            thread = threading.get_ident()
-            if self.desk.errands and self._troubles.get(thread) != str(error):
-                self._troubles[thread] = str(error)
+            if self.desk.errands and self._troubles.get(str(error), 0) <= time.monotonic():
+                self._troubles[str(error)] = time.monotonic() + LONGEST_PAUSE
                 logger.warning("%s Waiting for it.", error)
             return False
         except Exception:
@@ -204,7 +203,7 @@ class Driver:
         errands = list(desk.errands.values())
         revoked = [errand.celery_id for errand in errands if errand.revoked and not errand.outcome]
         if revoked:
-            self._soon(oversight.release_revoked, desk, revoked, oversight.running(desk.broker, revoked))
+            self._soon(oversight.release_revoked, desk, revoked, oversight.running(desk.broker, desk.survey, revoked))
         silent = {errand.celery_id: errand.queue for errand in errands if errand.is_silent(SILENCE)}
         if not silent:
             self._pause, self._ask_at = SILENCE, 0

@@ -63,7 +63,7 @@ class Errand:
         if state == "SUCCESS":
             self.succeed(result)
         elif state == "REVOKED" and self.revoked:
-            pass  # Celery says so at once, even of a task that goes on running
+            pass  # some versions of Celery say so at once, even of a task that goes on running
         elif state in ("FAILURE", "REVOKED"):
             self._end(FAILURE if state == "FAILURE" else REVOKED, stored_failure(result, traceback, self.celery_id))
         elif state == "RETRY":

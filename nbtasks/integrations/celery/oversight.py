@@ -62,9 +62,10 @@ def revoke(desk: Desk, errands: Iterable[Errand], terminate: bool) -> None:
                 errand.hand_back()
 
 
-def running(broker: Broker, celery_ids: list[str]) -> set[str]:
+def running(broker: Broker, survey: Survey | None, celery_ids: list[str]) -> set[str]:
     with broker.remote() as remote:
-        return {name for name, place in remote.places(celery_ids).items() if place == "active"}
+        places = remote.places(celery_ids, len(survey.workers) if survey else 1)
+    return {name for name, place in places.items() if place == "active"}
 
 
 def release_revoked(desk: Desk, asked: list[str], still_running: set[str]) -> None:
@@ -105,7 +106,7 @@ def investigate(broker: Broker, queues: Mapping[str, str | None]) -> Findings:
         survey = Survey.take(remote)
         empty = {queue for queue in set(queues.values()) if queue and survey.serving(queue) and not remote.depth(queue)}
         taken = [name for name, queue in queues.items() if queue in empty][:MOST_ASKED]
-        return Findings(survey, set(taken) - remote.places(taken).keys() if taken else set())
+        return Findings(survey, set(taken) - remote.places(taken, len(survey.workers)).keys() if taken else set())
 
 
 def act_on(desk: Desk, asked: Iterable[str], findings: Findings) -> None:

@@ -53,11 +53,13 @@ class Survey(NamedTuple):
     def serving(self, queue: str) -> list[CeleryWorker]:
         return [worker for worker in self.workers if queue in worker.queues]
 
+    def able(self, task: str, queue: str | None) -> list[CeleryWorker]:
+        return [worker for worker in (self.serving(queue) if queue else self.workers) if task in worker.tasks]
+
     def objection(self, task: str, queue: str | None, database: int | None) -> NbtasksError | None:
         """Why a step cannot work. `queue` is None behind an exchange, and `database` if no result is wanted."""
-        workers = self.workers if queue is None else self.serving(queue)
-        able = [worker for worker in workers if task in worker.tasks]
-        if queue and workers and not able and not task.startswith("celery."):  # Celery's own are not listed
+        able = self.able(task, queue)
+        if queue and self.serving(queue) and not able and not task.startswith("celery."):  # Celery's own are not listed
             others = sorted({name for worker in self.workers if task in worker.tasks for name in worker.queues})
             known = {name for worker in self.workers for name in worker.tasks}
             hint = f" Its workers serve {', '.join(map(repr, others))}." if others else suggestion(task, known)

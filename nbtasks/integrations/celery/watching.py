@@ -33,7 +33,7 @@ class FleetResult(current.Shown):
     def _result(self, news: News) -> Any:
         if news.state not in ("FAILURE", "REVOKED", "RETRY"):
             return news.result
-        no_pickles = Codec(private=False, secret=None, max_size=0, fetch={}.__getitem__)
+        no_pickles = Codec(private=False, secret=None, max_size=0, fetch=str)
         return StoredError(stored_failure(news.result, news.traceback, self.id), no_pickles).exception()
 
     @property
