@@ -1,6 +1,7 @@
 # Each target sets up what it needs in a local virtual environment. PYTHON=python3.13 VENV=.venv313 picks another.
 PYTHON ?= python3
 VENV ?= .venv
+unexport PYTHONDONTWRITEBYTECODE  # every worker process would compile the package anew
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 .PHONY: demo test lint bench soak tutorials

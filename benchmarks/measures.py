@@ -1,13 +1,16 @@
 """The measurements beyond the four rows: `python -m benchmarks.measures NAME` prints one as JSON.
 
 Each runs in a process of its own, with two executors. Its tasks are local functions, so they travel by value,
-as a cell's do.
+as a cell's do. With BENCH_BROKER, they go through that Redis, signed.
 """
 
+import contextlib
 import ctypes
 import functools
 import json
+import os
 import resource
+import secrets
 import statistics
 import subprocess
 import sys
@@ -15,13 +18,20 @@ import time
 
 import psutil
 
+from benchmarks.contenders import command
 from benchmarks.race import median_time, timed
 from nbtasks import App, chain
+
+ON_EXIT = contextlib.ExitStack()
 
 
 @functools.cache
 def started():
     app = App("bench", worker_concurrency=2)
+    if broker := os.environ.get("BENCH_BROKER"):
+        os.environ["NBTASKS_SECRET"] = secret = secrets.token_hex()
+        app.conf.update(broker_url=broker, secret=secret)
+        ON_EXIT.enter_context(command("nbtasks", "--broker", broker, "worker", "-c", "2"))
     app.task(time.sleep).each([0.5, 0.5]).delay().get()
     return app
 
@@ -48,7 +58,7 @@ def sweep():
     from sklearn.svm import SVC
 
     images, labels = load_digits(return_X_y=True)
-    grid = [(c, gamma) for c in (0.1, 1, 10, 100) for gamma in (1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2)]
+    grid = [(c, gamma) for c in (0.1, 1, 10, 100) for gamma in (1e-5, 1e-4, 3e-4, 1e-3, 3e-3, "scale")]
 
     def score(c, gamma):
         return cross_val_score(SVC(C=c, gamma=gamma), images, labels, cv=3).mean()
@@ -208,4 +218,5 @@ def views():
 
 
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[1]]()), flush=True)
+    with ON_EXIT:
+        print(json.dumps(globals()[sys.argv[1]]()), flush=True)

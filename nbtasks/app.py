@@ -9,10 +9,10 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from typing import Any, Literal, Self, overload
 
-from nbtasks import current, owners, results
+from nbtasks import current, owners, results, signals
 from nbtasks.canvas import Canvas, Signature, chain, chord, group, signature
 from nbtasks.client import Client
 from nbtasks.codec import json_values
@@ -71,6 +71,7 @@ class App(current.Shown):
         self._checked = -1  # the revision of the settings that the client was checked against
         self._eager: Client | None = None
         self._router: tuple[int, Any, Router] | None = None
+        self.on_after_configure = self.on_after_finalize = signals.Signal("on_after_configure")
         self.on_connect: dict[str, Callable[[Client], None]] = {}  # by reserved queue: starts what serves it
         _apps.add(self)
         self._conf.update(settings, **{k: v for k, v in (("broker_url", broker), ("result_backend", backend)) if v})
@@ -109,6 +110,10 @@ class App(current.Shown):
 
     # Tasks
 
+    @overload
+    def task(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /, *, bind: Literal[False] = False, **options: Any
+    ) -> BaseTask[P, R]: ...
     @overload
     def task(self, function: Callable[P, R], /, *, bind: Literal[False] = False, **options: Any) -> BaseTask[P, R]: ...
     @overload
@@ -152,6 +157,10 @@ class App(current.Shown):
                 ):
                     importlib.import_module(f"{package}.{related_name}")
         self.tasks.finalize()
+        receivers = self.on_after_configure.receivers
+        while receivers:  # each is called once
+            receiver, _ = receivers.pop(next(iter(receivers)))
+            receiver(sender=self, signal=self.on_after_configure)
 
     def signature(self, source: Any, *args: Any, **kwargs: Any) -> Canvas[Any]:
         return signature(source, *args, app=self, **kwargs)
@@ -239,7 +248,7 @@ class App(current.Shown):
     # Sending
 
     def send(self, canvas: Canvas[R]) -> results.AsyncResult[R]:
-        if self._discoveries or self.conf.imports or self.conf.include:
+        if self._discoveries or self.conf.imports or self.conf.include or self.on_after_configure.receivers:
             self.finalize()
         if self.conf.task_always_eager:
             return self._send_eagerly(canvas, None)

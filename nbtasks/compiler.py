@@ -12,7 +12,7 @@ from nbtasks.canvas.composites import check_complete
 from nbtasks.canvas.options import WHOLE, timestamp
 from nbtasks.codec.values import SHARED_SIZE, Packer
 from nbtasks.exceptions import CanvasError, DuplicateIdError, EncodeError, LimitExceededError
-from nbtasks.plan import ALONE, AT_MOST_ONCE, ERRBACK, JOIN, NO_CAUSE, NO_STEP, TRANSIENT, Plan, Step
+from nbtasks.plan import ALONE, AT_MOST_ONCE, ERRBACK, JOIN, MAX_STEPS, NO_CAUSE, NO_STEP, TRANSIENT, Plan, Step
 from nbtasks.reprs import format_call
 from nbtasks.routing import overlay
 from nbtasks.shipping import code_fields
@@ -333,8 +333,8 @@ def most_steps(canvas: Canvas[Any], conf: Any) -> int:
 
 
 def check_size(count: int, conf: Any) -> None:
-    if count > conf.max_steps:
+    if count > (limit := min(conf.max_steps, MAX_STEPS)):
         raise LimitExceededError(
-            f"This run would have {count:,} steps, and the limit is {conf.max_steps:,} (the setting max_steps). "
+            f"This run would have {count:,} steps, and the limit is {limit:,} (the setting max_steps). "
             "Split it, or put several items in each step with chunks()."
         )

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import inspect
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Concatenate, Final, Literal, Protocol, overload
 
 from nbtasks import current
@@ -24,10 +24,16 @@ _shared: list[Task[Any, Any]] = []
 
 
 class Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
+    @overload
     def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
 
 
 class BindingDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
+    @overload
     def __call__(self, function: Callable[Concatenate[Any, P], R], /) -> Task[P, R]: ...
 
 
@@ -67,6 +73,10 @@ def make_task(source: Any, options: dict[str, Any], default_base: type[Task[Any,
     return task
 
 
+@overload
+def shared_task(
+    function: Callable[P, Coroutine[Any, Any, R]], /, *, bind: Literal[False] = False, **options: Any
+) -> Task[P, R]: ...
 @overload
 def shared_task(function: Callable[P, R], /, *, bind: Literal[False] = False, **options: Any) -> Task[P, R]: ...
 @overload
@@ -124,6 +134,7 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
             own_name = (
                 f"lambda_{hashlib.sha256(repr((code.co_code, code.co_consts, code.co_names)).encode()).hexdigest()[:6]}"
             )
+        task.memo["from a factory"] = bool(getattr(inspect.unwrap(task.function or print), "__closure__", None))
         name = first = self._app.gen_task_name(own_name, task.__module__)
         count = 1
         while (other := self._tasks.get(name)) and _are_siblings(other.function, task.function):
@@ -148,7 +159,9 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
             return target
         if target.own_app and target.own_app is not self._app:
             return target.own_app.tasks.resolve(target)
-        return self._tasks.get(target.name, target)
+        known = self._tasks.get(target.name, target)
+        # A factory's later products take over its earlier ones' names, but are not new versions of them.
+        return target if target.memo.get("from a factory") else known
 
     def __getitem__(self, name: str) -> Task[Any, Any]:
         if task := self.resolve(name):

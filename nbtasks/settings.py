@@ -10,6 +10,7 @@ from datetime import tzinfo
 from typing import Any, Final, NamedTuple
 
 from nbtasks import quantities as read
+from nbtasks.current import current_app
 from nbtasks.exceptions import ConfigurationError, suggestion
 
 
@@ -204,9 +205,16 @@ class Settings(Mapping[str, Any]):
         """The settings that differ from their defaults, without those that may hold a password."""
         return {name: self[name] for name in self if name not in HIDDEN and self[name] != SETTINGS[name].default}
 
+    def __reduce__(self) -> Any:
+        return _current_settings, ()  # a copy would store the secret
+
     def __repr__(self) -> str:
         shown = [f"{name}={value!r}" for name, value in self.changed().items()]
         return f"Settings({', '.join(shown + [f'{name}=…' for name in HIDDEN if self[name]])})"
+
+
+def _current_settings() -> Settings:
+    return current_app().conf
 
 
 def _unquoted(text: str) -> str:

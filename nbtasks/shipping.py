@@ -1,6 +1,7 @@
 """How a task's code reaches a worker: by name from a module, or by value from a cell."""
 
 import contextlib
+import itertools
 import json
 import operator
 import sys
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 
 HOME: Final = b"home"
 MOST_CONSTANT_TASKS: Final = 64
-SEARCHED_SIZE: Final = 1 << 20
+SEARCHED_SIZE: Final = 1 << 16
+SEARCHED_STEPS: Final = 200
 SHORT_ARGUMENTS: Final = 24  # bytes that hold a number or two, and no name
 
 
@@ -100,8 +102,14 @@ def mentioned_tasks(app: "App", plan: Plan, packer: Packer) -> dict[str, dict[st
     """Code for the tasks whose names appear in a run's code or arguments, which a step may send by name."""
     if not packer.codec.can_pickle:
         return {}
-    texts = [data for data in packer.blobs.values() if type(data) is bytes and len(data) < SEARCHED_SIZE]
-    text = b"".join(texts + [step.args for step in plan.steps if len(step.args) > SHORT_ARGUMENTS])
+    # Among steps of one task, the first speak for the rest, which keeps this from growing with the run.
+    texts = list(itertools.islice((data for data in packer.blobs.values() if type(data) is bytes), SEARCHED_STEPS))
+    counts: dict[str, int] = {}
+    for step in plan.steps:
+        if len(step.args) > SHORT_ARGUMENTS and counts.setdefault(step.task, 0) < SEARCHED_STEPS:
+            counts[step.task] += 1
+            texts.append(step.args)
+    text = b"".join(data[:SEARCHED_SIZE] for data in texts)
     found = {}
     for name in (*app.tasks.names(), *_sent_along()) if text else ():
         if text.count(name.encode(errors="replace")) > packer.tasks.count(name):

@@ -1,6 +1,7 @@
 """Run tutorials, all or those named, against an empty store, and save them with their outputs."""
 
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -10,6 +11,13 @@ from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parent.parent / "notebooks"
 WIDGET = "application/vnd.jupyter.widget-view+json"
+# Tracebacks in views name files on the machine that ran them.
+OWN_PATHS = re.compile(
+    "|".join(
+        re.escape(str(folder)) + r"/(?:lib/[^/]+/(?:site-packages/)?|ipykernel_\d+/)?"
+        for folder in (sys.prefix, sys.base_prefix, FOLDER.parent.resolve(), tempfile.gettempdir())
+    )
+)
 
 
 def save(path: Path) -> None:
@@ -18,7 +26,10 @@ def save(path: Path) -> None:
     NotebookClient(notebook, kernel_name="python3", resources={"metadata": {"path": FOLDER}}, **options).execute()
     for cell in notebook.cells:
         for output in cell.get("outputs", ()):
-            output.get("data", {}).pop(WIDGET, None)  # with no kernel, the HTML beside it is what shows
+            data = output.get("data", {})
+            data.pop(WIDGET, None)  # with no kernel, the HTML beside it is what shows
+            if "text/html" in data:
+                data["text/html"] = OWN_PATHS.sub("…/", data["text/html"])
     notebook.metadata = {
         "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
         "language_info": {"name": "python"},

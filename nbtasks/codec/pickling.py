@@ -159,6 +159,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, protocol=5, buffer_callback=buffer_callback)
         self.variables: list[tuple[types.FunctionType, str, Any]] = []
         self.functions: list[types.FunctionType] = []
+        self.classes: list[type] = []
         self.has_state = False  # whether a class or a module went by value
         self.tasks: list[str] = []
 
@@ -175,6 +176,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if reduced is NotImplemented or len(reduced) == 2:
                 return reduced
             self.has_state = True
+            self.classes.append(value)
             make, arguments, state, _, _, fill = reduced
             untracked = (*arguments[:-2], None, arguments[-1])
             return _find_class, (_class_key(value), make, untracked), (fill, state), None, None, _fill_class

@@ -22,6 +22,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
 from nbtasks.codec import json_values
+from nbtasks.codec.blame import blame
 from nbtasks.codec.json_values import ATOMS
 from nbtasks.codec.pickling import Pickler
 from nbtasks.exceptions import DecodeError, EncodeError, LimitExceededError, TrustError
@@ -256,7 +257,7 @@ class Packer:
         except Exception as error:
             if file.room < 0:
                 raise _too_large(limit) from None
-            raise EncodeError(_blame(pickler, error)) from None
+            raise EncodeError(blame(pickler, error)) from None
         self.last_size = int(limit - file.room)
         digests = "".join(map(self._keep_buffer, buffers)).encode()
         return b"".join([b"b" + len(buffers).to_bytes(4) if buffers else b"p", digests, file.getbuffer()]), pickler
@@ -281,20 +282,3 @@ def _too_large(limit: int) -> LimitExceededError:
         f"it is larger than the limit for one value, {format_size(limit)} (the setting max_value_size). "
         "Write it to a file and pass the path."
     )
-
-
-class _Discard:
-    def write(self, data: Any) -> None:
-        pass
-
-
-def _blame(pickler: Pickler, error: Exception) -> str:
-    """Name the variable that does not pickle. The last one met is the innermost."""
-    fix = "Build it in a @resource function, which each executor calls once."
-    for function, name, value in reversed(pickler.variables):
-        try:
-            Pickler(_Discard()).dump(value)
-        except Exception as cause:
-            kind = type(value).__name__
-            return f"{function.__name__} uses the variable {name!r}, a {kind}, which cannot be sent ({cause}). {fix}"
-    return f"it does not pickle ({error}). If it is a lock, a connection or the like: {fix}"

@@ -37,7 +37,7 @@ class Send:
 
     def drop(self) -> None:
         if self.waiting:
-            self.waiting = False
+            self.waiting, self.handle.dropped = False, True
             self.handle.unsent = f"{self.name} was not sent, because its transaction was rolled back."
 
     def __repr__(self) -> str:

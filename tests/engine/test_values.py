@@ -125,6 +125,12 @@ def test_what_cannot_be_sent_is_refused_by_name(app):
 
     with pytest.raises(EncodeError, match=r"helper uses the variable 'lock'.*@resource"):
         app.task(lambda: helper()).delay()
+
+    class Holder:
+        held = lock
+
+    with pytest.raises(EncodeError, match=r"class Holder.*module"):
+        identity.delay(Holder())
     with pytest.raises(EncodeError, match=r"argument of identity.*@resource"):
         identity.delay(lock)
     with pytest.raises(EncodeError, match=r"result of .* does not pickle"):
@@ -157,10 +163,11 @@ def test_spawned_generators_and_each_processs_own_draw_different_numbers(app):
     assert len(set(~group(spawned, app.task(lambda _: draw() + rand()).each(range(5))))) == 10
 
 
-def test_the_environment_is_never_stored(make_app, monkeypatch, tmp_path):
+def test_the_environment_and_the_secret_are_never_stored(make_app, monkeypatch, tmp_path):
     monkeypatch.setenv("API_TOKEN", "hunter2hunter2")
-    app, environ = make_app(), os.environ
-    assert app.task(lambda: len(environ["API_TOKEN"])).delay().get(60) == 14
+    app, environ = make_app(secret="hunter2"), os.environ
+    conf = app.conf
+    assert app.task(lambda: (len(environ["API_TOKEN"]), conf.max_nesting, app.main)).delay().get(60) == (14, 200, "own")
     assert not any(b"hunter2" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 
 

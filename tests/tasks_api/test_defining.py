@@ -36,6 +36,14 @@ def test_settings_and_naming_made_after_the_decorator_apply():
     assert (late.name, late.max_retries, own.name, own.max_retries) == ("renamed", 9, "own", 1)
 
 
+def test_on_after_configure_is_called_once_with_the_app():
+    app, called = App(set_as_current=False), []
+    app.on_after_configure.connect(lambda sender, **details: called.append(sender))
+    app.finalize()
+    app.finalize()
+    assert called == [app]
+
+
 def test_defining_a_name_again_replaces_it_also_in_canvases_made_before(app):
     @app.task
     def version():
@@ -57,6 +65,15 @@ def test_lambdas_and_tasks_from_one_factory_stay_different_tasks(app):
     tasks = [adder(1), adder(2), app.task(lambda x: x * 10), app.task(lambda x: x * 20)]
     tasks += [app.task(functools.partial(pow, 2)), app.task(functools.partial(pow, 3))]
     assert ~group(task.s(2) for task in tasks) == [3, 4, 20, 40, 4, 9]
+
+
+def test_an_edited_factory_leaves_its_earlier_tasks_as_they_were(app):
+    cell = "def adder(n):\n    @app.task\n    def add_n(x):\n        return x + n\n    return add_n"
+    tasks = []
+    for n in (1, 2):
+        exec(cell, names := {"__name__": "__main__", "app": app})
+        tasks.append(names["adder"](n))
+    assert ~group(task.s(0) for task in tasks) == [1, 2]
 
 
 def test_base_classes_and_class_based_tasks(app):

@@ -1,0 +1,58 @@
+"""Run every benchmark, one after another, and rewrite the figures in docs/performance.md."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+
+from benchmarks import report
+from tests.servers import RabbitServer, RedisServer
+
+MEASURES = (
+    *("first_result", "sweep", "cpu_bound", "tiny_with_joblib", "slow_among_tiny"),
+    *("scale", "worker_memory", "large_array", "views"),
+)
+
+
+def measured(module, *arguments, **environment):
+    """In a new process with an empty store, so that no figure depends on the one before."""
+    print(module, *arguments, end=": ", flush=True)
+    with tempfile.TemporaryDirectory() as home:
+        clean = {name: value for name, value in os.environ.items() if not name.startswith("NBTASKS_")}
+        done = subprocess.run(
+            [sys.executable, "-m", f"benchmarks.{module}", *arguments],
+            env={**clean, "NBTASKS_HOME": home, **environment},
+            stdout=subprocess.PIPE,
+            check=True,
+        )
+    print(figures := json.loads(done.stdout.splitlines()[-1]), flush=True)
+    return figures
+
+
+def main():
+    import redis
+
+    with RedisServer() as server, redis.Redis.from_url(server.url) as client:
+
+        def race(name, *rows, broker=server.url, **more):
+            client.flushall()
+            return measured("race", name, *rows, BENCH_REDIS=server.url, BENCH_BROKER=broker, **more)
+
+        races = {
+            "embedded": race("nbtasks", broker=""),
+            "embedded, cell tasks": race("nbtasks", broker="", BENCH_CELL="1"),
+            "Redis": race("nbtasks"),
+            **{name: race(name.lower()) for name in report.PEERS},
+        }
+        with RabbitServer() as rabbit:
+            on_rabbit = {name: race(name, "group", broker=rabbit.url)["group"] for name in ("nbtasks", "celery")}
+        client.flushall()
+        measures = {"rabbit": on_rabbit, "redis scale": measured("measures", "scale", BENCH_BROKER=server.url)}
+        redis_version = client.info()["redis_version"]
+    measures.update({name: measured("measures", name) for name in MEASURES})
+    sys.exit(report.write(races, measures, redis_version))
+
+
+if __name__ == "__main__":
+    main()

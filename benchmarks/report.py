@@ -1,0 +1,132 @@
+"""The figures of one run as tables and a plot, with each held against its target."""
+
+import os
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+
+import matplotlib
+
+DOCS = Path(__file__).parent.parent / "docs"
+PEERS = ("Celery", "Dramatiq", "Huey", "Dask")
+OURS = ("embedded", "embedded, cell tasks", "Redis")
+# Each row's title, and its least ratios to the fastest peer: embedded, and on Redis.
+ROWS = {
+    "group": ("group of 5,000", 5, 4),
+    "chord": ("chord of 2,000", 5, 4),
+    "chain": ("chain of 200", 4, 2.5),
+    "one": ("one round trip", 1.2, 1),
+}
+
+
+def milliseconds(seconds):
+    return "–" if seconds is None else f"{seconds * 1000:,.{2 if seconds < 0.01 else 0}f}"
+
+
+def table(header, rows):
+    return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *rows])
+
+
+def race_targets(races):
+    for row, (title, embedded, on_redis) in ROWS.items():
+        fastest = min(races[peer][row] for peer in PEERS if row in races[peer])
+        ratios = [fastest / races[ours][row] for ours in OURS]
+        met = min(ratios[:2]) >= embedded and ratios[2] >= on_redis
+        yield [title, *(f"{ratio:.1f}×" for ratio in ratios), f"{embedded}× embedded, {on_redis}× Redis"], met
+
+
+def scale_targets(store, scale):
+    def micro(*names):
+        return ", ".join(f"{scale[name] * 1e6:.0f}" for name in names) + " µs a step"
+
+    sizes = "chord 10000", "chord 100000", "chord 1000000"
+    growth = max(scale[sizes[1]] / scale[sizes[0]], scale[sizes[2]] / scale[sizes[1]])
+    full, chains = "chord 10000 in a full store", ("chain 1000", "chain 10000")
+    yield [f"{store}: chords of 10,000, 100,000 and 1,000,000", micro(*sizes), "under 1.5× a stage"], growth < 1.5
+    yield [f"{store}: then 10,000 again", micro(full), "under 1.5× the first"], scale[full] < 1.5 * scale[sizes[0]]
+    linear = scale[chains[1]] < 1.5 * scale[chains[0]]
+    yield [f"{store}: chains of 1,000 and 10,000", micro(*chains), "under 1.5×"], linear
+    sender = scale["sender bytes"]
+    yield [f"{store}: the sender's peak memory", f"{sender:.0f} bytes a step", "under 1 kB"], sender < 1000
+
+
+def other_targets(measures):
+    def against(name, peer, label):
+        ours, theirs = measures[name]["nbtasks"], measures[name][peer]
+        return f"{ours:.2f} s; {label} {theirs:.2f} s", ours / theirs
+
+    text, ratio = against("first_result", "dask", "Dask")
+    yield ["from the import to the first result", text, "under a quarter"], ratio < 0.25
+    text, ratio = against("sweep", "joblib", "joblib")
+    yield ["the tutorial's scikit-learn sweep", text, "at most 10% longer"], ratio <= 1.1
+    text, ratio = against("cpu_bound", "loop", "a plain loop")
+    yield ["200 CPU-bound steps of 20 ms", f"{text}: {1 / ratio:.2f}×", "1.85×"], 1 / ratio >= 1.85
+    slow = measures["slow_among_tiny"]
+    title = "ten 1 s steps that hold the GIL among 2,000 tiny ones"
+    yield [title, f"{slow['seconds']:.2f} s", "within 15% of 5 s"], slow["seconds"] <= 1.15 * slow["ideal"]
+    wait = slow["longest wait"]
+    yield ["there, the longest from a step's end to its result", f"{wait * 1000:.0f} ms", "50 ms"], wait <= 0.05
+    yield from scale_targets("embedded", measures["scale"])
+    yield from scale_targets("Redis", measures["redis scale"])
+    text, ratio = against("large_array", "dask", "Dask")
+    yield ["a 200 MB array there and back", text, "faster"], ratio < 1
+    array = measures["large_array"]
+    text = f"{array['shared seconds']:.2f} s, {array['shared stored'] / 1e6:.0f} MB stored"
+    yield ["as a global and an argument of 100 steps", text, "stored once"], array["shared stored"] < 201e6
+    views = measures["views"]
+    text = f"{views['shown']:.2f} s; with no view {views['plain']:.2f} s"
+    yield ["100,000 steps with a live view", text, "under 10% longer"], views["shown"] < 1.1 * views["plain"]
+    yield ["an idle kernel, workers and views", f"{views['idle']:.2%} of a core", "under 1%"], views["idle"] < 0.01
+    before, after = measures["worker_memory"]["before"], measures["worker_memory"]["after"]
+    text = f"{before / 1e6:.0f} MB, then {after / 1e6:.0f} MB"
+    yield ["both executors' memory over a million steps", text, "within 10%"], after < 1.1 * before
+    text, ratio = against("rabbit", "celery", "Celery")
+    yield ["the group of 5,000 through RabbitMQ", text, "as fast"], ratio <= 1
+
+
+def plot(races):
+    matplotlib.use("agg")
+    import matplotlib.pyplot as plt
+
+    figure, panels = plt.subplots(1, len(ROWS), figsize=(11, 2.8), sharey=True, layout="constrained")
+    names = [f"nbtasks, {name}" if name in OURS else name for name in races]
+    for panel, (row, (title, _, _)) in zip(panels, ROWS.items(), strict=True):
+        times = [race.get(row) for race in races.values()]
+        colours = ["#1976d2" if name in OURS else "#9e9e9e" for name in races]
+        bars = panel.barh(names, [1000 * (time or 0) for time in times], color=colours)
+        panel.bar_label(bars, list(map(milliseconds, times)), padding=3, fontsize=9)
+        panel.set(title=f"{title}, ms", xticks=[], xmargin=0.3)
+        panel.spines[["top", "right", "bottom"]].set_visible(False)
+    panels[0].invert_yaxis()
+    figure.savefig(DOCS / "images/performance.png", dpi=110, metadata={"Software": None})
+
+
+def write(races, measures, redis_version):
+    """Returns a sentence if a target was missed."""
+    ratios, others = list(race_targets(races)), list(other_targets(measures))
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in (*PEERS, "joblib"))
+
+    def judged(targets):
+        return [[*row, "met" if met else "**missed**"] for row, met in targets]
+
+    parts = [
+        f"{platform.system()} on {platform.machine()} with {os.cpu_count()} cores, Python {platform.python_version()}, "
+        f"Redis {redis_version};\n{versions}.",
+        "![Each queue's time on the four rows of the table below](images/performance.png)",
+        table(
+            ["Milliseconds", *(f"nbtasks, {name}" for name in OURS), *PEERS],
+            [[title, *(milliseconds(race.get(row)) for race in races.values())] for row, (title, *_) in ROWS.items()],
+        ),
+        table(["Against the fastest peer", *OURS, "Target", ""], judged(ratios)),
+        table(["", "Measured", "Target", ""], judged(others)),
+        f"joblib, which keeps nothing, maps {measures['tiny_with_joblib']['rate']:,.0f} tiny calls a second; "
+        f"the embedded store runs {5000 / races['embedded']['group']:,.0f}.",
+    ]
+    page, figures = DOCS / "performance.md", "\n\n".join(parts)
+    marked = re.compile(r"(?<=<!-- make bench -->\n).*(?=<!-- end -->)", re.DOTALL)
+    page.write_text(marked.sub(lambda _: f"\n{figures}\n\n", page.read_text("utf-8")), "utf-8")
+    plot(races)
+    print(figures)
+    missed = [row[0] for row, met in ratios + others if not met]
+    return f"Missed: {'; '.join(missed)}" if missed else None

@@ -1,0 +1,94 @@
+"""A handle on a group."""
+
+import json
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from nbtasks import current, plan
+from nbtasks.plan import SUCCESS
+from nbtasks.store.records import GROWN, STATES
+from nbtasks.waiting import Wait
+
+if TYPE_CHECKING:
+    from nbtasks.app import App
+
+from nbtasks.results.handle import AsyncResult
+
+
+class GroupResult(AsyncResult[list[Any]]):
+    @property
+    def results(self) -> list[AsyncResult[Any]]:
+        """The members' handles, in declared order."""
+        return self._handles(self.reader.members(self.record))
+
+    children = results
+
+    def _member_states(self) -> list[int]:
+        reader = self.reader
+        return [stored.state for stored in reader.store.values(reader.run, reader.members(self.record))]
+
+    def completed_count(self) -> int:
+        """How many members have succeeded."""
+        return self._member_states().count(SUCCESS)
+
+    def waiting(self) -> bool:
+        return not self.ready()
+
+    def failed(self) -> bool:
+        """Whether any member has failed, even while others still run."""
+        return super().failed() or not {plan.FAILURE, plan.SKIPPED}.isdisjoint(self._member_states())
+
+    join = join_native = AsyncResult.get
+
+    def iterate(self, timeout: float | None = None, propagate: bool = True) -> Iterator[Any]:
+        """Yield the members' values in the order in which they finish."""
+        __tracebackhide__ = True
+        self._refuse_in_task()
+        reader, join, cursor = self.reader, self.place.number, 0
+        left = set(reader.members(self.record))
+        seen = set(left)
+        with Wait(self, timeout) as wait:
+            while left:
+                events = wait.for_events(cursor)
+                cursor += len(events)
+                ended: dict[int, None] = {}
+                for event in events:
+                    if event.kind == GROWN and event.step == join:
+                        left |= (added := set(reader.members(self.record)) - seen)
+                        seen |= added
+                    elif event.kind == STATES:
+                        changes = json.loads(event.data)
+                        pairs = zip(changes[::2], changes[1::2], strict=True)
+                        ended.update({number: None for number, state in pairs if state >= SUCCESS and number in left})
+                for number, stored in zip(ended, reader.store.values(reader.run, list(ended)), strict=True):
+                    if stored.state >= SUCCESS:  # not so if it was resumed since
+                        left.discard(number)
+                        value, error = self._outcome(number, stored, propagate)
+                        if error:
+                            raise error
+                        paused = time.monotonic()
+                        yield value
+                        wait.extend(time.monotonic() - paused)
+
+    def save(self) -> "GroupResult":
+        """Every group is stored from its send, so this only checks that it is there."""
+        self.reader.info()
+        return self
+
+    @classmethod
+    def restore(cls, id: str, *, app: "App | None" = None) -> "GroupResult | None":
+        found = (app or current.current_app()).AsyncResult(id)
+        return found if isinstance(found, GroupResult) else None
+
+    def __len__(self) -> int:
+        return len(self.reader.members(self.record))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[AsyncResult[Any]]:
+        return iter(self.results)
+
+    def __getitem__(self, index: int) -> AsyncResult[Any]:
+        return self._handles([self.reader.members(self.record)[index]])[0]
