@@ -2,13 +2,33 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import threading
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Final
 
 from nbtasks import processes, surroundings
 from nbtasks.connection import Address
+from nbtasks.exceptions import WorkerLostError
 from nbtasks.settings import Settings
+
+MOST_FAILED_STARTS: Final = 3
+
+
+def _uninterrupted(action: Callable[[], None]) -> None:
+    """Hold back a KeyboardInterrupt, which would leave half a message in the pipe, or a process without its first."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        return action()
+    held: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *details: handler(*details) if held else held.append(details))
+    try:
+        action()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
 
 
 class LocalWorkers:
@@ -23,6 +43,8 @@ class LocalWorkers:
         self._token = ""
         self._concurrency = 0
         self._lock = threading.RLock()
+        self._pid = os.getpid()
+        self._starts = self._failed_starts = 0
 
     @property
     def concurrency(self) -> int:
@@ -36,33 +58,46 @@ class LocalWorkers:
                 found = surroundings.capture(self.conf)
                 token = next((token for token, known in self._known.items() if known == found), None)
                 if token is None:
-                    self._known[token := os.urandom(6).hex()] = found
-                    self._tell("surroundings", token, found)
-                self._glance, self._token = glance, token
+                    self._tell("surroundings", token := os.urandom(6).hex(), found)
+                    self._known[token] = found
                 self.resize()
+                self._glance, self._token = glance, token
             self.keep_running()
             return self._token
 
     def resize(self) -> None:
         """Follow the setting `worker_concurrency`."""
         if self._concurrency != self.concurrency:
+            self._tell("resize", self.concurrency)
             self._concurrency = self.concurrency
-            self._tell("resize", self._concurrency)
 
     def _tell(self, *message: Any) -> None:
-        if self.process:
-            processes.tell(self.process.stdin, message)
+        if process := self.process:
+            _uninterrupted(lambda: processes.tell(process.stdin, message))
 
     def keep_running(self) -> None:
         """Start them, or start them again if something has killed them."""
+        if self._pid != os.getpid():  # to a forked child they look dead, and they are not its own
+            return
         with self._lock:
-            if not self._known or (self.process and self.process.poll() is None):
-                return
+            if self._known and not (self.process and self.process.poll() is None):
+                _uninterrupted(self._start)
+
+    def _start(self) -> None:
+        if dead := self.process:
+            self._failed_starts = 0 if processes.greeted(dead) else self._failed_starts + 1
             self.stop()
-            self.process = processes.start("nbtasks.worker.local")
-            config = processes.WorkerConfig(self.name, self.address, self.concurrency, [], self.owner)
-            config.lease, config.max_tasks_per_child = self.conf.worker_lease, self.conf.worker_max_tasks_per_child
-            processes.tell(self.process.stdin, (config, self._known))
+            if self._failed_starts >= MOST_FAILED_STARTS:
+                self._failed_starts = 0
+                raise WorkerLostError(
+                    f"The local workers cannot start: their process {processes.how_it_ended(dead.returncode)}, and "
+                    "its standard error may say why. The run waits, and the next get() tries again."
+                )
+        config = processes.WorkerConfig(self.name, self.address, self.concurrency, [], self.owner)
+        config.lease, config.max_tasks_per_child = self.conf.worker_lease, self.conf.worker_max_tasks_per_child
+        config.is_restart, self._starts = self._starts > 0, self._starts + 1
+        self.process = processes.start("nbtasks.worker.local")
+        processes.tell(self.process.stdin, (config, self._known))
 
     def stop(self) -> None:
         with self._lock:

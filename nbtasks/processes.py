@@ -4,9 +4,10 @@ import contextlib
 import math
 import os
 import pickle
+import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -14,6 +15,7 @@ from typing import IO, Any
 from nbtasks.connection import Address
 
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
+GREETING = b"\0nbtasks\n"
 
 
 @dataclass
@@ -30,9 +32,12 @@ class WorkerConfig:
     lease: float = 10.0
     max_tasks_per_child: int | None = None
     log_level: int | None = None  # None logs no steps
+    is_restart: bool = False  # a supervisor of this name has died before it
 
 
-def start(module: str, environment: Mapping[str, str] | None = None) -> "subprocess.Popen[bytes]":
+def start(
+    module: str, environment: Mapping[str, str] | None = None, shared: Sequence[int] = ()
+) -> "subprocess.Popen[bytes]":
     """Run a module's `main()` in a session of its own, where a notebook's interrupt does not reach it.
 
     -P and the order of the path keep a user's `queue.py` from hiding Python's own while it starts.
@@ -44,8 +49,21 @@ def start(module: str, environment: Mapping[str, str] | None = None) -> "subproc
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=environment,
+        pass_fds=shared,
         start_new_session=True,
     )
+
+
+def greeted(process: "subprocess.Popen[bytes]") -> bool:
+    """Read up to its greeting, past whatever a `sitecustomize` prints. False if it ends before that."""
+    return any(line.endswith(GREETING) for line in process.stdout or ())
+
+
+def how_it_ended(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+    return f"was killed by {name}" + (", as happens when memory runs out" if name == "SIGKILL" else "")
 
 
 def tell(pipe: IO[bytes] | None, message: Any) -> None:

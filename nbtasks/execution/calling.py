@@ -1,10 +1,12 @@
-"""Calling a task's function when it is a coroutine or has a soft time limit."""
+"""Calling a task's function when it is a coroutine, has a soft time limit, or forks."""
 
 import contextvars
+import os
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, NoReturn
 
 from nbtasks.exceptions import SoftTimeLimitExceeded
 
@@ -36,6 +38,17 @@ class Coroutines:
     def close(self) -> None:
         if self._runner:
             self._runner.close()
+
+
+def end_forked_child(error: BaseException | None) -> NoReturn:
+    """A task forked, and its child has left the function. It ends as a program would: the step is its parent's."""
+    try:
+        if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+            os._exit(error.code or 0)
+        if error is not None:
+            traceback.print_exception(error)
+    finally:
+        os._exit(error is not None)
 
 
 def soft_limit(seconds: float, task: str, call: Callable[[], Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import contextvars
 import logging
+import os
 import time
 import traceback
 import types
@@ -24,7 +25,7 @@ from nbtasks.exceptions import (
     WorkerLostError,
 )
 from nbtasks.execution import caching, growing
-from nbtasks.execution.calling import Coroutines, soft_limit
+from nbtasks.execution.calling import Coroutines, end_forked_child, soft_limit
 from nbtasks.execution.inputs import arguments_of
 from nbtasks.plan import DELAYED, FAILURE, NO_STEP, RAN_AGAIN, REVOKED, SUCCESS, TRANSIENT, WAITING
 from nbtasks.request import Attempt, Request
@@ -68,6 +69,7 @@ class Runner:
         self.passes = passes
         self.after_call: Callable[[], None] | None = None  # runs while the step's request is still current
         self.coroutines = Coroutines()
+        self.pid = os.getpid()
         self.task: Task[Any, Any] | None = None  # of the step that is running, or ran last
         self.batchable = False  # whether that step could have been one of a batch
 
@@ -124,10 +126,14 @@ class Runner:
         error: BaseException | None = None
         try:
             value = self._call(task, request, attempt)
+            if os.getpid() != self.pid:
+                end_forked_child(None)
             self._succeed(task, attempt, outcome, value)
         except self.passes:
             raise
         except BaseException as raised:
+            if os.getpid() != self.pid:
+                end_forked_child(raised)
             value = error = self._end_early(task, attempt, outcome, raised)
         if observed:
             _announce(task, request, outcome.state, value, error)
@@ -207,7 +213,9 @@ class Runner:
             data = pack_error(error, packer, as_json, with_locals)
             if packer.blobs:
                 client.store.put_blobs(attempt.claim.run, NO_STEP, packer.blobs)
-        except Exception:
+        except self.passes:
+            raise
+        except BaseException:  # the exception's own methods may raise anything
             return plain_error(error)
         return data
 

@@ -1,5 +1,6 @@
 """An executor's copy of the code and the large values that its steps use."""
 
+import contextlib
 import mmap
 import tempfile
 from collections import OrderedDict
@@ -32,7 +33,10 @@ class BlobCache:
                 return data
             if len(data) < MAPPED_SIZE:
                 return self._keep_small(digest, bytes(data))
-            self._keep_large(digest, data)
+            try:
+                self._keep_large(digest, data)
+            except OSError:  # the temporary folder is full or gone, so each step fetches a copy of its own
+                return bytes(data)
         self._large.move_to_end(digest)
         return mmap.mmap(self._large[digest].fileno(), 0, access=mmap.ACCESS_COPY)
 
@@ -44,9 +48,11 @@ class BlobCache:
         return data
 
     def _keep_large(self, digest: str, data: bytes) -> None:
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        file.write(data)
-        file.flush()
+        with contextlib.ExitStack() as opened:
+            file = opened.enter_context(tempfile.TemporaryFile())
+            file.write(data)
+            file.flush()
+            opened.pop_all()
         self._large[digest] = file
         if len(self._large) > MOST_FILES:
             self._large.popitem(last=False)[1].close()

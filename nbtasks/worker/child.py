@@ -9,11 +9,11 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Final
 
 from nbtasks import processes
 from nbtasks.worker.journal import Journal
+from nbtasks.worker.scratch import Scratch
 
 THREAD_CAPS: Final = (
     "OMP_NUM_THREADS",
@@ -38,29 +38,31 @@ class Child:
         self,
         config: processes.WorkerConfig,
         serial: int,
-        folder: Path,
         environment: dict[str, str],
         inbox: "queue.SimpleQueue[Any]",
     ) -> None:
         self.holder = f"{config.name}/{serial}"
-        self.files = folder / str(serial)
-        self.journal = Journal(self.files.with_suffix(".journal"))
-        self.files.with_suffix(".output").touch(0o600)
         self.ready = False
+        self.trouble = ""  # what it said of a failure that was no step's
         self.leaving = False  # asked to stop after its step
         self.rescue_at = math.inf  # when its batch has taken too long
         self.limit: tuple[float, float, Any] | None = None  # its step's deadline, time limit and ticket
         self.verdict: tuple[int, Exception] | None = None  # why it was killed: its step's state and error
         caps = thread_caps(config.concurrency, environment)
         began = time.time()
-        self.process = processes.start("nbtasks.worker.executor", {**environment, **caps})
+        with contextlib.ExitStack() as opened:
+            self.files = opened.enter_context(contextlib.closing(Scratch()))
+            self.journal = opened.enter_context(contextlib.closing(Journal(self.files.journal)))
+            self.process = processes.start("nbtasks.worker.executor", {**environment, **caps}, self.files.shared)
+            self.clean_up = opened.pop_all().close
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._outbox.put(
             {
-                **{"config": config, "holder": self.holder, "files": str(self.files)},
+                **{"config": config, "holder": self.holder, "files": self.files},
                 **{"environment": caps, "began": began, "path": sys.path},
             }
         )
+        self._heard_out = threading.Event()
         for job in (self._write, self._read, self._wait):
             threading.Thread(target=job, args=(inbox,), daemon=True).start()
 
@@ -77,13 +79,15 @@ class Child:
     def _read(self, inbox: Any) -> None:
         assert self.process.stdout
         with self.process.stdout:
-            for message in processes.messages(self.process.stdout):
+            for message in processes.messages(self.process.stdout) if processes.greeted(self.process) else ():
                 inbox.put((self, message))
+        self._heard_out.set()
 
     def _wait(self, inbox: Any) -> None:
         self.process.wait()
         self._kill_group()
         self._outbox.put(None)
+        self._heard_out.wait(0.2)  # a child that it forked, and that left its group, may hold the pipe open
         inbox.put((self, ("ended",)))
 
     def _kill_group(self) -> None:
@@ -125,13 +129,4 @@ class Child:
         return self.process.returncode is None
 
     def how_it_ended(self) -> str:
-        code = self.process.returncode
-        if code >= 0:
-            return f"exited with code {code}"
-        name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-        return f"was killed by {name}" + (", as happens when memory runs out" if name == "SIGKILL" else "")
-
-    def clean_up(self) -> None:
-        self.journal.close()
-        for file in self.files.parent.glob(f"{self.files.name}.*"):
-            file.unlink(missing_ok=True)
+        return processes.how_it_ended(self.process.returncode)

@@ -9,7 +9,6 @@ import signal
 import sys
 import threading
 import time
-from pathlib import Path
 from typing import IO, Any, Final
 
 from nbtasks import current, processes, signals
@@ -29,6 +28,7 @@ from nbtasks.worker.blob_cache import BlobCache
 from nbtasks.worker.habitat import Habitat, set_up_django
 from nbtasks.worker.journal import Journal
 from nbtasks.worker.output import Capture
+from nbtasks.worker.scratch import Scratch
 
 BATCH_TIME: Final = 0.008  # what a batch should take; past twice this the rest is handed back
 LARGEST_BATCH: Final = 256
@@ -49,10 +49,9 @@ class Executor:
     def __init__(self, start: dict[str, Any], to_supervisor: IO[bytes]) -> None:
         self.config: processes.WorkerConfig = start["config"]
         self.holder: str = start["holder"]
-        self.files = Path(start["files"])
+        files: Scratch = start["files"]
         self.to_supervisor = to_supervisor
-        self.journal = Journal(self.files.with_suffix(".journal"))
-        self.pid = os.getpid()
+        self.journal = Journal(files.journal)
         self.stopping = False
         self.steps_done = 0
         self.batches: dict[str, int] = {}
@@ -67,7 +66,7 @@ class Executor:
         self.client.habitat = self.habitat
         self.runner = Runner(self.client, self.holder, self._watch)
         self.runner.after_call = rich_output.after_step
-        self.capture = Capture(self.files.with_suffix(".output"), self.app.conf.max_output_size)
+        self.capture = Capture(files, self.app.conf.max_output_size)
 
     def _load_app(self) -> App:
         config = self.config
@@ -144,8 +143,6 @@ class Executor:
             return Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(refusal))
         self.capture.limit = self.app.conf.max_output_size
         outcome, attempt = self.runner.run(claim)
-        if os.getpid() != self.pid:  # the task forked, and its child came back here
-            os._exit(0)
         with self.capture.lock:
             outcome.notes = self.capture.finish()
             if attempt and (attempt.notes or attempt.progress):
@@ -177,15 +174,12 @@ class Executor:
         return found
 
 
-def _listen(commands: Any, executor: list[Executor], ready: threading.Event, files: Path) -> None:
+def _listen(commands: Any, executor: list[Executor], ready: threading.Event, files: Scratch) -> None:
     """Obey the supervisor. When it is gone, however it went, end at once with all children."""
     for command in commands:
         ready.wait()
         executor[0].obey(*command)
-    for file in files.parent.glob(f"{files.name}.*"):
-        file.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):
-        files.parent.rmdir()
+    files.remove_names()
     if hasattr(os, "killpg"):
         os.killpg(0, signal.SIGKILL)
     os._exit(1)
@@ -197,10 +191,22 @@ def main() -> None:
     to_supervisor = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    to_supervisor.write(processes.GREETING)
     start = next(commands, None) or sys.exit()
+    start["files"].inherit()
+    try:
+        _serve(start, commands, to_supervisor)
+    except BaseException as error:
+        processes.tell(to_supervisor, ("trouble", f"{type(error).__name__}: {error}"))
+        logging.getLogger("nbtasks.worker").exception("Executor %s failed.", start["holder"])
+        os._exit(1)
+    os._exit(0)  # threads that tasks left running must not keep it alive
+
+
+def _serve(start: dict[str, Any], commands: Any, to_supervisor: IO[bytes]) -> None:
     made: list[Executor] = []
     ready = threading.Event()
-    threading.Thread(target=_listen, args=(commands, made, ready, Path(start["files"])), daemon=True).start()
+    threading.Thread(target=_listen, args=(commands, made, ready, start["files"]), daemon=True).start()
     sys.path[:] = start["path"]
     made.append(executor := Executor(start, to_supervisor))
     ready.set()
@@ -212,9 +218,4 @@ def main() -> None:
     signals.worker_process_init.send()
     threading.Thread(target=executor.report_forever, daemon=True).start()
     executor.tell("ready")
-    try:
-        executor.work()
-    except Exception:
-        logging.getLogger("nbtasks.worker").exception("Executor %s failed.", executor.holder)
-        os._exit(1)
-    os._exit(0)  # threads that tasks left running must not keep it alive
+    executor.work()

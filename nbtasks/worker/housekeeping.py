@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Final
 
 from nbtasks import owners
-from nbtasks.exceptions import StoreUnavailableError
+from nbtasks.exceptions import StoreError, StoreUnavailableError
 from nbtasks.processes import WorkerConfig
 from nbtasks.store.contract import Store
 from nbtasks.worker import losses
@@ -28,6 +28,7 @@ class Housekeeper:
         self._holders = holders
         self._wake = threading.Event()
         self._stopped = False
+        self._renewed: set[str] = set()  # the holders of the last heartbeat
         self._last_beat = self._in_touch_since = 0.0
         self._thread = threading.Thread(target=self._work, daemon=True)
 
@@ -41,8 +42,9 @@ class Housekeeper:
         self._stopped = True
         self._wake.set()
         self._thread.join(1)
-        with contextlib.suppress(StoreUnavailableError):
-            self.store.retire(self.config.name)
+        with contextlib.suppress(StoreError):
+            for name in self.config.name, *self._renewed:
+                self.store.retire(name)
 
     def _work(self) -> None:
         away = False
@@ -63,7 +65,11 @@ class Housekeeper:
 
     def _round(self) -> None:
         store, lease = self.store, self.config.lease
-        store.heartbeat(self.config.name, self._describe(), self._holders(), lease)
+        holders = self._holders()
+        for buried in self._renewed.difference(holders):  # the last heartbeat may have crossed its retirement
+            store.retire(buried)
+        self._renewed = set(holders)
+        store.heartbeat(self.config.name, self._describe(), holders, lease)
         # After an outage or a laptop's sleep every lease looks expired, so others get one period to report.
         # This is the wall clock because the monotonic one stands still during a sleep.
         now = time.time()
@@ -76,9 +82,8 @@ class Housekeeper:
                     return
                 if expired.claims:
                     logger.warning("Executor %s was lost; its steps are taken back.", expired.holder)
-                    with contextlib.suppress(StoreUnavailableError):  # one paused run must not hold up the rest
-                        store.trip(expired.holder, losses.after_expiry(expired))
-                store.retire(expired.holder)
+                with contextlib.suppress(StoreUnavailableError):  # one paused run must not hold up the rest
+                    losses.take_back(store, expired)
         until = time.monotonic() + TIDY_TIME * lease / BEATS_PER_LEASE
         while (store.drain() | store.tidy(lambda owner: owners.is_gone(owner, store))) and time.monotonic() < until:
             pass

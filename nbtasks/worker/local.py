@@ -1,5 +1,6 @@
 """The supervisor process of an app's local workers. It ends when its parent does, however that ends."""
 
+import contextlib
 import logging
 import os
 import signal
@@ -45,5 +46,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: supervisor.soon(supervisor.stop, True))
     threading.Thread(target=_listen, args=(supervisor, commands), daemon=True).start()
     threading.Thread(target=_watch_parent, args=(supervisor,), daemon=True).start()
+    with contextlib.suppress(BrokenPipeError):
+        os.write(1, processes.GREETING)
     supervisor.run()
     os._exit(0)  # a thread is still blocked on standard input

@@ -1,11 +1,13 @@
 """What becomes of the steps that an executor held when it was lost."""
 
+from collections.abc import Sequence
 from typing import Final
 
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.exceptions import WorkerLostError
 from nbtasks.plan import ALONE, AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN
-from nbtasks.store.records import ATTEMPT, Claim, Held, Outcome
+from nbtasks.store.contract import Store
+from nbtasks.store.records import ATTEMPT, Appetite, Claim, Held, Outcome
 
 MOST_LOSSES: Final = 3
 
@@ -28,3 +30,16 @@ def after_expiry(lease: Held) -> list[Outcome]:
     if len(lease.claims) == 1:
         return [blamed(lease.claims[0], f"({lease.holder}) stopped sending heartbeats")]
     return [Outcome(claim.run, claim.number, claim.token, QUEUED, flags=RAN_AGAIN | ALONE) for claim in lease.claims]
+
+
+def take_back(store: Store, lease: Held) -> None:
+    if lease.claims:
+        store.trip(lease.holder, after_expiry(lease))
+    store.retire(lease.holder)
+
+
+def fail_queued(store: Store, holder: str, lanes: Sequence[str], error: Exception) -> None:
+    """End the steps that no executor will come for, with what they release."""
+    outcomes: list[Outcome] = []
+    while claims := store.trip(holder, outcomes, Appetite(lanes, {}, 256)):
+        outcomes = [Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(error)) for claim in claims]

@@ -6,35 +6,35 @@ last words of an executor that dies.
 """
 
 import codecs
+import contextlib
 import io
 import os
 import sys
 import threading
-from pathlib import Path
 from typing import Final
 
 from nbtasks.store.records import OUTPUT
+from nbtasks.worker.scratch import Scratch
 
 RESTART_SIZE: Final = 1 << 23
 
 
-def unread(path: Path, limit: int) -> bytes:
-    position = path.with_suffix(".read")
-    with path.open("rb") as file:
-        start = int.from_bytes(position.read_bytes()) if position.exists() else 0
-        file.seek(max(start, os.fstat(file.fileno()).st_size - limit, 0))
+def unread(files: Scratch, limit: int) -> bytes:
+    with contextlib.suppress(OSError), files.output.open("rb") as file:
+        file.seek(max(int.from_bytes(files.position.read_bytes()), os.fstat(file.fileno()).st_size - limit))
         return file.read(limit)
+    return b""
 
 
 class Capture:
     """Keeps the first and the last `limit // 2` bytes of each step's output."""
 
-    def __init__(self, path: Path, limit: int) -> None:
+    def __init__(self, files: Scratch, limit: int) -> None:
         self.limit = limit
         self.lock = threading.Lock()
-        self._writer = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        self._reader = os.open(path, os.O_RDONLY)
-        self._position = os.open(path.with_suffix(".read"), os.O_WRONLY | os.O_CREAT, 0o600)
+        self._writer = os.open(files.output, os.O_WRONLY | os.O_APPEND)
+        self._reader = os.open(files.output, os.O_RDONLY)
+        self._position = os.open(files.position, os.O_WRONLY)
         self._read_to = 0
         self._begin()
         self.attach()
@@ -70,7 +70,8 @@ class Capture:
             self._cut += beyond
             self._tail = (self._tail + self._read(size - min(beyond, half), min(beyond, half)))[-half:]
         self._read_to = size
-        if size > RESTART_SIZE and beyond > half:  # what slips in between is in the part that is cut
+        # What slips in between is lost. It is in the part that is cut, unless the step is about to end.
+        if beyond and size > (RESTART_SIZE if beyond > half else 8 * RESTART_SIZE):
             self._restart()
         self._note_position()
         text = self._decoder.decode(head)

@@ -7,18 +7,15 @@ import logging
 import math
 import os
 import queue
-import shutil
 import socket
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Collection
-from pathlib import Path
 from typing import Any, Final
 
 from nbtasks.codec.plain_errors import plain_error
-from nbtasks.connection import open_store
-from nbtasks.exceptions import StoreUnavailableError, TaskRevokedError, TimeLimitExceeded
+from nbtasks.connection import open_store, patiently
+from nbtasks.exceptions import StoreError, TaskRevokedError, TimeLimitExceeded, WorkerLostError
 from nbtasks.plan import AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN, REVOKED
 from nbtasks.processes import WorkerConfig
 from nbtasks.store.records import OUTPUT, Outcome
@@ -30,6 +27,7 @@ logger = logging.getLogger("nbtasks.worker")
 RESCUE_AFTER: Final = 0.025  # a batch that is still running then has met a slow step
 LAST_WORDS: Final = 1 << 16
 STOP_PATIENCE: Final = 2.0
+MOST_FAILED_STARTS: Final = 3  # for each executor, before local workers fail what waits for them
 
 
 class Supervisor:
@@ -51,6 +49,7 @@ class Supervisor:
         self._serials = itertools.count(1)
         self._unburied: list[Child] = []  # dead, with steps that the store has yet to be told about
         self._start_after = 0.0
+        self._failed_starts = 0  # since one last succeeded
         self._housekeeper = Housekeeper(self.store, config, self.describe, self.holders)
 
     def soon(self, action: Callable[..., None], *args: Any) -> None:
@@ -69,8 +68,9 @@ class Supervisor:
         )
 
     def run(self) -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="nbtasks-worker-"))
         try:
+            if self.config.is_restart:
+                patiently(self._take_back_inherited, math.inf)()
             self._staff()
             self._housekeeper.start()
             threading.Thread(target=self._collect_mail, daemon=True).start()
@@ -80,7 +80,14 @@ class Supervisor:
             for child in self.children:
                 child.kill()
             self._housekeeper.stop()
-            shutil.rmtree(self._folder, ignore_errors=True)
+            for child in self.children + self._unburied:
+                child.files.remove_names()
+
+    def _take_back_inherited(self) -> None:
+        """Its executors get the names of its dead predecessor's, and would be handed their steps with no loss noted."""
+        for lease in self.store.leases():
+            if lease.holder.rpartition("/")[0] == self.config.name:
+                losses.take_back(self.store, lease)
 
     def _turn(self) -> None:
         due = [child.rescue_at for child in self.children] + [child.limit[0] for child in self.children if child.limit]
@@ -97,17 +104,20 @@ class Supervisor:
                 self._rescue(child)
             if child.limit and child.limit[0] <= now:
                 self._enforce_limit(child)
-        with contextlib.suppress(StoreUnavailableError):
-            while self._unburied:
-                self._bury(self._unburied[0])
-                self._unburied.pop(0).clean_up()
+        for child in self._unburied[:]:
+            with contextlib.suppress(StoreError):  # the housekeeper logs what is wrong with the store
+                self._bury(child)
+                self._unburied.remove(child)
+                child.clean_up()
         self._staff()
 
     def _hear(self, child: Child, what: str, *details: Any) -> None:
         if child not in self.children:
             return
         if what == "ready":
-            child.ready = True
+            child.ready, self._failed_starts = True, 0
+        elif what == "trouble":
+            [child.trouble] = details
         elif what == "batch":
             child.rescue_at = time.monotonic() + RESCUE_AFTER
         elif what == "limit":
@@ -117,8 +127,24 @@ class Supervisor:
             self._unburied.append(child)
             self.children.remove(child)
             if not child.ready and not self.stopping:
-                logger.error("Executor %s %s as it started.", child.holder, child.how_it_ended())
+                self._could_not_start(child.trouble or f"it {child.how_it_ended()}")
+            elif child.trouble:
                 self._start_after = time.monotonic() + 1
+
+    def _could_not_start(self, why: str) -> None:
+        config = self.config
+        self._failed_starts += 1
+        self._start_after = time.monotonic() + min(0.05 * 4 ** min(self._failed_starts - 1, 3), 1)
+        if self._failed_starts == 1 or not config.owner:
+            logger.error("An executor could not start: %s", why)
+        # Other workers may serve a broker's queues, but nobody else will come for a local run's steps.
+        hopeless = self._failed_starts >= MOST_FAILED_STARTS * config.concurrency
+        if config.owner and hopeless and not any(child.ready for child in self.children):
+            error = WorkerLostError(f"No executor could start ({why}). Once that is fixed, resume() runs the step.")
+            with contextlib.suppress(StoreError):
+                self.store.heartbeat(config.name, self.describe(), [holder := f"{config.name}/0"], config.lease)
+                losses.fail_queued(self.store, holder, [config.owner], error)
+                self.store.retire(holder)
 
     def _staff(self) -> None:
         staying = [child for child in self.children if not child.leaving]
@@ -128,7 +154,11 @@ class Supervisor:
             child.tell("stop")
         if len(staying) < wanted and time.monotonic() >= self._start_after:
             for _ in range(wanted - len(staying)):
-                child = Child(self.config, next(self._serials), self._folder, self.environment, self._inbox)
+                try:
+                    child = Child(self.config, next(self._serials), self.environment, self._inbox)
+                except OSError as error:
+                    self._could_not_start(str(error))
+                    continue
                 self.children.append(child)
                 for known in self.surroundings.items():
                     child.tell("surroundings", *known)
@@ -173,7 +203,9 @@ class Supervisor:
         while True:
             try:
                 letters = self.store.collect(self.config.name, 30)
-            except StoreUnavailableError:
+            except Exception as error:
+                if not isinstance(error, StoreError):
+                    logger.warning("Set aside control messages that could not be read: %r", error)
                 time.sleep(0.5)
                 continue
             for letter in letters:
@@ -198,7 +230,7 @@ class Supervisor:
         if batch.running and (batch.done or batch.rest):
             try:
                 self.store.trip(child.holder, [*batch.done, *(Outcome(*ticket, QUEUED) for ticket in batch.rest)])
-            except StoreUnavailableError:
+            except StoreError:
                 child.rescue_at = time.monotonic() + 0.2
 
     def _enforce_limit(self, child: Child) -> None:
@@ -225,7 +257,7 @@ class Supervisor:
                 outcome = losses.blamed(claim, child.how_it_ended())
             if not child.verdict or child.verdict[0] == FAILURE:
                 logger.info("Executor %s %s while it ran %s.", child.holder, child.how_it_ended(), claim.task)
-            if words := output.unread(child.files.with_suffix(".output"), LAST_WORDS):
+            if words := output.unread(child.files, LAST_WORDS):
                 outcome.notes = [(OUTPUT, words.decode(errors="replace").encode()), *outcome.notes]
             outcomes[ticket] = outcome
         self.store.trip(child.holder, list(outcomes.values()))
