@@ -108,10 +108,19 @@ class Server:
 
 
 class RedisServer(Server):
-    """With `user`, an ACL user who has no admin commands and no channels. REDIS_SERVER names another program."""
+    """With `user`, an ACL user with `keys`, no admin commands and no channels. REDIS_SERVER names another program."""
 
     def __init__(
-        self, *, password=None, user=None, unix=False, tls=False, append_only=False, maxmemory=None, options=()
+        self,
+        *,
+        password=None,
+        user=None,
+        unix=False,
+        tls=False,
+        append_only=False,
+        maxmemory=None,
+        options=(),
+        keys="~*",
     ):
         binary = program(os.environ.get("REDIS_SERVER", "redis-server"))
         super().__init__()
@@ -119,7 +128,7 @@ class RedisServer(Server):
         login = f"{quote(user or '', safe='')}:{quote(password, safe='')}@" if password else ""
         self.url = f"redis://{login}{LOOPBACK}:{self.port}/0"
         if user:
-            self.command += ["--user", "default", "off", "--user", user, "on", f">{password}", "~*", "resetchannels"]
+            self.command += ["--user", "default", "off", "--user", user, "on", f">{password}", keys, "resetchannels"]
             self.command += ["+@all", "-@admin", "-@dangerous", "+info"]
         elif password:
             self.command += ["--requirepass", password]

@@ -3,7 +3,6 @@ import contextlib
 import pytest
 
 from tests.servers import RabbitServer, RedisServer, shared
-from tests.support import Gate
 from tests.workers import KINDS, Fleet
 
 
@@ -23,15 +22,3 @@ def make_fleet(tmp_path):
 @pytest.fixture(params=KINDS)
 def fleet(request, make_fleet):
     return make_fleet(request.param)
-
-
-@pytest.fixture
-def gate(tmp_path):
-    return Gate(tmp_path / "gate")
-
-
-@pytest.fixture
-def log(tmp_path):
-    """A file for the task `mark`."""
-    (path := tmp_path / "marks").touch()
-    return path

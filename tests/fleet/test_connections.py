@@ -10,11 +10,17 @@ from tests.tasks import add, gated, xsum
 
 
 @pytest.mark.parametrize(
-    "how", [{"tls": True, "password": "p@ss/word"}, {"unix": True}, {"user": "jobs", "password": "p@ss/word"}], ids=str
+    "how",
+    [
+        {"tls": True, "password": "p@ss/word"},
+        {"unix": True},
+        {"user": "jobs", "password": "p@ss/word", "keys": "~nbtasks:*"},
+    ],
+    ids=str,
 )
 def test_an_app_and_a_worker_meet_through_tls_a_socket_or_an_acl_user(make_fleet, how):
     with RedisServer(**how) as server:
-        fleet = make_fleet(redis=server)
+        fleet = make_fleet(redis=server, key_prefix=None)
         worker = fleet.worker(name="w")
         app = fleet.app()
         assert (group(add.s(1, 1), add.s(2, 2)) | xsum.s()).delay().get(60) == 6

@@ -33,12 +33,12 @@ def test_a_countdown_and_a_step_that_outlast_the_lease_run_once(fleet, gate, log
         fleet.worker(worker_lease=LEASE)
     fleet.app()
     long, sent = gated.delay(1, gate.path), time.time()
-    late = mark.apply_async(("late", str(log)), countdown=1.6 * LEASE)
+    late = mark.apply_async(("late", log.path), countdown=1.6 * LEASE)
     assert late.get(60) == "late"
     assert late.record.started >= sent + 1.6 * LEASE
     gate.open()
     assert long.get(60) == 1
-    assert (len(gate.arrivals()), log.read_text()) == (1, "late\n")
+    assert (len(gate.arrivals()), log.lines()) == (1, ["late"])
 
 
 def test_a_chord_gets_its_value_though_a_worker_is_killed_in_the_middle(fleet, gate):
@@ -53,12 +53,12 @@ def test_a_chord_gets_its_value_though_a_worker_is_killed_in_the_middle(fleet, g
 
 def test_priority_0_runs_first_and_one_past_9_is_refused(fleet, log):
     fleet.app()
-    runs = [mark.apply_async((priority, str(log)), priority=priority) for priority in (9, 1, 0, 2)]
+    runs = [mark.apply_async((priority, log.path), priority=priority) for priority in (9, 1, 0, 2)]
     with pytest.raises(ConfigurationError, match="priority"):
-        mark.apply_async((50, str(log)), priority=50)
+        mark.apply_async((50, log.path), priority=50)
     fleet.worker()
     assert [run.get(60) for run in runs] == [9, 1, 0, 2]
-    assert log.read_text().split() == ["0", "1", "2", "9"]
+    assert log.lines() == ["0", "1", "2", "9"]
 
 
 def test_a_route_that_only_the_sender_knows_holds_for_a_later_step(fleet):
@@ -76,28 +76,28 @@ def test_a_step_whose_key_matches_two_queues_runs_once_from_the_first(fleet, log
     fleet.worker("-Q", "video,rest")
     fleet.app(task_queues=[Queue("video", media, "video.*"), Queue("rest", media, "*.#")])
     route = {"exchange": "media", "routing_key": "video.cut"}
-    run = (mark.s(1, str(log)).set(**route) | delivery.s().set(**route)).delay()
+    run = (mark.s(1, log.path).set(**route) | delivery.s().set(**route)).delay()
     assert run.get(60).items() >= route.items()
-    assert (run.queue, log.read_text()) == ("video", "1\n")
+    assert (run.queue, log.lines()) == ("video", ["1"])
     with pytest.raises(RoutingError, match="no queue"):
         identity.apply_async([1], exchange="other", routing_key="x")
 
 
 def test_a_worker_serves_the_default_and_declared_queues_in_turn(fleet, gate, log):
     app = fleet.app()
-    long = group(mark.s("long", str(log)) for _ in range(3000)).delay()
-    short = mark.apply_async(("short", str(log)), queue="short")
+    long = group(mark.s("long", log.path) for _ in range(3000)).delay()
+    short = mark.apply_async(("short", log.path), queue="short")
     left_out = identity.apply_async([1], queue="left out")
     fleet.worker("-l", "error", "-X", "left out", task_queues='["short", "left out"]')
     long.get(60), short.get(60)
-    assert log.read_text().split().index("short") < 1000
+    assert log.lines().index("short") < 1000
     assert (left_out.state, app.client.store.queues()) == ("PENDING", {"left out": 1})
 
 
 def test_a_revoked_chain_stays_revoked_on_a_worker_that_starts_later(fleet, gate, log):
     first = fleet.worker()
     app = fleet.app()
-    run = (gated.s(1, gate.path) | mark.s(str(log))).delay()
+    run = (gated.s(1, gate.path) | mark.s(log.path)).delay()
     gate.arrived()
     app.AsyncResult(run.id).revoke()
     first.signal()
@@ -107,7 +107,7 @@ def test_a_revoked_chain_stays_revoked_on_a_worker_that_starts_later(fleet, gate
     assert add.delay(1, 1).get(60) == 2
     with pytest.raises(TaskRevokedError):
         run.get(60)
-    assert not log.read_text()
+    assert not log.lines()
     assert run.resume().get(60) == 1
 
 

@@ -5,14 +5,13 @@ import socket
 import traceback
 
 import kombu
-import psutil
 import pytest
 from kombu import Exchange, Queue
 
 from nbtasks import group
 from nbtasks.exceptions import StoreError, StoreUnavailableError
 from tests.servers import LOOPBACK, RabbitServer, free_port
-from tests.support import eventually
+from tests.support import eventually, is_running
 from tests.tasks import add, gated, mark, xsum
 
 
@@ -57,14 +56,14 @@ def test_a_message_refers_to_its_step_and_a_lost_one_is_published_again(fleet, o
 
 def test_a_doubled_message_runs_its_step_once(fleet, outsider, log):
     fleet.app()
-    run = mark.delay(1, str(log))
+    run = mark.delay(1, log.path)
     message = outsider.take()
     for _ in range(5):
         outsider.put(message)
     fleet.worker(concurrency=2)
     run.get(60)
     eventually(lambda: outsider.state() == (0, 2))
-    assert log.read_text() == "1\n"
+    assert log.lines() == ["1"]
 
 
 def test_a_running_step_holds_no_message_that_the_broker_could_deliver_again(fleet, outsider, gate):
@@ -75,7 +74,7 @@ def test_a_running_step_holds_no_message_that_the_broker_could_deliver_again(fle
     assert outsider.state()[1] == 0
     outsider.channel.queue_purge(outsider.queue)
     worker.kill()
-    eventually(lambda: not psutil.pid_exists(executor) or psutil.Process(executor).status() == "zombie")
+    eventually(lambda: not is_running(executor))
     assert outsider.state() == (0, 0)  # one that was not acknowledged would be back
 
 
