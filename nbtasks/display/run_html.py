@@ -1,5 +1,6 @@
 """A run as HTML: the same in a live view and in the copy that a saved notebook keeps."""
 
+import enum
 import itertools
 import shlex
 import time
@@ -24,6 +25,12 @@ GAP: Final = tag("span.gap", " · ")  # shows only where the style sheet is lost
 SAVED_TIMELINE: Final = 2000  # steps
 
 
+class Extent(enum.Enum):
+    WHOLE = enum.auto()
+    WAITING = enum.auto()  # the cell itself shows the output, and the value or the error
+    BRIEF = enum.auto()  # and another cell has the drawing
+
+
 def pill(state: str) -> Html:
     return tag(f"span.pill.{state}", signed(state))
 
@@ -40,10 +47,11 @@ def absent_html(absence: Exception) -> Html:
 
 
 class RunPage:
-    """`number` is the step whose value is shown. Without `with_output`, the cell shows the output and the value."""
+    """`number` is the step whose value is shown."""
 
-    def __init__(self, watch: Watch, number: int, with_output: bool = True) -> None:
-        self.watch, self.number, self.with_output = watch, number, with_output
+    def __init__(self, watch: Watch, number: int, extent: Extent = Extent.WHOLE) -> None:
+        self.watch, self.number, self.extent = watch, number, extent
+        self._running_rows = 0
         self._drawing: Drawing | None = None
         self._kept: dict[str, tuple[object, Html]] = {}
 
@@ -59,9 +67,10 @@ class RunPage:
             self._kept.clear()
         svg, totals = self._drawing.svg(watch.counts, watch.marks()), watch.totals
         failures = list(itertools.islice(watch.steps_in(plan.FAILURE), SHOWN_FAILURES))
+        drawing = sturdy(svg, self._drawing.description) if saved else tag("div.inline", svg)
         return join(
             tag("div.heading.top", tag("b", watch.run.name), " ", pill(watch.state)),
-            sturdy(svg, self._drawing.description) if saved else tag("div.inline", svg),
+            self.extent is not Extent.BRIEF and drawing,
             tag("div.whole", bar(totals, totals.total())),
             self._tally(totals),
             self._keep("notices", (watch.state, int(time.monotonic())), self._notices),
@@ -71,13 +80,15 @@ class RunPage:
 
     def rest(self) -> Html:
         """The parts that can be large, and change less often."""
+        if self.extent is not Extent.WHOLE:
+            return Html()
         watch = self.watch
         state = watch.states[self.number] if self.number < len(watch.states) else plan.STAGED
         return join(self._keep("output", watch.output_count, self._output), self._keep("value", state, self._value))
 
     def saved(self) -> Html:
         watch, folded = self.watch, None
-        if 1 < watch.totals.total() <= SAVED_TIMELINE and watch.state != "running":
+        if 1 < watch.totals.total() <= SAVED_TIMELINE and watch.state != "running" and self.extent is not Extent.BRIEF:
             folded = tag("details.section", tag("summary", "Timeline"), sturdy(timeline(watch), "Timeline"))
         return join(self.main(saved=True), self.rest(), folded)
 
@@ -120,11 +131,13 @@ class RunPage:
         watch = self.watch
         if watch.state != "running":
             return None
-        told = watch.running_progress()
+        told = watch.progress
         numbers = list(dict.fromkeys([*told, *itertools.islice(watch.steps_in(plan.STARTED), SHOWN_RUNNING)]))
         records = watch.store.records(watch.run.id, sorted(numbers[:SHOWN_RUNNING])) if numbers else []
         shown = [r for r in records if r.number in told or (r.started and time.time() - r.started > SLOW)]
-        return section("Running", tag("div.steps", [*map(self._running_step, shown)])) if shown else None
+        self._running_rows = max(self._running_rows, len(shown))  # so that the page does not jump between two steps
+        rows = tag("div.steps", [*map(self._running_step, shown)], style=f"height:{20 * self._running_rows}px")
+        return section("Running", rows) if self._running_rows else None
 
     def _running_step(self, record: Record) -> Html:
         told, said, meter = self.watch.progress.get(record.number), [], tag("span")
@@ -134,12 +147,13 @@ class RunPage:
                 meter = bar(Counter(running=round(1000 * share)), 1000)
         if told:
             said.append(told.label or ("" if told.state == "PROGRESS" else told.state))
-        said.append(words.rough_duration(time.time() - record.started) if record.started else "")
+        if record.started and time.time() - record.started >= 1:
+            said.append(words.rough_duration(time.time() - record.started))
         label = tag("code", self.watch.labels[record.number])
         return join(label, meter, tag("span.quiet", " · ".join(filter(None, said))))
 
     def _failures(self, numbers: list[int], count: int) -> Html:
-        if not numbers:
+        if not numbers or self.extent is Extent.BRIEF:
             return Html()
         watch, reader = self.watch, self.watch.reader
         first, *others = watch.store.records(watch.run.id, numbers)
@@ -155,7 +169,7 @@ class RunPage:
 
     def _output(self) -> Html:
         watch = self.watch
-        if not (self.with_output and watch.outputs):
+        if not watch.outputs:
             return Html()
         title = "Output" if watch.output_count == len(watch.outputs) else "Latest output (run.output has it all)"
         labels = watch.labels if watch.run.total > 1 else None
@@ -163,7 +177,7 @@ class RunPage:
 
     def _value(self) -> Html:
         watch = self.watch
-        if not self.with_output or (record := watch.reader.record(self.number)).state != plan.SUCCESS:
+        if (record := watch.reader.record(self.number)).state != plan.SUCCESS:
             return Html()
         title = "Result" if self.number == watch.run.head else f"Result of {watch.labels[self.number]}"
         return section(title, values.value_html(watch.reader, record))

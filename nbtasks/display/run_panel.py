@@ -8,7 +8,7 @@ from nbtasks import revoking
 from nbtasks.display import stage
 from nbtasks.display.inspector import Inspector
 from nbtasks.display.markup import Html, framed, notice, tag
-from nbtasks.display.run_html import RunPage, absent_html
+from nbtasks.display.run_html import Extent, RunPage, absent_html
 from nbtasks.display.stage import Panel, Stage, classed, close_all
 from nbtasks.display.watch import Watch
 from nbtasks.display.words import printable
@@ -20,9 +20,9 @@ RESTING_PAUSE: Final = 1.5  # a run that has ended may still be resumed from ano
 
 
 class RunPanel(Panel):
-    def __init__(self, result: AsyncResult[Any], with_output: bool = True, lock: Any = None) -> None:
+    def __init__(self, result: AsyncResult[Any], extent: Extent = Extent.WHOLE, lock: Any = None) -> None:
         super().__init__(lock)
-        self.result, self.with_output = result, with_output
+        self.result, self.extent = result, extent
         self.page: RunPage | None = None
         self._pause = 0.1
         self._refusal = ""
@@ -31,12 +31,12 @@ class RunPanel(Panel):
         self._button = classed(ipywidgets.Button(), "action")
         self._button.on_click(self._clicked)
         self._inspector = Inspector(self)
-        self._parts = self._main, self._rest, self._inspector.widget
+        self._parts = (self._main,) if extent is Extent.BRIEF else (self._main, self._rest, self._inspector.widget)
         self.widget = classed(ipywidgets.VBox([self._main]), "run")
 
     def close(self) -> None:
         self._inspector.close()
-        close_all(self._button, *self._parts, self.widget)
+        close_all(self._button, self._rest, self.widget)
 
     def refresh(self) -> float:
         try:
@@ -45,6 +45,8 @@ class RunPanel(Panel):
         except (NotSentError, UnknownResultError) as absence:
             return self._show_absence(absence)
         watch = page.watch
+        if changed:
+            self._refusal = ""
         self.at_rest = watch.state != "running"
         self.milestone = (watch.state, watch.run.events) if self.at_rest else None
         if changed or not self.at_rest:
@@ -55,7 +57,7 @@ class RunPanel(Panel):
 
     def _open(self) -> RunPage:
         client, self.run, number = self.result.place
-        self.page = RunPage(Watch(client, self.run), number, self.with_output)
+        self.page = RunPage(Watch(client, self.run), number, self.extent)
         return self.page
 
     def _paint(self, page: RunPage) -> None:
@@ -119,7 +121,7 @@ def show_while_waiting(result: AsyncResult[Any]) -> None:
     run = result.place.run
     if any(one.panel.run == run for one in stages):
         return
-    panel = RunPanel(result, with_output=False)
+    panel = RunPanel(result, Extent.BRIEF if stage.is_on_show(run) else Extent.WAITING)
     panel.run = run
     if earlier := next((one for one in stages if one.text is None), None):
         earlier.replace(panel)

@@ -91,8 +91,8 @@ class Stage:
         self._milestone: object = self
         self._saved: Html | None = None
         self._trouble = ipywidgets.HTML()
-        saved = f".nbt-{self.name}"
-        hiding = Html(f"{saved},.jp-OutputArea-child:has({saved}){{display:none!important}}")
+        self._output = f".jp-OutputArea-child:has(>*>.nbt>.nbt-{self.name})"  # Jupyter's element around the HTML
+        hiding = Html(f".nbt-{self.name},{self._output}{{display:none!important}}")
         styles = ipywidgets.HTML(join([*map(stylesheet, ("drawing", "page", "widgets"))], tag("style", hiding)))
         self._root = classed(ipywidgets.VBox([styles, panel.widget, self._trouble]), "live")
         if eager:
@@ -105,7 +105,7 @@ class Stage:
         _crew.add(self)
 
     def _publish(self, update: bool) -> None:
-        dead = f".jp-OutputArea-child:has(.nbt-{self.name})+.jp-OutputArea-child:not(:has(.nbt-live)){{display:none}}"
+        dead = f"{self._output}+:has(>[data-mime-type*=widget-view]):not(:has(.nbt-live)){{display:none}}"
         data = {"text/html": str(page(tag("style", Html(dead)), tag(f"div.{self.name}", self._saved)))}
         data.update({"text/plain": self.text} if self.text else {})
         publish(data, self.name, update)
@@ -144,7 +144,7 @@ class Stage:
 
     def _save(self) -> None:
         now, panel = time.monotonic(), self.panel
-        if panel.milestone != self._milestone or (panel.sent and now >= self._next_save):
+        if panel.milestone != self._milestone or (panel.sent and not panel.at_rest and now >= self._next_save):
             before, self._saved = self._saved, panel.saved()
             self._milestone, self._next_save = panel.milestone, now + SAVE_EVERY
             if self._shown and self._saved != before:
@@ -226,6 +226,10 @@ class _Crew:
 
 
 _crew: Final = _Crew()
+
+
+def is_on_show(run: str) -> bool:
+    return any(stage.panel.run == run for stage in _crew.open_stages())
 
 
 def stages_of_this_cell() -> list[Stage]:

@@ -1,7 +1,7 @@
 """A run as text, where there is no notebook."""
 
 import itertools
-import os
+import shutil
 import time
 from collections import Counter
 from typing import Any, Final, TextIO
@@ -50,7 +50,7 @@ class ProgressBar:
         if began < self._next:
             return
         self.watch.advance()
-        room = (os.get_terminal_size(self.stream.fileno()).columns or 80) - 1
+        room = shutil.get_terminal_size().columns - 1
         line = words.one_line(self._line(self.watch.totals), room)
         while words.columns_of(line) > room:
             line = line[:-1]
@@ -59,7 +59,7 @@ class ProgressBar:
 
     def _line(self, totals: Counter[str]) -> str:
         watch, ended, total = self.watch, self.watch.ended_count, max(totals.total(), 1)
-        done = ended + sum(share_of(told) or 0 for told in watch.running_progress().values())
+        done = ended + sum(share_of(told) or 0 for told in watch.progress.values())
         filled, speed = int(BAR * done / total), watch.pace()
         said = [f"{ended:,}/{total:,}"]
         said += [f"{totals['failed']:,} failed"] if totals["failed"] else []

@@ -64,7 +64,7 @@ def timeline(watch: Watch) -> Html:
         parts.append(tag("text", label, x=x, y=bottom + 15, text_anchor=anchor))
     for row, holder in enumerate(shown):
         parts.append(tag("text", names[holder], x=0, y=row * LANE + 16))
-        for span in _merged(lanes[holder], 3 / scale):
+        for span in _merged(lanes[holder], 6 / scale):
             parts.append(_span(watch, span, left + (span.start - began) * scale, row * LANE + 3, scale))
     if len(shown) < len(lanes) or not lanes:
         left_out = f"{len(lanes) - len(shown):,} more workers" if lanes else "No step has started."

@@ -70,7 +70,7 @@ class Watch:
         self.states = bytearray()  # by step number
         self.marked: dict[int, set[int]] = {flag: set() for flag in MARKS}
         self.made: dict[int, float] = {}  # when the result that a cache hit gave was made
-        self.progress: dict[int, Progress] = {}
+        self.progress: dict[int, Progress] = {}  # of the steps that are running
         self.outputs: deque[Event] = deque(maxlen=KEPT_OUTPUTS)
         self.output_count = 0
         self.labels = Labels(self.reader)
@@ -96,6 +96,8 @@ class Watch:
         if self._reshaped and (not run.open or time.monotonic() >= self._may_reshape):
             self._read_steps()
         self.counts = {box: self._count(box) for box in self.folded.boxes}
+        running = bytes([STARTED])
+        self.progress = {n: told for n, told in self.progress.items() if self.states[n : n + 1] == running}
         if not self._pace_from[0]:
             self._pace_from = time.time(), self.ended_count
         return True
@@ -180,11 +182,6 @@ class Watch:
             states, at = self._states_of(box.steps), -1
             while (at := states.find(state, at + 1)) >= 0:
                 yield box.steps[at]
-
-    def running_progress(self) -> dict[int, Progress]:
-        running = bytes([STARTED])
-        self.progress = {n: told for n, told in self.progress.items() if self.states[n : n + 1] == running}
-        return self.progress
 
     @property
     def totals(self) -> Counter[str]:

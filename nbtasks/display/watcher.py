@@ -63,7 +63,7 @@ class Watcher:
 
             run_panel.show_while_waiting(self.result)
         elif sys.stderr.isatty():
-            self._bar = ProgressBar(Watch(*self.result.place[:2]), sys.__stderr__ or sys.stderr)
+            self._bar = ProgressBar(Watch(*self.result.place[:2]), sys.stderr)
 
     def _echo_output(self, finish: bool) -> None:
         echo, store, run = self._echo, self.reader.store, self.reader.run
@@ -112,6 +112,7 @@ class Watcher:
         if self._bar:
             self._bar.erase()
         stream = sys.stdout if current.is_interactive() else sys.stderr
-        stream.write(text.encode(stream.encoding or "utf-8", "replace").decode(stream.encoding or "utf-8"))
+        encoding = getattr(stream, "encoding", None) or "utf-8"
+        stream.write(text.encode(encoding, "replace").decode(encoding))
         if not in_kernel():  # a kernel flushes by itself, in fewer messages
             stream.flush()

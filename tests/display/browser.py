@@ -67,8 +67,12 @@ class Jupyter:
         page.set_default_timeout(90_000)
         notebook = Notebook(page)
         page.goto(f"{self.url}{'doc/tree' if front_end == 'lab' else 'notebooks'}/{name}?token={self.token}")
-        notebook.wait_until_ready()
         return notebook
+
+    def trust(self, name):
+        environment = {**os.environ, "JUPYTER_DATA_DIR": str(self._own)}
+        code = "from nbformat.sign import TrustNotebookApp; TrustNotebookApp.launch_instance()"
+        subprocess.run([sys.executable, "-c", code, name], cwd=self.folder, env=environment, check=True)
 
     def close(self):
         self.process.terminate()
@@ -84,14 +88,15 @@ class Notebook:
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("dialog", lambda dialog: dialog.accept())
 
-    def wait_until_ready(self):
+    def _wait_for_kernel(self):
         kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-        self.page.wait_for_function(f"{kernel}?.connectionStatus == 'connected' && {kernel}.status == 'idle'")
+        self.page.wait_for_function(f"{kernel}?.connectionStatus == 'connected'")
 
     def command(self, name):
         self.page.evaluate("name => window.jupyterapp.commands.execute(name).then(() => null)", name)
 
     def run(self, *indexes):
+        self._wait_for_kernel()
         for index in indexes:
             self.page.evaluate("at => { jupyterapp.shell.currentWidget.content.activeCellIndex = at }", index)
             self.command("notebook:run-cell")

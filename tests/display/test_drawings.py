@@ -1,0 +1,125 @@
+import functools
+import random
+import re
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import graphviz
+import pytest
+from hypothesis import given
+
+from nbtasks import chain, chord, group
+from nbtasks.compiler import Compiler
+from nbtasks.display.folding import MOST_BOXES
+from nbtasks.display.sketching import fold_canvas
+from nbtasks.display.watch import Watch
+from nbtasks.plan import JOIN
+from tests import canvases
+from tests.display.reading import HOSTILE, assert_inert, text_of
+from tests.kernels import ROOT
+from tests.tasks import add, fail, identity, mul, xsum
+
+pytestmark = pytest.mark.usefixtures("app")
+
+
+def svg_of(canvas):
+    return ElementTree.fromstring(re.search(r"<svg.*?</svg>", canvas._repr_html_(), re.DOTALL)[0])
+
+
+def assert_each_step_is_in_one_box(canvas):
+    steps = Compiler(canvas.app, None).plan(canvas).steps
+    boxes = fold_canvas(canvas).boxes
+    assert sorted(n for box in boxes for n in box.steps) == [n for n, step in enumerate(steps) if not step.flags & JOIN]
+    assert len(boxes) <= MOST_BOXES
+
+
+def test_a_drawing_shows_groups_arguments_queues_and_callbacks():
+    flow = add.s(1, 2) | group(mul.s(y=3).set(queue="heavy"), identity.map([7, 8])) | xsum.s()
+    flow.on_error(fail.si()).link(identity.s())
+    text = text_of(flow)
+    for part in ("add (1, 2)", "group of 2", "mul (…, y=3) queue heavy", "in sequence", "fail on error", "on success"):
+        assert part in text
+
+
+@pytest.mark.parametrize(
+    ("build", "said"),
+    [
+        (lambda: identity.each(range(10_000)) | xsum.s(), "identity ×10,000 (0) … (9999)"),
+        (lambda: chain(identity.s() for _ in range(5000)), "identity ×5,000"),
+        (lambda: chain(chord([add.si(n, 1) for n in range(5)], xsum.s()) for _ in range(73)), "73 times in a row"),
+        (lambda: group(add.s(n, n) | mul.s(2) for n in range(500)), "mul ×500"),
+        (lambda: functools.reduce(lambda x, _: group(x | xsum.s(), add.s(1, 1)), range(95), add.s(1, 1)), "steps"),
+        (lambda: chain(random.Random(1).choices([add.s(1), mul.s(2), xsum.s(), identity.s()], k=900)), "steps"),
+        (lambda: group(add.s(1, 1).set(queue=f"q{n}") for n in range(300)), "296 steps"),
+        (lambda: identity.each(range(50)).on_error(fail.si()), "fail ×50"),
+        (group, "no members"),
+    ],
+)
+def test_any_canvas_folds_to_a_size_that_can_be_read(build, said):
+    canvas = build()
+    assert said in text_of(canvas)
+    assert_each_step_is_in_one_box(canvas)
+    svg = svg_of(canvas)
+    assert int(svg.get("width")) < 1500 and int(svg.get("height")) < 1200
+
+
+def test_a_canvas_that_is_too_large_to_compile_at_once_still_has_its_counts():
+    doubled = functools.reduce(lambda x, _: group(x | xsum.s(), x | xsum.s()), range(18), add.s(1, 1))
+    assert f"add ×{2**18:,}" in text_of(doubled | xsum.s())
+
+
+@canvases.quick(40)
+@given(canvases.specs())
+def test_a_random_canvas_is_drawn_whole(spec):
+    canvas = canvases.build(spec, "unused", None)
+    assert_each_step_is_in_one_box(canvas)
+    assert svg_of(canvas).get("role") == "img"
+
+
+def test_a_view_that_follows_random_runs_ends_with_the_states_in_the_store(app, log):
+    for seed in range(25):
+        run = app.send(canvases.build(canvases.random_spec(random.Random(seed)), log.path, None))
+        watch = Watch(*run.place[:2])
+        while watch.advance() or watch.run.open:
+            pass
+        stored = {n: step.state for n, step in run.reader.outline().steps.items() if not step.flags & JOIN}
+        assert sorted((n, watch.states[n]) for box in watch.folded.boxes for n in box.steps) == sorted(stored.items())
+
+
+def test_a_task_that_replaces_itself_many_times_is_drawn(app):
+    @app.task(bind=True)
+    def count_down(self, n):
+        return self.replace(self.s(n - 1)) if n else 0
+
+    run = count_down.delay(60)
+    run.get()
+    assert "replacement" in text_of(run) and "61 done" in text_of(run)
+
+
+def test_a_canvas_that_cannot_be_sent_says_why():
+    assert "This chain is empty" in text_of(chain())
+
+
+def test_to_graphviz_gives_a_digraph_of_a_canvas_and_of_its_run():
+    flow = identity.each(range(20)) | xsum.s()
+    assert isinstance(flow.to_graphviz(), graphviz.Digraph)
+    (run := flow.delay()).get()
+    assert "20 done" in text_of(run.to_graphviz().pipe("svg").decode())
+
+
+def test_hostile_text_stays_text_in_a_drawing_and_in_dot(app):
+    flow = app.task(name=HOSTILE)(lambda **named: 0).s(**{HOSTILE: "\ud800"}) | add.s("<b>").set(queue='<i>"&lt;\\N')
+    assert_inert(flow._repr_html_())
+    assert svg_of(flow) is not None
+    drawn = ElementTree.fromstring(flow.to_graphviz().pipe("svg"))
+    assert 'queue <i>"&lt;\\N' in [text.text for text in drawn.iterfind(".//{*}text")]
+    app.tasks.unregister(HOSTILE)
+
+
+def test_without_dot_the_drawing_is_made_in_silence(tmp_path):
+    code = "from nbtasks import signature as s; print((s('one', (1,)) | s('two'))._repr_html_())"
+    environment = {"PATH": str(tmp_path), "PYTHONPATH": str(ROOT), "PYTHONUTF8": "1"}
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert done.stderr == ""
+    assert "<svg" in done.stdout and "one (1)" in text_of(done.stdout)
