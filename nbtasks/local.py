@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -14,10 +15,11 @@ from nbtasks.exceptions import WorkerLostError
 from nbtasks.settings import Settings
 
 MOST_FAILED_STARTS: Final = 3
+LOOK_EVERY: Final = 0.05
 
 
 def _uninterrupted(action: Callable[[], None]) -> None:
-    """Hold back a KeyboardInterrupt, which would leave half a message in the pipe, or a process without its first."""
+    """Hold back a KeyboardInterrupt, which would leave half a message in the pipe, or `Popen.poll`'s lock taken."""
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         return action()
@@ -45,6 +47,7 @@ class LocalWorkers:
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._starts = self._failed_starts = 0
+        self._next_look = 0.0
 
     @property
     def concurrency(self) -> int:
@@ -80,10 +83,13 @@ class LocalWorkers:
         if self._pid != os.getpid():  # to a forked child they look dead, and they are not its own
             return
         with self._lock:
-            if self._known and not (self.process and self.process.poll() is None):
-                _uninterrupted(self._start)
+            if self._known and (not self.process or time.monotonic() >= self._next_look):
+                _uninterrupted(self._start_unless_running)
 
-    def _start(self) -> None:
+    def _start_unless_running(self) -> None:
+        self._next_look = time.monotonic() + LOOK_EVERY
+        if self.process and self.process.poll() is None:
+            return
         if dead := self.process:
             self._failed_starts = 0 if processes.greeted(dead) else self._failed_starts + 1
             self.stop()

@@ -34,6 +34,7 @@ MOST_LOCALS: Final = 500
 MOST_FRAMES: Final = 100  # the outermost half and the innermost half
 MOST_CAUSES: Final = 10
 _LIBRARY: Final = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OWN_FAULTS: Final = Exception, SystemExit  # what an exception's own methods may raise
 
 
 def _user_frames(error: BaseException) -> list[TracebackType]:
@@ -59,6 +60,12 @@ def _causes(error: BaseException) -> list[BaseException]:
     return chain
 
 
+def _notes(error: BaseException) -> list[str]:
+    with contextlib.suppress(*_OWN_FAULTS):
+        return [str(note)[:LONGEST_TEXT] for note in getattr(error, "__notes__", ())]
+    return []
+
+
 def _position(entry: TracebackType) -> list[int]:
     positions = itertools.islice(entry.tb_frame.f_code.co_positions(), max(entry.tb_lasti, 0) // 2, None)
     line, last, column, end = next(positions, (None,) * 4)
@@ -81,7 +88,7 @@ class _Writer:
             return None
         try:
             self.parts.append(self.packer.value(value, False, SHARED_SIZE, limit))
-        except Exception:
+        except _OWN_FAULTS:
             return None
         return len(self.parts) - 1
 
@@ -94,7 +101,7 @@ class _Writer:
         return {
             **error_record(error),
             "args": args if len(args) < LONGEST_TEXT else "",
-            "notes": [str(note) for note in getattr(error, "__notes__", ())],
+            "notes": _notes(error),
             "caused": error.__cause__ is not None,
             "frames": frames[::-1],
             "pickle": self.pickled(error, LOCALS_SIZE),
@@ -177,7 +184,7 @@ class StoredError:
         return errors[0]
 
     def _load(self, part: int | None, otherwise: Any) -> Any:
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(*_OWN_FAULTS):
             if part is not None:
                 return self._codec.load_verified(self._parts[part], self._trusted)
         return otherwise
@@ -186,7 +193,7 @@ class StoredError:
         error: BaseException = self._load(record["pickle"], None)
         if not isinstance(error, Exception):  # a task's SystemExit must not end its reader
             error = _like(record, self._load(record["class"], None) or _loaded_class(record))
-        if record["notes"]:
+        if record["notes"] or hasattr(error, "__notes__"):
             error.__dict__["__notes__"] = list(record["notes"])
         entry = None
         for frame in reversed(record["frames"]):
@@ -213,7 +220,7 @@ def _like(record: dict[str, Any], cls: Any) -> BaseException:
     if isinstance(cls, type) and issubclass(cls, Exception):
         builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
         for args in (record["args"], None):
-            with contextlib.suppress(Exception):
+            with contextlib.suppress(*_OWN_FAULTS):
                 values = [record["message"]] if args is None else json_values.loads(args.encode())
                 error: Exception = builtin.__new__(cls, *values)
                 builtin.__init__(error, *values)

@@ -7,11 +7,12 @@ last words of an executor that dies.
 
 import codecs
 import contextlib
+import errno
 import io
 import os
 import sys
 import threading
-from typing import Final
+from typing import Any, Final
 
 from nbtasks.store.records import OUTPUT
 from nbtasks.worker.scratch import Scratch
@@ -24,6 +25,21 @@ def unread(files: Scratch, limit: int) -> bytes:
         file.seek(max(int.from_bytes(files.position.read_bytes()), os.fstat(file.fileno()).st_size - limit))
         return file.read(limit)
     return b""
+
+
+class _Stream(io.FileIO):
+    """A step does not fail because its output finds no room."""
+
+    has_dropped = False
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            _Stream.has_dropped = True
+            return len(data)
 
 
 class Capture:
@@ -49,7 +65,7 @@ class Capture:
         os.dup2(self._writer, 1)
         os.dup2(self._writer, 2)
         self._streams = [
-            io.TextIOWrapper(io.FileIO(number, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
+            io.TextIOWrapper(_Stream(number, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
             for number in (1, 2)
         ]
         sys.stdout, sys.stderr = self._streams
@@ -104,4 +120,9 @@ class Capture:
             if self._read_to > RESTART_SIZE:
                 self._restart()
                 self._note_position()
+        if _Stream.has_dropped:
+            _Stream.has_dropped = False
+            notes.append((OUTPUT, "\n[… output left out: the worker's temporary folder is full …]\n".encode()))
+            self._restart()
+            self._note_position()
         return notes

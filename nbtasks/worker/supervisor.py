@@ -91,7 +91,8 @@ class Supervisor:
 
     def _turn(self) -> None:
         due = [child.rescue_at for child in self.children] + [child.limit[0] for child in self.children if child.limit]
-        longest = 0.2 if self._unburied or self.stopping or len(self.children) < self.config.concurrency else 60
+        # Never for long: a signal that lands in another thread is handled only when this one wakes.
+        longest = 0.05 if self._unburied or self.stopping or len(self.children) < self.config.concurrency else 1
         with contextlib.suppress(queue.Empty):
             sender, message = self._inbox.get(timeout=max(min([longest, *(at - time.monotonic() for at in due)]), 0))
             if isinstance(sender, Child):

@@ -77,8 +77,9 @@ def freeze_a_worker(ground, rng):
 
 def freeze_everything(ground, rng):
     """As a laptop's sleep does, and no excuse for running a step again."""
-    if not ground.busy:
-        frozen = ground.processes()
+    if ground.busy.isdisjoint(ground.servers):
+        others = [process for process in (*ground.workers, ground.sender) if process not in ground.busy]
+        frozen = [member for process in others for member in family(process)]
         frozen += [member for server in ground.servers for member in family(psutil.Process(server.process.pid))]
         send(frozen, signal.SIGSTOP)
         time.sleep(ground.lease * 1.2)

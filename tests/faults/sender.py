@@ -17,7 +17,7 @@ from nbtasks.exceptions import ChordError, StoreUnavailableError, WorkerLostErro
 from nbtasks.store.chores import PIECE
 from nbtasks.store.sqlite.store import AT_ONCE
 from tests.canvas_tasks import build
-from tests.canvases import random_spec
+from tests.canvases import EVERYTHING, random_spec
 
 BACKLOG = 200
 
@@ -29,7 +29,10 @@ def spec_of(recipe):
     if width:
         members = [{"kind": "call", "label": f"w{number}"} for number in range(width)]
         return {"kind": "chord", "parts": members, "body": {"kind": "call", "label": "all"}, "allow_failures": False}
-    if rng.random() < 0.02:
+    if rng.random() < 0.3:  # members added to one group come in the order in which their steps finish
+        features = [feature for feature in EVERYTHING if feature != "add"]
+        return {"kind": "group", "parts": [random_spec(rng, features) for _ in range(rng.randint(2, 20))]}
+    if rng.random() < 0.03:
         large = {"kind": "call", "label": "large" + "." * rng.choice([40_000, 300_000])}
         return {"kind": "chain", "parts": [large, random_spec(rng, size=5)]}
     return spec
@@ -57,7 +60,7 @@ def main(seed):
                 parcel = app.client.prepare(build(spec_of(recipe), os.devnull))
                 ledger.write(f"{recipe} {parcel.run.id}\n")
                 if doomed:
-                    die_at_some_write(rng, 0.3)
+                    die_at_some_write(rng, rng.choice([0.1, 0.3]))
                 try:
                     app.client.submit(parcel)
                 finally:
@@ -67,7 +70,7 @@ def main(seed):
                 time.sleep(0.01)
                 while not doomed and sum(app.client.store.queues().values()) > BACKLOG:
                     time.sleep(0.05)
-                if len(waiting) > 10:
+                if len(waiting) > 10 and count % 3 == 0:
                     result = waiting.popleft().get(0.02, propagate=False)
                     assert type(result) in (list, type(None), ValueError, ChordError, WorkerLostError), result
 

@@ -54,7 +54,7 @@ def test_its_files_are_private_whatever_the_umask(tmp_path):
         os.umask(before)
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in [store.folder, *store.folder.rglob("*")]}
     private = dict.fromkeys(["store.db", "store.db-wal", "store.db-shm", "big"], 0o600)
-    assert modes == private | {"store": 0o700, "blobs": 0o700}
+    assert modes == private | {"host": 0o600, "store": 0o700, "blobs": 0o700}
 
 
 @pytest.mark.parametrize("name", [".", "store.db"])
@@ -86,7 +86,7 @@ def test_expiry_gives_the_disk_back(store, drive, clock):
     clock.ahead += 2 * DAY
     drive.tidy()
     store.close()
-    assert [path.name for path in files(store)] == ["store.db"]
+    assert {path.name for path in files(store)} == {"host", "store.db"}
     assert files(store)[0].stat().st_size < 300_000
 
 

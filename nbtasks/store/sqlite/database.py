@@ -1,6 +1,7 @@
 """The database file, each thread's connection to it, and the wake-up signals between processes."""
 
 import contextlib
+import errno
 import os
 import select
 import socket
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from nbtasks.exceptions import StoreError, StoreUnavailableError
+from nbtasks.store.sqlite import hosts
 
 FORMAT = 1
 LOCK_TIMEOUT = 30.0
@@ -96,15 +98,51 @@ class Database:
             raise StoreError(
                 f"SQLite cannot open a path of over {LONGEST_PATH} bytes. Use a shorter one than {folder}."
             )
-        _make_private(self.path)
-        self._create()
+        self._claimed_at = 0.0
+        self._inode = 0
+        try:
+            _make_private(self.path)
+            self._host = hosts.this_host(folder)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise explain(error) from error
+            raise StoreError(
+                f"The store cannot be kept in {folder}: {error.strerror}. Name another folder, with NBTASKS_HOME or "
+                "in the sqlite:/// URL."
+            ) from error
+        try:
+            self._create()
+        finally:
+            self.roll_back()
+
+    def _renew_claim(self) -> None:
+        now = time.time()  # the wall clock, since the monotonic one stands still during a sleep
+        try:
+            hosts.claim(self.path, self._host)
+            inode = self.path.stat().st_ino
+        except OSError as error:
+            raise explain(error) from error
+        if inode != self._inode:  # another host has had it in between
+            self.close()
+        self._claimed_at, self._inode = now, inode
+
+    def roll_back(self) -> None:
+        session: Session | None = getattr(self._local, "session", None)
+        if session and session.pid == os.getpid():
+            session.db.rollback()
 
     def session(self) -> Session:
+        if not 0 <= time.time() - self._claimed_at < hosts.RENEW_AFTER:
+            self._renew_claim()
         session: Session | None = getattr(self._local, "session", None)
         if session is None or session.pid != os.getpid():
             if session:
                 session.close()  # while it is open, SQLite believes that this process has its parent's locks
-            session = self._local.session = Session(self.path)
+                self._local.session = None
+            try:
+                session = self._local.session = Session(self.path)
+            except (OSError, sqlite3.Error) as error:
+                raise explain(error) from error
         return session
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """The SQLite store: sending and working, on top of its reads and its steering."""
 
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Final
 from nbtasks.exceptions import DuplicateIdError, StoreUnavailableError, UnknownResultError
 from nbtasks.plan import ERRBACK, NO_CODE, NO_STEP, STAGED, STARTED, WAITING, Plan, Step
 from nbtasks.store.chores import NARROW, OPEN, PATIENCE, PIECE, REOPEN, WIDE, pieces
+from nbtasks.store.contract import Store
 from nbtasks.store.records import (
     ACTIVE,
     PROGRESS,
@@ -28,6 +30,26 @@ from nbtasks.store.sqlite.trips import Claimer, held_claims, save_outcomes
 AT_ONCE: Final = 10_000  # steps written in one change
 
 
+def _never_left_locked(store: type["SQLiteStore"]) -> type["SQLiteStore"]:
+    """An interrupt can land as a transaction's `__exit__` is entered, and would leave every other process waiting."""
+
+    def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def call(self: "SQLiteStore", *args: Any, **kwargs: Any) -> Any:
+            try:
+                return method(self, *args, **kwargs)
+            except BaseException:
+                self._database.roll_back()
+                raise
+
+        return call
+
+    for name in Store.__abstractmethods__:
+        setattr(store, name, guarded(getattr(store, name)))
+    return store
+
+
+@_never_left_locked
 class SQLiteStore(SQLiteSteering):
     private = True
     max_value_size = 4 << 30

@@ -74,11 +74,7 @@ class Transaction:
         self.releases: deque[tuple[RunRow, int, str, int]] = deque()
 
     def __enter__(self) -> Self:
-        try:
-            self.session.rows("BEGIN IMMEDIATE")
-        except BaseException:
-            self.session.db.rollback()  # an interrupt can land just after the lock is taken
-            raise
+        self.session.rows("BEGIN IMMEDIATE")
         self.now = self._clock()
         return self
 

@@ -1,0 +1,140 @@
+"""Senders that are interrupted at any point, or fork."""
+
+import contextlib
+import itertools
+import os
+import signal
+import sqlite3
+import sys
+import threading
+
+import pytest
+
+from nbtasks import group
+from tests.servers import RedisServer, shared
+from tests.support import eventually
+from tests.tasks import add, gated, xsum
+from tests.workers import Fleet
+
+
+@pytest.fixture(autouse=True)
+def interruptible():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def interrupted(point, action):
+    """Send SIGINT at the nth place where Python looks for signals. The exception is returned, so that its frames
+    stay alive as they do in a notebook. None if the action has fewer places."""
+    left = point
+
+    def count(frame, event, function):
+        nonlocal left
+        if event in ("call", "c_return") and (left := left - 1) < 0:
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
+
+    try:
+        sys.setprofile(count)
+        action()
+    except KeyboardInterrupt as interrupt:
+        return interrupt
+    finally:
+        sys.setprofile(None)
+    return left < 0 or None  # Python drops one that lands in a finalizer
+
+
+def at_every_point(action, stride=1):
+    for point in itertools.count(0, stride):
+        if (interrupt := interrupted(point, action)) is None:
+            assert point > 20
+            return
+        yield interrupt
+
+
+def chord():
+    return group(add.s(1, 2), add.s(3, 4)) | xsum.s()
+
+
+def check_whole(app):
+    assert {run.get(60) for run in app.runs(10_000)} == {10}
+
+
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+def test_an_interrupted_send_leaves_the_store_unlocked_and_its_run_whole_or_absent(make_app):
+    app, canvas = make_app(), chord()
+    canvas.delay().get(60)
+    with contextlib.closing(sqlite3.connect(f"{app.address.folder}/store.db", timeout=20)) as other:
+        for _ in at_every_point(canvas.delay):
+            other.executescript("BEGIN IMMEDIATE; ROLLBACK")
+    check_whole(app)
+
+
+def test_an_interrupted_send_still_tells_the_workers_of_a_changed_environment(make_app, monkeypatch):
+    app = make_app()
+    read = app.task(lambda: os.environ["ROUND"], name="read")
+    monkeypatch.setenv("ROUND", "first")
+    assert read.delay().get(60) == "first"
+    monkeypatch.setenv("ROUND", "second")
+    for number, _ in enumerate(at_every_point(app.client.workers.surroundings_token, 7)):
+        assert read.delay().get(60) == os.environ["ROUND"]
+        monkeypatch.setenv("ROUND", str(number))
+
+
+def test_an_interrupt_while_the_workers_start_leaves_one_working_set(make_app):
+    app = make_app(worker_concurrency=1)
+    chord().delay().get(60)
+    workers = app.client.workers
+    workers.stop()
+    for _ in at_every_point(workers.keep_running, 150):
+        assert chord().delay().get(60) == 10
+        assert len(app.client.store.workers()) == 1
+        workers.stop()
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+def test_after_an_interrupted_send_or_wait_the_next_gets_its_own_answer(kind, tmp_path):
+    with Fleet(kind, tmp_path, redis=shared(RedisServer) if kind == "redis" else None) as fleet:
+        fleet.app()
+        fleet.worker("-l", "warning")
+        assert add.delay(0, 0).get(60) == 0
+        for number, _ in enumerate(at_every_point(lambda: add.delay(-1, -1).get(60))):
+            assert add.delay(number, 1).get(60) == number + 1
+
+
+def in_a_fork(action):
+    if not (child := os.fork()):
+        try:
+            action()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return child
+
+
+def exit_code(child):
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_sender_waits_and_sends_without_disturbing_its_parent(make_app, gate):
+    app = make_app()
+    run = gated.delay(1, gate.path)
+    gate.arrived()
+    supervisor = app.client.workers.process
+
+    def child():
+        with pytest.raises(TimeoutError):
+            run.get(0.01)
+        assert add.delay(1, 2).get(60) == 3
+        threading.Timer(0.05, gate.open).start()
+        assert run.get(60) == 1
+        app.close()
+
+    assert exit_code(in_a_fork(child)) == 0
+    assert (run.get(60), add.delay(2, 2).get(60), len(gate.arrivals())) == (1, 4, 1)
+    assert app.client.workers.process is supervisor
+    eventually(lambda: len(app.client.store.workers()) == 1)
