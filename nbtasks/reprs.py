@@ -12,7 +12,12 @@ class _Brief(reprlib.Repr):
         self.maxlist = self.maxtuple = self.maxset = 4
         self.maxstring = self.maxother = 40
 
+    def repr_function(self, x: Any, level: int) -> str:
+        return str(x.__name__)
+
     def repr_instance(self, x: Any, level: int) -> str:
+        if type(x).__repr__ is object.__repr__:  # it would show only an address
+            return f"‹{type(x).__name__}›"
         shape = getattr(x, "shape", None) if hasattr(type(x), "shape") else None
         if isinstance(shape, tuple) and shape:
             return f"‹{type(x).__name__} {'×'.join(map(str, shape))}›"

@@ -104,6 +104,7 @@ def test_an_outer_rollback_drops_what_an_inner_block_had_committed(app, db, was_
         assert "waits" in handle.unsent
     with pytest.raises(NotSentError, match="rolled back"):
         handle.get()
+    assert (handle.state, handle.ready()) == ("REVOKED", True)
     with db.atomic():
         assert add.apply_on_commit((2, 2), using=db.using).unsent
     assert not was_sent(handle)
