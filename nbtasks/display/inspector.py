@@ -25,7 +25,7 @@ class Inspector:
         self._chart: Any = None
         self._asked = self._behind = False
         self._next = 0.0
-        self._shown: object = None
+        self._query = ""
         for switch in (self._steps, self._timeline):
             switch.observe(self._ask, "value")
 
@@ -61,17 +61,16 @@ class Inspector:
 
     def _list_steps(self, watch: Watch) -> None:
         numbers, picked = steps.find(watch, self._search.value, LISTED), self._list.value
-        if picked is not None and picked not in numbers and self._shown == self._search.value:
+        if picked is not None and picked not in numbers and self._query == self._search.value:
             numbers.insert(0, picked)  # it has moved on, and is still being read
-        self._shown = self._search.value
+        self._query = self._search.value
         picked = picked if picked in numbers else next(iter(numbers), None)
         options = tuple((self._entry(watch, number), number) for number in numbers)
         if options != self._list.options:
-            self._list.unobserve(self._ask, "value")
-            self.panel.set(self._list, options=options)  # the front end drops its selection with its options
-            self.panel.set(self._list, value=picked)
-            self._list.send_state("index")
-            self._list.observe(self._ask, "value")
+            with self._list.hold_sync():  # new options reset the selection, and a click must not come in between
+                self._list.options = options
+                self._list.value = picked
+            self.panel.sent += 1
         details = tag("div.quiet", "No step matches.") if picked is None else steps.step_html(watch, picked)
         self.panel.set(self._details, value=framed(details))
 

@@ -54,17 +54,18 @@ def test_a_view_advances_is_cancelled_is_resumed_and_survives_a_reload(server, f
     view.get_by_role("button", name="Cancel").click()
     sees(view, "■ 2 cancelled")
     notebook.page.wait_for_function("jupyterapp.shell.currentWidget.model.toString().includes('2 cancelled')")
+    view.get_by_role("button", name="Steps").click()
+    view.locator("select").select_option(index=2)
+    sees(view, "notebook.total")
     view.get_by_role("button", name="Resume").click()
     sees(view, "▸ 1 running")
+    view.locator("option:checked", has_text="… total").wait_for(state="attached")
 
     notebook.save()
     notebook.page.reload()
     sees(view, "▸ 1 running")
     (server.folder / f"{front_end}-22").touch()
     sees(view, "✓ 3 done")
-    view.get_by_role("button", name="Steps").click()
-    view.locator("select").select_option(index=2)
-    sees(view, "notebook.total")
     assert notebook.cell(1).locator("svg.nbt-drawing:visible").count() == 1
     assert view.locator("script, img, mjx-container").count() == 0
     assert [error for error in notebook.errors if not re.search(NOTEBOOK_OWN_ERRORS, error)] == []

@@ -91,9 +91,9 @@ def test_a_cell_that_waits_for_a_run_that_is_on_show_gets_only_its_bar(kernel, g
     cell = kernel.start("await run")
     sees(kernel, cell, "1 running")
     assert "<svg" not in kernel.live(cell)
-    kernel.click(cell, "Cancel")
+    gate.open()
     kernel.until(lambda: cell.done)
-    assert cell.error["ename"] == "TaskRevokedError"
+    assert cell.text == "1" and "1 done" in text_of(cell.html)
 
 
 def test_a_cell_that_waits_for_several_runs_has_one_view(kernel, gate):
