@@ -7,18 +7,19 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from nbtasks import processes, surroundings
 from nbtasks.connection import Address
 from nbtasks.exceptions import WorkerLostError
 from nbtasks.settings import Settings
 
+T = TypeVar("T")
 MOST_FAILED_STARTS: Final = 3
 LOOK_EVERY: Final = 0.05
 
 
-def _uninterrupted(action: Callable[[], None]) -> None:
+def _uninterrupted(action: Callable[[], T]) -> T:
     """Hold back a KeyboardInterrupt, which would leave half a message in the pipe, or `Popen.poll`'s lock taken."""
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
@@ -26,7 +27,7 @@ def _uninterrupted(action: Callable[[], None]) -> None:
     held: list[Any] = []
     signal.signal(signal.SIGINT, lambda *details: handler(*details) if held else held.append(details))
     try:
-        action()
+        return action()
     finally:
         signal.signal(signal.SIGINT, handler)
         if held:
@@ -77,6 +78,10 @@ class LocalWorkers:
     def _tell(self, *message: Any) -> None:
         if process := self.process:
             _uninterrupted(lambda: processes.tell(process.stdin, message))
+
+    def is_running(self) -> bool:
+        process = self.process
+        return process is not None and _uninterrupted(process.poll) is None
 
     def keep_running(self) -> None:
         """Start them, or start them again if something has killed them."""

@@ -26,6 +26,8 @@ def is_gone(owner: str, store: Store) -> bool:
     pid, alive_at = map(int, owner.rstrip(".").split("-"))
     try:
         process = psutil.Process(pid)
-        return process.create_time() > alive_at / 1e6 + 2 or process.status() == psutil.STATUS_ZOMBIE
+        if process.create_time() > alive_at / 1e6 + 2 or process.status() == psutil.STATUS_ZOMBIE:
+            return True
+        return bool(process.username() != psutil.Process().username())  # on another host, an older one has the id
     except psutil.Error:
         return True

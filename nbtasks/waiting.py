@@ -1,5 +1,6 @@
 """Waiting on a run: the deadline, a sender that has died, a store that is away, and what a person sees meanwhile."""
 
+import logging
 import math
 import sys
 import threading
@@ -27,6 +28,7 @@ class Wait:
         self.deadline = math.inf if timeout is None else self.began + timeout
         self._next_check = 0.0
         self._watcher: Any = None
+        self._has_warned = False
 
     def __enter__(self) -> Self:
         return self
@@ -44,11 +46,17 @@ class Wait:
     def _look(self, seconds: float) -> tuple[Value | None, bool]:
         try:
             stored, noisy = self.client.store.wait(self.run, self.number, seconds)
-        except StoreUnavailableError:
-            if time.monotonic() >= self.deadline:
-                raise
+        except StoreUnavailableError as error:
+            self._ride_out(error)
             return None, False
         return stored if stored.state >= SUCCESS else None, noisy
+
+    def _ride_out(self, outage: StoreUnavailableError) -> None:
+        if time.monotonic() >= self.deadline:
+            raise outage
+        if not self._has_warned:
+            self._has_warned = True
+            logging.getLogger("nbtasks").warning("%s Waiting for it.", outage)
 
     def until_ended(self) -> Value:
         __tracebackhide__ = True
@@ -85,9 +93,8 @@ class Wait:
                 self._check()
                 self.client.store.wait_for_events(self.run, cursor, self._slice())
                 self._show()
-            except StoreUnavailableError:
-                if time.monotonic() >= self.deadline:
-                    raise
+            except StoreUnavailableError as error:
+                self._ride_out(error)
 
     def _show(self) -> None:
         if self._watcher is None:

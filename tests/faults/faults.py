@@ -118,9 +118,9 @@ def cut_before_a_reply(ground, rng):
 def fill_the_disk(ground, rng):
     if ground.disk not in ground.busy:
         # An empty log has no old pages to write over, so that the very next change needs room.
-        with contextlib.closing(sqlite3.connect(ground.disk.folder / "store/store.db", timeout=0.1)) as database:
-            with contextlib.suppress(sqlite3.OperationalError):
-                database.execute("PRAGMA wal_checkpoint(truncate)")
+        database = sqlite3.connect(ground.disk.folder / "store/store.db", timeout=0.1)
+        with contextlib.closing(database), contextlib.suppress(sqlite3.OperationalError):
+            database.execute("PRAGMA wal_checkpoint(truncate)")
         with _holding(ground, ground.disk), ground.disk.full([process.pid for process in ground.processes()]):
             yield ground.lease * rng.choice([0.2, 0.4, 1.2])
 

@@ -1,4 +1,4 @@
-"""Random canvases under seeded faults. The seed fixes the canvases and the order of the faults, but not their timing."""
+"""Random canvases under seeded faults. The seed fixes the canvases and the order of the faults, not their timing."""
 
 import contextlib
 import random
@@ -36,7 +36,8 @@ def _inject(ground, rng, faults, steps, pause, deadline):
     wanted = rng.sample(list(weights), len(weights))  # each comes once before chance decides
     next_at, count_at, enough = 0, 0, False
     while going_on or not enough:
-        assert (now := time.monotonic()) < deadline, f"Time ran out after {injected} and {_steps_done(ground)} steps."
+        now = time.monotonic()
+        assert now < deadline, f"Time ran out after {injected} and {_steps_done(ground)} steps."
         ground.staff()
         for fault in [fault for fault, due in going_on.items() if due <= now]:
             if (lasts := next(fault, None)) is None:

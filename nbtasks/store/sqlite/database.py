@@ -85,6 +85,11 @@ def _close(db: sqlite3.Connection, bell: socket.socket) -> None:
 def explain(error: Exception) -> Exception:
     if isinstance(error, sqlite3.Error) and not hasattr(error, "sqlite_errorcode"):
         return ValueError(str(error))  # from Python's side: a stored text is not UTF-8, say
+    if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+        return StoreUnavailableError(
+            "The SQLite store cannot be used for now: another process keeps it locked. If one is suspended (Ctrl-Z, "
+            "a debugger), continue it or end it."
+        )
     if isinstance(error, sqlite3.OperationalError | OSError):
         return StoreUnavailableError(f"The SQLite store cannot be used for now: {error}.")
     return StoreError(f"The SQLite store cannot be used: {error}. If it is damaged, move its folder away.")

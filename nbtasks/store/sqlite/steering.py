@@ -207,6 +207,9 @@ class SQLiteSteering(SQLiteReader):
             with self._change() as tx:
                 for _ in range(min(free_pages, PIECE)):
                     tx.sql("PRAGMA incremental_vacuum(1)").fetchall()
+        [(needed,)] = self._rows("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+        if self._database.path.stat().st_size > needed:  # the file shrinks only when the log is copied into it
+            self._rows("PRAGMA wal_checkpoint(passive)")
         return bool(due) or free_pages > PIECE
 
     def _delete_dropped_files(self) -> None:
