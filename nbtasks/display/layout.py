@@ -159,10 +159,10 @@ def lay_out(folded: Folded, with_states: bool) -> Layout:
 
 
 def _around(parts: list[Rectangle]) -> Rectangle:
-    """With room for a box's badge above it, and for the boxes behind it."""
-    left, top = min(part.x for part in parts) - 1, min(part.y for part in parts) - 9
+    """With room for a box's badge below it, and for the boxes behind it."""
+    left, top = min(part.x for part in parts) - 1, min(part.y for part in parts) - 2
     right, bottom = max(part.x + part.width for part in parts), max(part.y + part.height for part in parts)
-    return Rectangle(left, top, right + 8 - left, bottom + 9 - top)
+    return Rectangle(left, top, right + 8 - left, bottom + 10 - top)
 
 
 @functools.lru_cache(maxsize=64)

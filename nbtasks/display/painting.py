@@ -89,8 +89,8 @@ def _box(box: Box, place: Rectangle, counts: Counter[str], mark: str) -> Html:
         parts += _bar(counts, Rectangle(x + PADDING, y + height - 13, width - 2 * PADDING, 4))
     if mark:
         room = columns_of(mark) * 5.6 + 12
-        parts.append(_rect("badge", x + max(width - room - 4, 0), y - 8, room, 15, 7.5))
-        parts.append(tag("text.mark", mark, x=x + max(width - room - 4, 0) + room / 2, y=y + 3))
+        parts.append(_rect("badge", x + max(width - room - 4, 0), y + height - 7, room, 15, 7.5))
+        parts.append(tag("text.mark", mark, x=x + max(width - room - 4, 0) + room / 2, y=y + height + 4))
     return tag(f"g.box.{state}", tag("title", f"{box.title} {box.arguments}\n{tally(counts)}".strip()), parts)
 
 

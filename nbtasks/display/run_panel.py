@@ -24,6 +24,7 @@ class RunPanel(Panel):
         super().__init__(lock)
         self.result, self.extent = result, extent
         self.page: RunPage | None = None
+        self._painted: object = None
         self._pause = 0.1
         self._refusal = ""
         self._absent = Html()
@@ -41,10 +42,11 @@ class RunPanel(Panel):
     def refresh(self) -> float:
         try:
             page = self.page or self._open()
-            changed = page.watch.advance()
+            page.watch.advance()
         except (NotSentError, UnknownResultError) as absence:
             return self._show_absence(absence)
         watch = page.watch
+        changed, self._painted = self._painted != (watch, watch.revision), (watch, watch.revision)
         if changed:
             self._refusal = ""
         self.at_rest = watch.state != "running"
@@ -121,7 +123,12 @@ def show_while_waiting(result: AsyncResult[Any]) -> None:
     run = result.place.run
     if any(one.panel.run == run for one in stages):
         return
-    panel = RunPanel(result, Extent.BRIEF if stage.is_on_show(run) else Extent.WAITING)
+    other = stage.panel_of(run)
+    if isinstance(other, RunPanel) and other.page and other.page.watch.client is result.place.client:
+        panel = RunPanel(result, Extent.BRIEF, other.lock)
+        panel.page = RunPage(other.page.watch, result.place.number, Extent.BRIEF)  # a large run is read only once
+    else:
+        panel = RunPanel(result, Extent.WAITING)
     panel.run = run
     if earlier := next((one for one in stages if one.text is None), None):
         earlier.replace(panel)

@@ -105,7 +105,8 @@ class Stage:
         _crew.add(self)
 
     def _publish(self, update: bool) -> None:
-        dead = f"{self._output}+:has(>[data-mime-type*=widget-view]):not(:has(.nbt-live)){{display:none}}"
+        # Of Jupyter's outputs, only a widget's has no MIME type on it.
+        dead = f"{self._output}+:not(:has(>[data-mime-type],.nbt-live)){{display:none}}"
         data = {"text/html": str(page(tag("style", Html(dead)), tag(f"div.{self.name}", self._saved)))}
         data.update({"text/plain": self.text} if self.text else {})
         publish(data, self.name, update)
@@ -228,8 +229,8 @@ class _Crew:
 _crew: Final = _Crew()
 
 
-def is_on_show(run: str) -> bool:
-    return any(stage.panel.run == run for stage in _crew.open_stages())
+def panel_of(run: str) -> Panel | None:
+    return next((stage.panel for stage in _crew.open_stages() if stage.panel.run == run), None)
 
 
 def stages_of_this_cell() -> list[Stage]:

@@ -75,6 +75,7 @@ class Watch:
         self.output_count = 0
         self.labels = Labels(self.reader)
         self.resumed = False
+        self.revision = 0  # counts its changes, for views that share it
         self._pace_from = self.run.created, 0
         self._cursor = 0
         self._shaped_at = -1  # the cursor at which the steps were last read
@@ -100,6 +101,7 @@ class Watch:
         self.progress = {n: told for n, told in self.progress.items() if self.states[n : n + 1] == running}
         if not self._pace_from[0]:
             self._pace_from = time.time(), self.ended_count
+        self.revision += 1
         return True
 
     def _read(self, events: list[Event]) -> None:

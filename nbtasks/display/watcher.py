@@ -37,6 +37,7 @@ class Watcher:
             del _echoes[next(iter(_echoes))]
         self._bar: ProgressBar | None = None
         self._shown = False
+        self._latest: int | None = None  # the step that was named last
         self._next = 0.0
 
     def tick(self) -> None:
@@ -89,7 +90,7 @@ class Watcher:
         if in_kernel() and len(bundle) > 1:
             from nbtasks.display.stage import publish
 
-            self._print(step, [""] * labelled, labelled)
+            self._print(step, [""] if labelled and step != self._latest else [], labelled)
             publish({mime: words.encodable(form) for mime, form in bundle.items()})
             self._count(20)
         else:
@@ -101,6 +102,7 @@ class Watcher:
             shown = lines[: MOST_LINES - self._echo.lines]
             self._write("".join(f"{label}{words.as_on_a_terminal(line)}\n" for line in shown))
             self._count(len(lines))
+            self._latest = step
 
     def _count(self, lines: int) -> None:
         before, self._echo.lines = self._echo.lines, self._echo.lines + lines

@@ -33,6 +33,16 @@ def test_workers_sets_the_number_of_executors(own_kernel, gate):
     assert len(set(gate.arrived(3))) == 3
 
 
+def test_the_button_resumes_a_run_whose_workers_were_stopped(own_kernel, gate):
+    view = own_kernel.run(f"from tests.tasks import gated\ngated.delay(7, {gate.path!r})")
+    gate.arrived()
+    own_kernel.run("app.close()")
+    own_kernel.until(lambda: "‖ interrupted" in text_of(own_kernel.live(view)))
+    gate.open()
+    own_kernel.click(view, "Resume")
+    own_kernel.until(lambda: "Result 7" in text_of(view.html))
+
+
 def test_connect_says_at_once_what_is_wrong_or_missing(own_kernel):
     with socket.socket() as unserved:
         unserved.bind(("127.0.0.1", 0))

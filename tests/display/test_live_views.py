@@ -80,7 +80,7 @@ def test_a_waiting_cell_prints_the_output_once_and_shows_the_view_if_it_is_slow(
     sees(kernel, cell, "1 running")
     gate.open()
     kernel.until(lambda: cell.done)
-    assert cell.stdout == "[talk(5)] said 5\n[talk(5)] \n5 5\n" and "<em>it</em>" in cell.html
+    assert cell.stdout == "[talk(5)] said 5\n5 5\n" and "<em>it</em>" in cell.html
     assert "2 done" in text_of(cell.html) and "said" not in text_of(cell.html) and not cell.text
     again = kernel.run("run.get();")
     assert (again.stdout, again.displays) == ("", [])

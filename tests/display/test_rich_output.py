@@ -9,6 +9,7 @@ from nbtasks.display.values import bundle_html
 from nbtasks.worker import bundles
 from tests.display.reading import HOSTILE, Page, assert_inert, text_of
 from tests.support import eventually
+from tests.workers import Fleet
 
 
 def test_an_executor_loads_no_display_library_until_a_task_does(make_app):
@@ -68,6 +69,16 @@ def test_a_step_gets_a_bar(app, gate, source):
     gate.open()
     run.get()
     assert run.output == ""
+
+
+def test_through_redis_a_reader_needs_the_secret_to_see_a_steps_markup(tmp_path):
+    with Fleet("redis", tmp_path, secret="ours") as fleet:
+        fleet.worker()
+        show = fleet.app().task(lambda: display({"text/html": "<em>rich</em>"}, raw=True))  # noqa: F821
+        (run := show.delay()).get(60)
+        assert "<em>rich</em>" in run._repr_html_()
+        html = fleet.app(secret="theirs").AsyncResult(run.id)._repr_html_()
+        assert "<em>" not in html and "A display was left out" in text_of(html)
 
 
 def shared(secret):
