@@ -102,7 +102,7 @@ class LocalWorkers:
                 self._failed_starts = 0
                 raise WorkerLostError(
                     f"The local workers cannot start: their process {processes.how_it_ended(dead.returncode)}, and "
-                    "its standard error may say why. The run waits, and the next get() tries again."
+                    "its standard error may say why. The next send or get() tries again."
                 )
         config = processes.WorkerConfig(self.name, self.address, self.concurrency, [], self.owner)
         config.lease, config.max_tasks_per_child = self.conf.worker_lease, self.conf.worker_max_tasks_per_child

@@ -61,4 +61,4 @@ def resend(task: Task[Any, Any], attempt: Attempt, changed: Signature[Any]) -> R
         packer = attempt.client.packer()
         args, fields["immutable"] = packer.arguments(changed.args, changed.kwargs, attempt.call.json), True
         attempt.client.store.put_blobs(claim.run, NO_STEP, packer.blobs)
-    return Resend(amend_call(claim.call, **fields), args, queue, priority)
+    return Resend(amend_call(claim.call, **fields), args, str.__str__(queue), priority)  # the journal takes no subclass

@@ -129,4 +129,4 @@ class Child:
         return self.process.returncode is None
 
     def how_it_ended(self) -> str:
-        return processes.how_it_ended(self.process.returncode)
+        return f"failed ({self.trouble})" if self.trouble else processes.how_it_ended(self.process.returncode)

@@ -105,10 +105,13 @@ class Capture:
         """The rest of a step's output. Hold the lock."""
         out, err = self._streams
         try:
-            intact = sys.stdout is out and sys.stderr is err and out.buffer.tell() >= 0 and err.buffer.tell() >= 0
-        except (OSError, ValueError):
+            intact = sys.stdout is out and sys.stderr is err and not (out.closed or err.closed)
+        except ValueError:  # it was detached
             intact = False
-        if not intact:
+        if intact:
+            os.dup2(self._writer, 1)  # no dearer than looking whether the step closed or redirected them
+            os.dup2(self._writer, 2)
+        else:
             self.attach()
         notes = self.so_far()
         if self._kept:

@@ -15,7 +15,7 @@ from typing import Any, Final
 
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.connection import open_store, patiently
-from nbtasks.exceptions import StoreError, TaskRevokedError, TimeLimitExceeded, WorkerLostError
+from nbtasks.exceptions import StoreError, StoreUnavailableError, TaskRevokedError, TimeLimitExceeded, WorkerLostError
 from nbtasks.plan import AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN, REVOKED
 from nbtasks.processes import WorkerConfig
 from nbtasks.store.records import OUTPUT, Outcome
@@ -70,7 +70,7 @@ class Supervisor:
     def run(self) -> None:
         try:
             if self.config.is_restart:
-                patiently(self._take_back_inherited, math.inf)()
+                patiently(self._take_back_inherited, STOP_PATIENCE)()
             self._staff()
             self._housekeeper.start()
             threading.Thread(target=self._collect_mail, daemon=True).start()
@@ -106,10 +106,14 @@ class Supervisor:
             if child.limit and child.limit[0] <= now:
                 self._enforce_limit(child)
         for child in self._unburied[:]:
-            with contextlib.suppress(StoreError):  # the housekeeper logs what is wrong with the store
+            try:
                 self._bury(child)
-                self._unburied.remove(child)
-                child.clean_up()
+            except StoreUnavailableError:
+                continue
+            except Exception:
+                logger.exception("The steps of executor %s will be taken back when its lease ends.", child.holder)
+            self._unburied.remove(child)
+            child.clean_up()
         self._staff()
 
     def _hear(self, child: Child, what: str, *details: Any) -> None:

@@ -75,7 +75,14 @@ def close_stdout():
     sys.stdout.close()
     os.close(1)
     os.close(2)
-    return "closed"
+
+
+def detach_stdout():
+    sys.stdout.detach()
+
+
+def silence_stdout():
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def close_everything():

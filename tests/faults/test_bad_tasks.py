@@ -58,9 +58,11 @@ def test_the_children_of_a_step_that_forks_end_as_programs_would(app):
 
 def test_a_step_that_closes_its_output_takes_nobody_elses_away(make_app):
     app = make_app(worker_concurrency=1)
-    assert among_tiny_steps(mostly_tiny.s("close_stdout")).get() == "closed"
-    after = app.task(lambda: print("heard"), name="after").delay()
-    assert (after.get(60), after.output) == (None, "heard\n")
+    talk = app.task(lambda: print("heard"), name="talk")
+    for what in "close_stdout", "detach_stdout", "silence_stdout":
+        assert among_tiny_steps(mostly_tiny.s(what)).successful()
+        after = talk.delay()
+        assert (after.get(60), after.output) == (None, "heard\n")
 
 
 def test_a_step_that_prints_without_end_keeps_a_bounded_output(app):

@@ -5,7 +5,6 @@ import redis
 
 from nbtasks import group
 from tests.faults import audit
-from tests.servers import RedisServer
 from tests.support import eventually
 from tests.workers import Fleet
 

@@ -37,11 +37,11 @@ class Blobs:
     def _draft(self, draft: Path, stored: Path, data: Any) -> None:
         try:
             draft.parent.mkdir(mode=0o700, exist_ok=True)
-            try:
-                os.link(stored, draft)  # keeps its content even if its last run expires meanwhile
-            except OSError:
-                with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                    file.write(data)
+            with contextlib.suppress(OSError):
+                if stored.stat().st_size == len(data):  # a power cut can leave it short
+                    return os.link(stored, draft)  # keeps its content even if its last run expires meanwhile
+            with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(data)
         except OSError as error:
             raise explain(error) from error
 
@@ -73,12 +73,13 @@ class Blobs:
         return old
 
     def read(self, session: Session, digest: str) -> Any:
-        rows = session.rows("SELECT data FROM blobs WHERE digest = ?", (digest,))
+        rows = session.rows("SELECT data, size FROM blobs WHERE digest = ?", (digest,))
         if rows and rows[0][0] is not None:
             return rows[0][0]
         if rows:
             with contextlib.suppress(FileNotFoundError), open(self.folder / digest, "rb") as file:
-                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+                if os.fstat(file.fileno()).st_size == rows[0][1]:
+                    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         raise KeyError(digest)
 
 

@@ -104,7 +104,7 @@ class Database:
                 f"SQLite cannot open a path of over {LONGEST_PATH} bytes. Use a shorter one than {folder}."
             )
         self._claimed_at = 0.0
-        self._inode = 0
+        self._claim = b""
         try:
             _make_private(self.path)
             self._host = hosts.this_host(folder)
@@ -123,13 +123,14 @@ class Database:
     def _renew_claim(self) -> None:
         now = time.time()  # the wall clock, since the monotonic one stands still during a sleep
         try:
-            hosts.claim(self.path, self._host)
-            inode = self.path.stat().st_ino
+            claim = hosts.claim(self.path, self._host)
+        except FileNotFoundError:  # the folder was deleted, and only open connections can reach the store
+            claim = self._claim
         except OSError as error:
             raise explain(error) from error
-        if inode != self._inode:  # another host has had it in between
+        if claim != self._claim:  # another host has had it in between
             self.close()
-        self._claimed_at, self._inode = now, inode
+        self._claimed_at, self._claim = now, claim
 
     def roll_back(self) -> None:
         session: Session | None = getattr(self._local, "session", None)

@@ -6,10 +6,9 @@ database to a fresh file, where the old one's open connections cannot reach.
 """
 
 import contextlib
+import functools
 import os
-import shutil
 import socket
-import time
 from pathlib import Path
 from typing import Final
 
@@ -25,36 +24,43 @@ def this_host(folder: Path) -> str:
     return f"{BOOT_ID.read_text().strip()}:{folder.stat().st_dev}" if BOOT_ID.exists() else socket.gethostname()
 
 
-def claim(database: Path, host: str) -> None:
-    """Take or renew this host's claim, or raise."""
-    path = database.with_name("host")
-    with open(path, "r+b", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o600)) as file:
-        holder, _, age = _read(file.fileno())
-        if holder != host or age > LAPSES_AFTER / 2:  # another host may be about to take it
+def claim(database: Path, host: str) -> bytes:
+    """Take or renew this host's claim, or raise. What it returns changes whenever the store changes hands."""
+    path, mine = database.with_name("host"), f"{host}\n".encode()
+    with open(path, "r+b", buffering=0, opener=_private) as file:
+        found, age = _read(file.fileno(), path.parent)
+        if not found.startswith(mine) or age > LAPSES_AFTER / 2:  # another host may be about to take it
             if os.name == "posix":
                 import fcntl
 
                 fcntl.flock(file, fcntl.LOCK_EX)
-            holder, its_name, age = _read(file.fileno())
-            if holder not in ("", host):
-                if age < LAPSES_AFTER:
-                    raise StoreUnavailableError(
-                        f"The store in {database.parent} is in use on another host ({its_name}), and SQLite serves "
-                        f"one at a time. It is free {LAPSES_AFTER:g} s after its last use there. To work on both, "
-                        "give each a folder of its own (NBTASKS_HOME), or use Redis."
-                    )
+            found, age = _read(file.fileno(), path.parent)
+        if not found.startswith(mine):
+            if found and age < LAPSES_AFTER:
+                raise StoreUnavailableError(
+                    f"The store in {path.parent} is in use on another host "
+                    f"({found.splitlines()[-1].decode(errors='replace')}), and SQLite serves one at a time. It is free "
+                    f"{LAPSES_AFTER:g} s after its last use there. To work on both, give each a folder of its own "
+                    "(NBTASKS_HOME), or use Redis."
+                )
+            if found:
                 _move_to_fresh_files(database)
-            if holder != host:
-                file.seek(0)
-                file.write(f"{host}\n{socket.gethostname()}\n".encode())
-                file.truncate()
-        os.utime(path, (now := time.time(), now))  # not the file server's time, which may be off
+            file.seek(0)
+            file.write(found := mine + f"{os.urandom(8).hex()}\n{socket.gethostname()}\n".encode())
+            file.truncate()
+        os.utime(path)
+    return found
 
 
-def _read(file: int) -> tuple[str, str, float]:
+def _private(name: str, flags: int) -> int:
+    return os.open(name, flags | os.O_CREAT, 0o600)
+
+
+def _read(file: int, folder: Path) -> tuple[bytes, float]:
+    """The claim, and its age by the file server's clock, which is the only one that the hosts share."""
+    os.utime(folder)
     os.lseek(file, 0, os.SEEK_SET)
-    holder, name, *_ = *os.read(file, 1000).decode(errors="replace").split("\n"), ""
-    return holder, name, abs(time.time() - os.fstat(file).st_mtime)
+    return os.read(file, 1000), abs(folder.stat().st_mtime - os.fstat(file).st_mtime)
 
 
 def _move_to_fresh_files(database: Path) -> None:
@@ -64,8 +70,8 @@ def _move_to_fresh_files(database: Path) -> None:
         return
     try:
         for path in database, log:
-            with path.open("rb") as old, open(draft, "wb", opener=lambda name, how: os.open(name, how, 0o600)) as new:
-                shutil.copyfileobj(old, new)
+            with path.open("rb") as old, open(draft, "wb", opener=_private) as new:
+                new.writelines(iter(functools.partial(old.read, 1 << 20), b""))
                 new.flush()
                 os.fsync(new.fileno())
             draft.replace(path)
