@@ -17,7 +17,7 @@ class Call(NamedTuple):
     constant: bool | None = None  # no step can change that task, so it is loaded once
     home: str | None = None  # "module:name" of one that travels by name
     seal: str | None = None  # the signature that lets a worker import `home`
-    version: str | None = None  # of the code at `home`
+    version: str | None = None  # of the code in users' modules that it reaches
     json: bool = False  # its values are JSON, not pickles
     immutable: bool = False
     over: str | None = None  # "map" or "starmap"
@@ -31,6 +31,8 @@ class Call(NamedTuple):
     soft_time_limit: float | None = None
     locals: bool | None = None  # whether a failure keeps local variables, where the store's default is not meant
     headers: dict[str, Any] | None = None
+    retry_args: str | None = None  # these two: what `retry()` put in the place of its arguments, encoded, in hex
+    retry_kwargs: str | None = None
     shadow: str | None = None
     foreign: dict[str, Any] | None = None  # for whatever carries out a step in a reserved queue
 

@@ -73,8 +73,7 @@ class Control:
     def _workers(self, destination: Destination) -> list[str]:
         client = self.app.client
         if client.workers:  # those of other processes share the store, and are not this one's to command
-            process = client.workers.process
-            found = [client.workers.name] if process and process.poll() is None else []
+            found = [client.workers.name] if client.workers.is_running() else []
         else:
             found = [worker.id for worker in client.store.workers() if not json.loads(worker.info).get("driver")]
         patterns = [destination] if isinstance(destination, str) else list(destination or "*")

@@ -117,11 +117,17 @@ class TaskPredicate(NbtasksError):
 class Retry(TaskPredicate):
     """Raised by `Task.retry`: run this step again in `when` seconds."""
 
-    def __init__(self, message: str = "", exc: BaseException | None = None, when: float = 0, sig: Any = None) -> None:
+    def __init__(
+        self, message: str = "", exc: BaseException | None = None, when: float = 0, changes: Any = None
+    ) -> None:
         super().__init__(message)
         self.exc = exc
         self.when = when
-        self.sig = sig
+        self.changes = changes  # to the step's options, `args` and `kwargs`
+
+    @property
+    def reason(self) -> BaseException:
+        return self if self.exc is None else self.exc
 
 
 class Replace(TaskPredicate):

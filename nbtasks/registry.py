@@ -1,13 +1,12 @@
 """Making tasks, naming them, and finding them by name."""
 
 import functools
-import hashlib
 import inspect
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Concatenate, Final, Literal, Protocol, overload
 
-from nbtasks import current
+from nbtasks import current, naming
 from nbtasks.exceptions import ConfigurationError, NotRegistered, suggestion
 from nbtasks.settings import checked, import_object
 from nbtasks.shipping import task_sent_along
@@ -128,19 +127,20 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         self._tasks[task.name] = task
 
     def _name_for(self, task: Task[Any, Any]) -> str:
-        """Lambdas, and the functions that one factory or loop makes, are different tasks with one name."""
-        own_name, code = vars(task)["__name__"], getattr(task.function, "__code__", None)
-        if code and own_name == "<lambda>":
-            own_name = (
-                f"lambda_{hashlib.sha256(repr((code.co_code, code.co_consts, code.co_names)).encode()).hexdigest()[:6]}"
-            )
-        task.memo["from a factory"] = bool(getattr(inspect.unwrap(task.function or print), "__closure__", None))
-        name = first = self._app.gen_task_name(own_name, task.__module__)
+        name = first = self._app.gen_task_name(naming.own_name(task), task.__module__)
         count = 1
-        while (other := self._tasks.get(name)) and _are_siblings(other.function, task.function):
+        while (other := self._tasks.get(name)) and naming.are_different_tasks(other, task):
             count += 1
             name = f"{first}_{count}"
+        task.memo["family"] = first
         return name
+
+    def family(self, name: str) -> list[Task[Any, Any]]:
+        """The tasks that a step of this name may have been sent with an older version of, its namesake first."""
+        task = self.registered(name)
+        if task is None or "family" not in task.memo:
+            return [task] if task else []
+        return [task, *(other for other in self._tasks.values() if other.memo.get("family") == task.memo["family"])]
 
     def registered(self, name: str) -> Task[Any, Any] | None:
         self.finalize()
@@ -160,8 +160,9 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         if target.own_app and target.own_app is not self._app:
             return target.own_app.tasks.resolve(target)
         known = self._tasks.get(target.name, target)
-        # A factory's later products take over its earlier ones' names, but are not new versions of them.
-        return target if target.memo.get("from a factory") else known
+        if known is target or target.own_app is None or (target.function and "family" not in target.memo):
+            return known
+        return target if naming.parameters(target) else known
 
     def __getitem__(self, name: str) -> Task[Any, Any]:
         if task := self.resolve(name):
@@ -179,13 +180,3 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
 
     def __repr__(self) -> str:
         return "\n".join(f"{name}{task.parameters or '(…)'}" for name, task in self.items()) or "<no tasks>"
-
-
-def _are_siblings(one: Any, other: Any) -> bool:
-    if one is other or one is None or other is None:
-        return False
-    if not (inspect.isfunction(one) and inspect.isfunction(other)):
-        return not hasattr(one, "__name__")  # partials and callable objects
-    one, other = inspect.unwrap(one), inspect.unwrap(other)
-    code = getattr(one, "__code__", None)
-    return code is not None and code is getattr(other, "__code__", None) and one is not other

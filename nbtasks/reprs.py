@@ -1,5 +1,6 @@
 """Short plain-text forms of values and calls."""
 
+import os
 import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -16,8 +17,11 @@ class _Brief(reprlib.Repr):
         return str(x.__name__)
 
     def repr_instance(self, x: Any, level: int) -> str:
-        if type(x).__repr__ is object.__repr__:  # it would show only an address
+        kind: Any = type(x)
+        if kind.__repr__ is object.__repr__:  # it would show only an address
             return f"‹{type(x).__name__}›"
+        if x is os.environ:
+            return "‹os.environ›"
         shape = getattr(x, "shape", None) if hasattr(type(x), "shape") else None
         if isinstance(shape, tuple) and shape:
             return f"‹{type(x).__name__} {'×'.join(map(str, shape))}›"

@@ -3,8 +3,9 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
+from nbtasks.codec import classes
 from nbtasks.codec.fingerprint import Doubt, Fingerprinter
 from nbtasks.codec.pickling import is_importable
 from nbtasks.exceptions import EncodeError
@@ -12,7 +13,13 @@ from nbtasks.exceptions import EncodeError
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_built: dict[tuple[str, bytes, Any], Any] = {}  # by name, version and arguments
+
+class _Version(NamedTuple):
+    digest: bytes
+    tokens: tuple[str, ...]  # of the classes that the function reaches
+
+
+_built: dict[tuple[Any, _Version, Any], tuple[Any, list[type]]] = {}  # by name, version and arguments
 _lock = threading.RLock()
 
 
@@ -27,15 +34,16 @@ class resource(Generic[P, R]):
     def __init__(self, function: Callable[P, R]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
-        self.version: bytes | None = None  # fixed once it has travelled
+        self.version: _Version | None = None  # fixed once it has travelled
 
-    def _version(self) -> bytes:
+    def _version(self) -> _Version:
         if self.version is not None:
             return self.version
         if is_importable(self):
-            return b"%d" % id(self.function)
+            return _Version(b"%d" % id(self.function), ())
+        reach = Fingerprinter()
         try:
-            return Fingerprinter().digest(self.function)
+            return _Version(reach.digest(self.function), tuple(map(classes.token_of, reach.classes)))
         except Doubt as doubt:
             raise EncodeError(
                 f"the resource {self.__qualname__} reads a global that cannot be sent ({doubt.__cause__}). "
@@ -43,16 +51,23 @@ class resource(Generic[P, R]):
             ) from None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        name = f"{self.__module__}.{self.__qualname__}"
-        key = name, self._version(), (args, tuple(sorted(kwargs.items())))
+        name, version = (self.__module__, self.__qualname__, self.version is None), self._version()
+        key = name, version, (args, tuple(sorted(kwargs.items())))
         with _lock:
             if key not in _built:
-                if "<locals>" not in name:  # an edited resource lets go of its old value first
-                    for old in [other for other in _built if other[0] == name and other[1] != key[1]]:
+                if "<" not in self.__qualname__:  # an edited resource lets go of its old value first
+                    for old in [other for other in _built if other[0] == name and other[1] != version]:
                         del _built[old]
-                _built[key] = self.function(*args, **kwargs)
-            value: R = _built[key]
+                _built[key] = self.function(*args, **kwargs), self._pin(version)
+            value: R = _built[key][0]
         return value
+
+    def _pin(self, version: _Version) -> list[type]:
+        """Later steps have to see the value as an instance of their own classes."""
+        loaded = {classes.token_of(cls): cls for cls in (classes.scope.get() or {}).values()}
+        own = {token: loaded[token] for token in version.tokens if token in loaded}
+        classes.pinned.update(own)
+        return list(own.values())
 
     def fingerprint_parts(self) -> Any:
         return [self.function]

@@ -4,10 +4,10 @@ import json
 import logging
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from nbtasks import current, plan
-from nbtasks.calls import NO_CODE_FIELDS, amend_call, read_call, write_call
+from nbtasks.calls import NO_CODE_FIELDS, Call, amend_call, read_call, write_call
 from nbtasks.exceptions import ResumeError
 from nbtasks.ids import new_id
 from nbtasks.plan import FAILURE, JOIN, NO_CAUSE, NO_STEP, REPLACED, REVOKED, STAGED, STARTED, SUCCESS, WAITING
@@ -30,7 +30,7 @@ def resume(client: "Client", run: str, stale: bool | None, allow_failures: bool)
     foreign = "notebook" in before and context.get("notebook", before["notebook"]) != before["notebook"]
     code = CurrentCode(client, replace=not foreign)
     context["resumed"] = time.time()  # executors look for edited modules when a run's context changes
-    context["named"] = {name: code.fields(name) or old for name, old in before.get("named", {}).items()}
+    context["named"] = {name: code.fields(name, Call(**old)) or old for name, old in before.get("named", {}).items()}
     revision = Revision(client, info, code, stale, allow_failures)  # may refuse, and nothing has changed yet
     if revision.changes:
         if not store.pause(run, token := new_id()):
@@ -123,7 +123,8 @@ class Revision:
         found = {
             number: difference
             for number, step in self.steps.items()
-            if self._ran(step) and (difference := self.code.difference(step.task, read_call(step.call)))
+            if (self._ran(step) or (step.state == STARTED and self._is_kept(number)))
+            and (difference := self.code.difference(step.task, read_call(step.call)))
         }
         if stale:
             self._reset(found, anew=True)
@@ -132,7 +133,7 @@ class Revision:
         if names and stale is None:
             count = sum(bool(difference.variables) for difference in found.values())
             raise ResumeError(
-                f"{', '.join(map(repr, names))} changed after {_steps(count, 'finished ')} read it, and resuming would "
+                f"{', '.join(map(repr, names))} changed after {_steps(count)} had read it, and resuming would "
                 "mix results from the old and the new data. Say which you mean: resume(stale=True) runs those steps "
                 "again, and resume(stale=False) keeps their results."
             )
@@ -203,9 +204,11 @@ class Revision:
             return change
         if self._ran(step) or (step.state == STARTED and change.state is None):
             return change
-        fields = self.code.fields(step.task)
-        new = {**NO_CODE_FIELDS, **fields} if fields else {}
-        return change._replace(call=write_call({**json.loads(step.call), **new, "expires": None}))
+        fields = self.code.fields(step.task, read_call(step.call))
+        new: dict[str, Any] = {**NO_CODE_FIELDS, **fields} if fields else {}
+        if change.state is not None:
+            new.update(expires=None, retry_args=None, retry_kwargs=None)
+        return change._replace(call=write_call({**json.loads(step.call), **new}))
 
     def summary(self, other_notebook: str | None) -> str:
         calls = [step for number, step in self.steps.items() if not step.flags & (JOIN | plan.ERRBACK)]
@@ -219,6 +222,8 @@ class Revision:
             said += (
                 f" {_steps(len(self.kept_stale), 'kept ')} ran older code or data; resume(stale=True) runs those again."
             )
+        if self.code.unmatched:
+            said += f" {', '.join(sorted(self.code.unmatched))} keeps its code: none defined now has its parameters."
         if other_notebook:
             said += f" It keeps its own code, since it was sent from {other_notebook}."
         return said

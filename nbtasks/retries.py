@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Final
 
-from nbtasks.canvas import Signature
+from nbtasks.canvas.base import as_arguments
 from nbtasks.canvas.options import checked_options, timestamp
 from nbtasks.exceptions import ConfigurationError, MaxRetriesExceededError, Retry, TaskPredicate
 from nbtasks.routing import ROUTE_OPTIONS
@@ -27,19 +27,19 @@ def next_try(
     options = checked_options(given)
     for name in options.keys() - _RETRY_OPTIONS:
         raise ConfigurationError(f"retry() cannot change the option {name!r}.")
-    if request.called_directly:
-        raise error or Retry(f"{task.name} asked for a retry, but it was called as a plain function.")
-    if most is not None and request.retries >= most:
-        raise error or MaxRetriesExceededError(f"{task.name} has used all its {most} retries (max_retries).")
+    if request.attempt is None or (most is not None and request.retries >= most):
+        if error is not None:
+            raise error
+        if request.called_directly:
+            raise Retry(f"{task.name} asked for a retry, but it was called as a plain function.")
+        raise MaxRetriesExceededError(f"{task.name} has used all its {most} retries (max_retries).")
+    if request.attempt.call.over and (args is not None or kwargs is not None):
+        raise ConfigurationError("In a map, retry() tries all the items again, and cannot change their arguments.")
     countdown, eta = options.pop("countdown", task.default_retry_delay), options.pop("eta", None)
     when = max(timestamp(eta, task.app.conf.timezone) - time.time() if eta else countdown, 0)
-    changed = None
-    if args is not None or kwargs is not None:
-        args, kwargs = request.args if args is None else args, request.kwargs if kwargs is None else kwargs
-        changed = Signature(task, args, kwargs, options, immutable=True)
-    elif options:
-        changed = Signature(task, options=options)
-    return Retry(f"Retry in {when:g} s", error, when, changed)
+    arguments = {"args": None if args is None else as_arguments(args), "kwargs": kwargs}
+    options.update({name: value for name, value in arguments.items() if value is not None})
+    return Retry(f"Retry in {when:g} s", error, when, options)
 
 
 def automatic_retry(task: "Task[Any, Any]", error: BaseException) -> Retry | None:

@@ -10,7 +10,7 @@ from nbtasks.current import Shown
 from nbtasks.exceptions import ConfigurationError, RoutingError, suggestion
 from nbtasks.settings import Settings, checked, import_object
 
-DESTINATION: Final = ("queue", "exchange", "routing_key")
+DESTINATION: Final[tuple[str, ...]] = ("queue", "exchange", "routing_key")
 ROUTE_OPTIONS: Final = (*DESTINATION, "priority")
 LONGEST_NAME: Final = 255  # bytes, as in AMQP
 

@@ -1,6 +1,7 @@
 """How a task's code reaches a worker: by name from a module, or by value from a cell."""
 
 import contextlib
+import inspect
 import itertools
 import json
 import operator
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from nbtasks import current
 from nbtasks.calls import Call
-from nbtasks.codec import constancy
+from nbtasks.codec import constancy, sources
 from nbtasks.codec.fingerprint import code_version
+from nbtasks.codec.generators import refuse_generators
 from nbtasks.codec.values import CODE, Packer
 from nbtasks.exceptions import EncodeError, LimitExceededError, NbtasksError, NotRegistered, TrustError, suggestion
 from nbtasks.plan import Plan
@@ -36,9 +38,7 @@ def code_fields(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
     if own := task.code_fields(packer):
         return own
     if home := task.home:
-        if "version" not in task.memo:
-            task.memo["version"] = code_version(task)
-        fields = {"version": task.memo["version"]}
+        fields = {"version": _version(task, [task])}
         if codec.can_pickle:
             fields["home"] = home
             if seal := codec.mac(HOME, home.encode()):
@@ -56,41 +56,61 @@ def code_fields(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
     return _by_value(task, packer)
 
 
+def _version(task: Task[Any, Any], imported: list[Any]) -> str:
+    """Of code that a worker will import for itself. A resume compares it, to tell which steps ran older code."""
+    key = list(map(id, imported)), sources.loaded_modules()
+    if task.memo.get("version", [None])[0] != key:
+        task.memo["version"] = key, code_version(imported), imported
+    version: str = task.memo["version"][1]
+    return version
+
+
 class _Packed(NamedTuple):
     """A constant task as it was last pickled."""
 
     functions: list[FunctionType]
     carried: list[Any]
     world: Any
-    digest: str
+    fields: dict[str, Any]
     data: bytes
 
 
 def _by_value(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
-    codec, packed = packer.codec, task.memo.get("packed")
-    world = codec, task.app, task.app.conf.revision, len(sys.modules), list(vars(task).values())
+    codec = packer.codec
+    packed: _Packed | None = task.memo.get("packed")
+    world = (
+        codec,
+        task.app,
+        task.app.conf.revision,
+        len(sys.modules),
+        sources.loaded_modules(),
+        list(vars(task).values()),
+    )
     if packed and packed.world == world:
         now = constancy.carried(packed.functions)
         if len(now) == len(packed.carried) and all(map(operator.is_, now, packed.carried)):
             packer.tasks.append(task.name)
-            packer.blobs[packed.digest] = packed.data
-            return {"code": packed.digest, "constant": True}
+            packer.blobs[packed.fields["code"]] = packed.data
+            return packed.fields
     try:
         data, pickler = packer.pickled(task, codec.max_size)
     except (EncodeError, LimitExceededError) as error:
         raise type(error)(f"Task {task.name!r} cannot be sent: {error}") from None
     packer.tasks += pickler.tasks
-    pickler.refuse_random_generators(task.name)
-    digest = packer.keep(signed := codec.sign(CODE, data))
+    refuse_generators(pickler, task.name)
+    fields: dict[str, Any] = {"code": packer.keep(signed := codec.sign(CODE, data))}
+    if imported := [code for code in pickler.imported if sources.user_file(inspect.getmodule(code))]:
+        fields["version"] = _version(task, imported)
     if (
         type(task) is not Task
         or task.bind
         or task.function not in pickler.functions
         or not constancy.is_constant(pickler)
     ):
-        return {"code": digest}
-    task.memo["packed"] = _Packed(pickler.functions, constancy.carried(pickler.functions), world, digest, signed)
-    return {"code": digest, "constant": True}
+        return fields
+    fields["constant"] = True
+    task.memo["packed"] = _Packed(pickler.functions, constancy.carried(pickler.functions), world, fields, signed)
+    return fields
 
 
 def _sent_along() -> dict[str, dict[str, Any]]:

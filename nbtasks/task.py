@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final, Generic, NoReturn, ParamSpec, Type
 
 from nbtasks import current, quantities, retries, routing
 from nbtasks.canvas import Canvas, Signature, group
-from nbtasks.canvas.base import as_canvas
+from nbtasks.canvas.base import as_canvas, bounded
 from nbtasks.canvas.celery_form import chunks
 from nbtasks.canvas.signatures import argument_tuples, listed
 from nbtasks.codec.pickling import is_importable
@@ -165,7 +165,7 @@ class Task(current.Shown, Generic[P, R]):
     def each(self, items: Iterable[Any], /, **fixed: Any) -> group:
         """The parallel map: a group with a step for each item."""
         members = group()
-        members.tasks = [Signature(self, (item,), fixed) for item in listed(items, "each")]
+        members.tasks = [Signature(self, (item,), fixed) for item in bounded(listed(items, "each"))]
         members._app = None if members.tasks else self.own_app
         return members
 
@@ -223,7 +223,7 @@ class Task(current.Shown, Generic[P, R]):
         **options: Any,
     ) -> Retry:
         """End this attempt and queue another. Takes `countdown`, `eta`, `max_retries`, `queue` and `priority`."""
-        retry = retries.next_try(self, args, kwargs, exc or sys.exception(), options)
+        retry = retries.next_try(self, args, kwargs, sys.exception() if exc is None else exc, options)
         if throw:
             raise retry
         return retry
@@ -325,19 +325,19 @@ class Task(current.Shown, Generic[P, R]):
         home: str | None = self.memo["home"]
         return home
 
-    def _state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Any]:
         local = ("own_app", "shared_from", "parameters", "memo", "travelled", "__wrapped__", "__doc__")
         return {name: value for name, value in vars(self).items() if name not in local}
 
     def fingerprint_parts(self) -> Any:
-        state = {name: value for name, value in self._state().items() if name not in TASK_OPTIONS}
+        state = {name: value for name, value in self.state().items() if name not in TASK_OPTIONS}
         return type(self), sorted(state.items())
 
     def __reduce__(self) -> Any:
         if self.home:
             return import_object, (self.home,)
         options = {name: getattr(self, name) for name in _FROM_SETTINGS}
-        return object.__new__, (type(self),), {**self._state(), **options, "name": self.name, "travelled": True}
+        return object.__new__, (type(self),), {**self.state(), **options, "name": self.name, "travelled": True}
 
     def __repr__(self) -> str:
         return f"<task {self.name}{self.parameters or '(…)'}>"

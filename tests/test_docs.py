@@ -24,9 +24,11 @@ def blocks(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_a_pages_code_runs(page, tmp_path):
     code = "\n\n".join(blocks(page))
-    if "%load_ext" in code:
+    if re.search(r"^@task", code, re.MULTILINE):
         with Kernel(tmp_path) as kernel:
-            assert not any(kernel.run(block).stderr for block in blocks(page))
+            kernel.run("%load_ext nbtasks")
+            cells = [kernel.run(block) for block in blocks(page)]
+            assert [cell.stderr for cell in cells if cell.stderr] == []
         return
     (script := tmp_path / "test_page.py").write_text(code)
     command = ["-m", "pytest", "-p", "no:cacheprovider", script] if "\ndef test_" in code else [script]

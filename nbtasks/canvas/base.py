@@ -1,14 +1,17 @@
 """What every canvas can do: take arguments, options and callbacks, be composed, and be sent."""
 
 import importlib
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
+from nbtasks import current
 from nbtasks.canvas.options import checked_options
 from nbtasks.current import Shown, current_app, display
-from nbtasks.exceptions import CanvasError
+from nbtasks.exceptions import CanvasError, LimitExceededError
 from nbtasks.ids import new_id
 from nbtasks.routing import overlay
+from nbtasks.settings import SETTINGS
 
 if TYPE_CHECKING:
     from nbtasks.app import App
@@ -37,9 +40,24 @@ def as_canvas(value: Any) -> "Canvas[Any]":
     )
 
 
+def bounded(parts: Iterable[T]) -> Iterable[T]:
+    """Refuse more parts than a run could have, before they fill the memory. The send has the exact check."""
+    limit = SETTINGS["max_steps"].default
+    if type(parts) in (list, tuple) and len(parts) <= limit:  # type: ignore[arg-type]
+        return parts
+    limit = max(limit, current.latest_app.conf.max_steps if current.latest_app else 0)
+    kept = parts if isinstance(parts, Sized) else list(itertools.islice(parts, limit + 1))
+    if len(kept) > limit:
+        raise LimitExceededError(
+            f"This canvas would have more than {limit:,} steps, which is past the setting max_steps. "
+            "Split it, or put several items in each step with chunks()."
+        )
+    return kept
+
+
 def as_canvases(value: Any) -> list["Canvas[Any]"]:
     several = isinstance(value, Iterable) and not isinstance(value, Canvas | Mapping | str)
-    return [as_canvas(item) for item in value] if several else [as_canvas(value)]
+    return [as_canvas(item) for item in bounded(value)] if several else [as_canvas(value)]
 
 
 def as_arguments(args: Any) -> tuple[Any, ...]:

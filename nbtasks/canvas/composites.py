@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final, Self, cast
 
-from nbtasks.canvas.base import Canvas, as_canvas, as_canvases
+from nbtasks.canvas.base import Canvas, as_canvas, as_canvases, bounded
 from nbtasks.canvas.signatures import Signature
 from nbtasks.exceptions import CanvasError
 
@@ -56,7 +56,7 @@ class chain(Composite):
     __slots__ = ()
 
     def __init__(self, *tasks: Canvas[Any] | Iterable[Canvas[Any]], app: "App | None" = None, **options: Any) -> None:
-        self._start([link for task in _given(tasks) for link in _links(task)], app, options)
+        self._start(list(bounded(link for task in _given(tasks) for link in _links(task))), app, options)
 
 
 class group(Composite):
@@ -145,6 +145,7 @@ def then(first: Canvas[Any], second: Canvas[Any]) -> Canvas[Any]:
         return whole
     joined = chain()
     joined.tasks = _links(first) + _links(second)
+    bounded(joined.tasks)
     return joined
 
 

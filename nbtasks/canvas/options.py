@@ -1,5 +1,6 @@
 """The options that a send or a signature takes."""
 
+import json
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, Final
@@ -28,7 +29,11 @@ def _id(value: Any) -> str:
 
 
 def _headers(value: Any) -> dict[str, Any]:
-    return dict(value)
+    try:
+        headers: dict[str, Any] = json.loads(json.dumps(dict(value)))
+    except (TypeError, ValueError):
+        raise ValueError("a dict of plain JSON values") from None
+    return headers
 
 
 OPTIONS: Final[Mapping[str, Callable[[Any], Any]]] = {

@@ -15,6 +15,7 @@ from types import CodeType, FrameType, TracebackType
 from typing import Any, Final
 
 from nbtasks.codec import json_values, sources
+from nbtasks.codec.confidential import confidential_texts
 from nbtasks.codec.plain_errors import LONGEST_TEXT, error_record, plain_error
 from nbtasks.codec.values import (
     ERROR,
@@ -124,9 +125,21 @@ class _Writer:
             "locals": self.locals(frame) if with_locals and code.co_name != "<module>" else {},
         }
 
+    def holds(self, value: Any, texts: list[bytes]) -> bool:
+        try:
+            data, _ = Packer(self.packer.codec).pickled(value, max(self.room, 1))
+        except _OWN_FAULTS:  # only its repr would be kept, which shows a text's ends
+            data = brief(value).encode(errors="replace")
+            texts = [end for text in texts for end in (text[:8], text[-8:]) if not text.startswith(b"/")]
+        return any(text in data for text in texts)
+
     def locals(self, frame: FrameType) -> dict[str, tuple[int | None, str]]:
-        found = {}
+        found: dict[str, tuple[int | None, str]] = {}
+        confidential = confidential_texts()
         for name, value in list(frame.f_locals.items())[: max(MOST_LOCALS - self.variables, 0)]:
+            if self.holds(value, confidential):
+                found[str(name)] = None, "‹left out: it holds part of the environment, or the secret›"
+                continue
             part = self.pickled(value, self.room)
             self.room -= 0 if part is None else self.packer.last_size
             found[str(name)] = part, brief(value)

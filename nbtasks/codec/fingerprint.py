@@ -2,6 +2,7 @@
 
 import copyreg
 import dis
+import enum
 import functools
 import hashlib
 import importlib
@@ -13,12 +14,13 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any, Final
 
-from nbtasks.codec.pickling import CACHED_FUNCTION, PYTHON, variables_of
+from nbtasks.codec.classes import own_attributes
+from nbtasks.codec.pickling import CACHED_FUNCTION, PYTHON, is_dispatcher, variables_of
 from nbtasks.codec.sources import is_users
 
 _ATOMS: Final = (type(None), bool, float, complex, type(Ellipsis))
 _CLASS_NOISE: Final = frozenset(
-    {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl"}
+    {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl"}
     | {"__dataclass_fields__", "__dataclass_params__", "__annotations__", "__static_attributes__", "__orig_bases__"}
     | {"_value2member_map_", "_member_map_", "_hashable_values_", "_unhashable_values_", "_unhashable_values_map_"}
 )
@@ -44,12 +46,16 @@ class Fingerprinter:
 
     With `variables`, data that functions read is left out of their digest and collected there by name.
     With `world`, a digest also covers the libraries' versions, and `texts` collects what may be paths.
+    Without `code`, users' functions and classes count by their names alone, and are collected in `skipped`.
     """
 
-    def __init__(self, variables: dict[str, list[Any]] | None = None, world: bool = False) -> None:
+    def __init__(self, variables: dict[str, list[Any]] | None = None, world: bool = False, code: bool = True) -> None:
         self.variables = variables
         self.world = world
+        self.code = code
+        self.skipped: list[Any] = []
         self.texts: set[str] = set()
+        self.classes: list[type] = []  # the users' own that it has met
         self._depth = 0
         self._done: dict[int, tuple[Any, bytes]] = {}
 
@@ -103,12 +109,15 @@ class Fingerprinter:
             return self._module(value)
         if kind is types.FunctionType or isinstance(value, type):
             module = value.__globals__.get("__name__") if kind is types.FunctionType else value.__module__
+            if is_users(module) and not self.code:
+                self.skipped.append(value)
+                return [value.__qualname__]
             if is_users(module):
                 return self._function(value) if kind is types.FunctionType else self._class(value)
             # A library's decorator may hold a user's function.
             held = [inner for _, inner in variables_of(value, {})] if "<locals>" in value.__qualname__ else []
             if kind is types.FunctionType and hasattr(value, "__wrapped__"):
-                held = [value.__wrapped__]
+                held = [dict(value.registry) if is_dispatcher(value) else value.__wrapped__]
             return module, value.__qualname__, self._library(module), held
         if kind in (CACHED_FUNCTION, staticmethod, classmethod):
             return [value.__wrapped__]
@@ -120,7 +129,9 @@ class Fingerprinter:
             return []
         if kind.__name__ == "DataFrame" and kind.__module__.startswith("pandas"):
             # Its pickle shows how its columns happen to be laid out, which reading it can change.
-            return kind, value.columns, value.index, [column.array for _, column in value.items()]
+            return kind, value.attrs, value.columns, value.index, [column.array for _, column in value.items()]
+        if kind.__name__ == "ndarray" and value.dtype.kind == "U" and self.world:
+            self.texts.update(value.ravel().tolist())
         if kind.__name__ == "ndarray" and not value.flags.c_contiguous:
             return self._parts(value.copy(order="C"))
         reduce = copyreg.dispatch_table.get(kind)
@@ -136,19 +147,34 @@ class Fingerprinter:
         names = _names(code, ("LOAD_GLOBAL", "LOAD_NAME"))
         used = {name: function.__globals__[name] for name in names if name in function.__globals__}
         for name, value in variables_of(function, used):
-            yield name
-            if self.variables is None or is_code(value) or name not in (*used, *code.co_freevars):
-                yield value
-            else:
-                self.variables.setdefault(name, []).append(value)
+            yield from self._data(name, value) if name in (*used, *code.co_freevars) else (name, value)
+        for name, value in vars(function).items():
+            yield from self._data(f"{function.__name__}.{name}", value)
         for name in _names(code, ("IMPORT_NAME",)) if self.world else ():
             yield self._imported(name, function)
 
     def _class(self, cls: type) -> Iterator[Any]:
-        yield cls.__qualname__, cls.__bases__
+        self.classes.append(cls)
+        fields = vars(cls).get("__dataclass_fields__", {}).values()
+        yield cls.__qualname__, cls.__bases__, [(field.name, field.metadata) for field in fields]
+        yield repr(vars(cls).get("__annotations__", {}))
         for name, value in sorted(vars(cls).items()):
-            if name not in _CLASS_NOISE:
-                yield name, getattr(value, "_value_", value) if isinstance(value, cls) else value
+            if name in _CLASS_NOISE or (name == "__doc__" and fields):  # a dataclass's may show addresses
+                continue
+            if isinstance(cls, enum.EnumMeta) and name in cls.__members__:
+                member: Any = cls.__members__[name]
+                yield name, member.value, own_attributes(member)
+            elif name[0] == "_" or is_code(value) or hasattr(type(value), "__get__"):
+                yield name, value
+            else:
+                yield from self._data(f"{cls.__name__}.{name}", value)
+
+    def _data(self, name: str, value: Any) -> Iterator[Any]:
+        yield name
+        if self.variables is None or is_code(value):
+            yield value
+        else:
+            self.variables.setdefault(name, []).append(value)
 
     def _module(self, module: types.ModuleType) -> Iterator[Any]:
         yield module.__name__
@@ -156,8 +182,8 @@ class Fingerprinter:
             yield self._library(module.__name__), str(vars(module).get("__version__"))
             return
         for name, value in sorted(vars(module).items()):
-            if not name.startswith("__") and (self.variables is None or is_code(value)):
-                yield name, value
+            if not name.startswith("__"):
+                yield from self._data(f"{module.__name__}.{name}", value)
 
     def _imported(self, name: str, function: types.FunctionType) -> Any:
         """A module that a function imports when it runs."""
@@ -210,12 +236,18 @@ def _versions(package: str) -> str:
     return repr(sorted(found.items()))
 
 
-def code_version(task: Any) -> str:
-    """A digest of an importable task's code, its helpers' and their modules' constants."""
+def _is_plain_data(value: Any) -> bool:
+    if type(value) in (tuple, list, set, frozenset, dict):
+        return all(map(_is_plain_data, value.items() if type(value) is dict else value))
+    return type(value) in (int, str, bytes, *_ATOMS)
+
+
+def code_version(code: Any) -> str:
+    """A digest of importable code, its helpers' and their modules' plain data."""
     variables: dict[str, list[Any]] = {}
     try:
-        code = Fingerprinter(variables).digest(task)
-        constants = [value for values in variables.values() for value in values if type(value) in (int, str, *_ATOMS)]
-        return Fingerprinter().digest([code, constants]).hex()[:16]
-    except Doubt:
+        digest = Fingerprinter(variables).digest(code)
+        constants = [value for values in variables.values() for value in values if _is_plain_data(value)]
+        return Fingerprinter().digest([digest, constants]).hex()[:16]
+    except (Doubt, RecursionError):
         return ""

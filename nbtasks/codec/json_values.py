@@ -7,6 +7,7 @@ from typing import Any, Final
 from nbtasks.exceptions import EncodeError
 
 ATOMS: Final = frozenset({int, float, str, bool, type(None)})
+_SMALL: Final = ATOMS - {str}
 _KOMBU_TYPES: Final = frozenset(
     {"datetime.datetime", "datetime.date", "datetime.time", "decimal.Decimal", "uuid.UUID", "builtins.bytes"}
 )
@@ -45,10 +46,25 @@ def _plain(value: Any) -> Any:
     raise EncodeError(f"JSON cannot carry a value of type {kind.__name__} unchanged")
 
 
-def dumps(value: Any) -> bytes:
+def _least_size(value: Any, seen: dict[int, int]) -> int:
+    """Found without writing it out, which could fill the memory: JSON repeats a part each time that it is used."""
+    kind = type(value)
+    if kind is not list and kind is not tuple and kind is not dict:
+        return len(value) if kind is str or kind is bytes else 1
+    if id(value) not in seen:
+        items = value.values() if kind is dict else value
+        flat = _SMALL.issuperset(map(type, items))
+        seen[id(value)] = len(value) + (0 if flat else sum([_least_size(item, seen) for item in items]))
+    return seen[id(value)]
+
+
+def dumps(value: Any, limit: int | None = None) -> bytes:
+    """Raises OverflowError for a value that is sure to take more than `limit` bytes."""
     if type(value) is int and abs(value) < 1 << 63:
         return b"%d" % value
     try:
+        if limit and _least_size(value, {}) > limit:
+            raise OverflowError
         return _encode(_plain(value)).encode()
     except RecursionError:
         raise EncodeError("it is nested too deeply for JSON, or contains itself") from None

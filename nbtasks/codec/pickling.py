@@ -1,73 +1,27 @@
 """cloudpickle, changed where a notebook needs it.
 
 - Code keeps its file name and its source lines, and is refused by another Python version instead of crashing it.
-- Loading never changes a class that exists: a returned instance is of the notebook's class, untouched.
-- Each step loads its classes afresh, in its own `scope`.
+- Classes are loaded as `nbtasks.codec.classes` says.
 - Exceptions with their own `__init__`, cached functions and the process's own singletons make the trip.
 """
 
 import collections
-import contextvars
 import copyreg
 import functools
 import importlib
 import marshal
-import os
 import sys
 import types
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Final
 
 import cloudpickle
 
-from nbtasks.codec import sources
-from nbtasks.exceptions import DecodeError, EncodeError
+from nbtasks.codec import classes, sources
+from nbtasks.exceptions import DecodeError
 
 PYTHON: Final = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 CACHED_FUNCTION: Final = type(functools.cache(len))
-MAIN: Final = "__main__."
-
-# The classes loaded for the running step, by key. Outside a step there is none.
-scope: contextvars.ContextVar[dict[str, type] | None] = contextvars.ContextVar("nbtasks_scope", default=None)
-_keys: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
-_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
-_unfilled: weakref.WeakSet[type] = weakref.WeakSet()
-
-
-def _in_main(qualname: str) -> Any:
-    found: Any = sys.modules["__main__"]
-    for name in qualname.split("."):
-        found = getattr(found, name, None)
-    return found
-
-
-def _class_key(cls: type) -> str:
-    """A cell's class goes by its name, as with pickle, so it is found again after a restart or an edit."""
-    if cls.__module__ == "__main__" and _in_main(cls.__qualname__) is cls:
-        return f"{MAIN}{cls.__qualname__}"
-    if cls not in _keys:
-        _keys[cls] = key = os.urandom(12).hex()
-        _classes[key] = cls
-    return _keys[cls]
-
-
-def _find_class(key: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
-    known = _classes if (own := scope.get()) is None else own
-    if own is None and key.startswith(MAIN) and isinstance(found := _in_main(key[len(MAIN) :]), type):
-        return found
-    if (cls := known.get(key)) is None:
-        cls = known[key] = make(*arguments)
-        _keys[cls] = key
-        _unfilled.add(cls)
-    return cls
-
-
-def _fill_class(cls: type, state: tuple[Callable[[type, Any], None], Any]) -> None:
-    if cls in _unfilled:
-        _unfilled.discard(cls)
-        fill, attributes = state
-        fill(cls, attributes)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -110,6 +64,16 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+def is_dispatcher(function: types.FunctionType) -> bool:
+    """Whether it is from `functools.singledispatch`, whose cache does not pickle."""
+    return function.__code__.co_qualname == "singledispatch.<locals>.wrapper"
+
+
+def _register(dispatcher: Any, implementations: dict[type, Callable[..., Any]]) -> None:
+    for cls, implementation in implementations.items():
+        dispatcher.register(cls, implementation)
+
+
 def _attribute(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
@@ -120,19 +84,11 @@ _SINGLETONS: Final = {
     "Random": ("random", "_inst"),
     "RandomState": ("numpy.random.mtrand", "_rand"),
 }
-_GENERATORS: Final = {("random", "Random"), ("numpy", "Generator"), ("numpy", "RandomState"), ("torch", "Generator")}
 
 
-def _is_singleton(value: Any) -> bool:
+def is_singleton(value: Any) -> bool:
     module, name = _SINGLETONS.get(type(value).__name__, ("", ""))
     return bool(module) and getattr(sys.modules.get(module), name, None) is value
-
-
-def _is_generator(value: Any) -> bool:
-    if isinstance(value, types.MethodType | types.BuiltinMethodType):
-        value = value.__self__
-    kind = type(value)
-    return (str(kind.__module__).partition(".")[0], kind.__name__) in _GENERATORS and not _is_singleton(value)
 
 
 def variables_of(function: types.FunctionType, used_globals: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -159,6 +115,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, protocol=5, buffer_callback=buffer_callback)
         self.variables: list[tuple[types.FunctionType, str, Any]] = []
         self.functions: list[types.FunctionType] = []
+        self.imported: list[Any] = []  # the functions, classes and modules that went by name
         self.classes: list[type] = []
         self.has_state = False  # whether a class or a module went by value
         self.tasks: list[str] = []
@@ -166,40 +123,39 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is types.FunctionType:
+            if is_dispatcher(value) and not is_importable(value):
+                self.has_state = True
+                return functools.singledispatch, (value.__wrapped__,), dict(value.registry), None, None, _register
             reduced = super().reducer_override(value)
-            if reduced is not NotImplemented:
+            if reduced is NotImplemented:
+                self.imported.append(value)
+            else:
                 self.functions.append(value)
                 self.variables += [(value, *pair) for pair in variables_of(value, reduced[2][1]["__globals__"])]
             return reduced
         if issubclass(kind, type):
             reduced = super().reducer_override(value)
             if reduced is NotImplemented or len(reduced) == 2:
+                self.imported.append(value)
                 return reduced
             self.has_state = True
             self.classes.append(value)
-            make, arguments, state, _, _, fill = reduced
-            untracked = (*arguments[:-2], None, arguments[-1])
-            return _find_class, (_class_key(value), make, untracked), (fill, state), None, None, _fill_class
+            return classes.reduce_class(value, reduced)
+        if kind is functools.cached_property:  # it holds a lock on Python 3.11
+            return kind, (value.func,), {"attrname": value.attrname}
         if kind is types.ModuleType:
+            self.imported.append(value)
             self.has_state |= value.__name__ not in sys.modules or bool(cloudpickle.list_registry_pickle_by_value())
         if issubclass(kind, BaseException):
             return _reduce_exception(value)
         if kind is CACHED_FUNCTION and not is_importable(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
-        if kind.__name__ in _SINGLETONS and _is_singleton(value):
+        if kind.__name__ in _SINGLETONS and is_singleton(value):
             return _attribute, _SINGLETONS[kind.__name__]
         if hasattr(kind, "own_app"):
             self.tasks.append(value.name)
+            self.imported += [value] if value.home else []
         return NotImplemented
-
-    def refuse_random_generators(self, task: str) -> None:
-        for function, name, value in self.variables:
-            if _is_generator(value):
-                raise EncodeError(
-                    f"Task {task!r} reads the random generator {name!r} (in {function.__name__}), so every step "
-                    "would start from the same state and draw the same numbers. Pass each step its own generator "
-                    f"as an argument: {name}.spawn(n) makes n of them with NumPy, or pass a seed."
-                )
 
 
 def is_importable(value: Any, module_name: str | None = None, qualname: str | None = None) -> bool:

@@ -224,7 +224,9 @@ class Packer:
         limit = limit or self.codec.max_size
         if as_json:
             try:
-                data = b"j" + json_values.dumps(value)
+                data = b"j" + json_values.dumps(value, limit)
+            except OverflowError:
+                raise _too_large(limit) from None
             except EncodeError as error:
                 fix = JSON_FIX if self.codec.json_only else "Convert it, or let the serializer be 'pickle'."
                 raise EncodeError(f"{error}. {fix}") from None

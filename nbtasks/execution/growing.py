@@ -3,13 +3,13 @@
 from typing import Any
 
 from nbtasks.calls import amend_call
-from nbtasks.canvas import Canvas, Signature, group
+from nbtasks.canvas import Canvas, group
 from nbtasks.compiler import Compiler, check_size, most_steps
 from nbtasks.current import current_app
 from nbtasks.ids import step_id
 from nbtasks.plan import NO_STEP, TRANSIENT
 from nbtasks.request import Attempt
-from nbtasks.routing import ROUTE_OPTIONS
+from nbtasks.routing import DESTINATION
 from nbtasks.store.records import Growth, Resend
 from nbtasks.task import Task
 
@@ -49,16 +49,18 @@ def _stage(attempt: Attempt, canvas: Canvas[Any], target: int, head_id: str | No
     return Growth(first, len(plan.steps), plan.head, target)
 
 
-def resend(task: Task[Any, Any], attempt: Attempt, changed: Signature[Any]) -> Resend:
-    """A retry keeps the step's route and arguments, except for what it names. An immutable one has new arguments."""
-    claim, options = attempt.claim, changed.options
-    fields: dict[str, Any] = {name: options[name] for name in ("time_limit", "soft_time_limit") if name in options}
-    args, queue, priority = claim.args, claim.queue, options.get("priority", claim.priority)
-    if options.keys() & set(ROUTE_OPTIONS) - {"priority"}:
-        route = task.app.router.resolve(task.name, task, options, changed.args, changed.kwargs)
+def resend(task: Task[Any, Any], attempt: Attempt, changes: dict[str, Any]) -> Resend:
+    """A retry keeps the step's route and arguments, except for what it names."""
+    claim, request, packer = attempt.claim, task.request, attempt.client.packer()
+    fields: dict[str, Any] = {name: changes[name] for name in ("time_limit", "soft_time_limit") if name in changes}
+    queue, priority = claim.queue, changes.get("priority", claim.priority)
+    if destination := {name: changes[name] for name in DESTINATION if name in changes}:
+        route = task.app.router.resolve(task.name, task, destination, request.args, request.kwargs)
         queue, fields["exchange"], fields["routing_key"] = route[:3]
-    if changed.immutable:
-        packer = attempt.client.packer()
-        args, fields["immutable"] = packer.arguments(changed.args, changed.kwargs, attempt.call.json), True
-        attempt.client.store.put_blobs(claim.run, NO_STEP, packer.blobs)
-    return Resend(amend_call(claim.call, **fields), args, str.__str__(queue), priority)  # the journal takes no subclass
+    # New arguments go beside the step's own, which a resume goes back to.
+    if "args" in changes:
+        fields["retry_args"] = packer.arguments(changes["args"], {}, attempt.call.json).hex()
+    if "kwargs" in changes:
+        fields["retry_kwargs"] = packer.arguments((), changes["kwargs"], attempt.call.json).hex()
+    attempt.client.store.put_blobs(claim.run, NO_STEP, packer.blobs)
+    return Resend(amend_call(claim.call, **fields), claim.args, queue, priority)

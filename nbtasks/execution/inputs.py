@@ -11,6 +11,16 @@ from nbtasks.task import Task
 
 def arguments_of(task: Task[Any, Any], attempt: Attempt, used: list[int]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """`used` collects the `ignore_result` steps whose values were read."""
+    args, kwargs = _as_sent(task, attempt, used)
+    call, codec = attempt.call, attempt.client.codec
+    if call.retry_args:
+        args, _ = codec.load_arguments(bytes.fromhex(call.retry_args))
+    if call.retry_kwargs:
+        _, kwargs = codec.load_arguments(bytes.fromhex(call.retry_kwargs))
+    return args, kwargs
+
+
+def _as_sent(task: Task[Any, Any], attempt: Attempt, used: list[int]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     claim, client = attempt.claim, attempt.client
     args, kwargs = client.codec.load_arguments(claim.args)
     attempt.trusted = True

@@ -12,7 +12,7 @@ from typing import Any, Final
 from nbtasks import current, signals
 from nbtasks.calls import read_call
 from nbtasks.client import Client
-from nbtasks.codec import pickling
+from nbtasks.codec import classes
 from nbtasks.codec.errors import pack_error
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.codec.values import Packer
@@ -90,7 +90,7 @@ class Runner:
         request = Request(claim.task, attempt=attempt)
         request.app = client.app
         current.request.set(request)
-        pickling.scope.set({})
+        classes.scope.set({})
         outer, client.running = client.running, request
         try:
             if call.expires is not None and call.expires < outcome.started:
@@ -104,7 +104,7 @@ class Runner:
             used: list[int] = []
             request.args, request.kwargs = arguments_of(task, attempt, used)
             self._carry_out(task, request, attempt, outcome)
-            if outcome.state in (SUCCESS, WAITING) or (outcome.resend and outcome.resend.args is not claim.args):
+            if outcome.state in (SUCCESS, WAITING):
                 outcome.used = used
         except self.passes:
             raise
@@ -190,9 +190,9 @@ class Runner:
                 outcome.state = WAITING
                 return error
             if isinstance(error, Retry):
-                outcome.resend = growing.resend(task, attempt, error.sig) if error.sig else None
+                outcome.resend = growing.resend(task, attempt, error.changes) if error.changes else None
                 outcome.state, outcome.delay = DELAYED, error.when
-                outcome.value = self._packed(attempt, error.exc or error, False)
+                outcome.value = self._packed(attempt, error.reason, False)
                 attempt.notes.append((ATTEMPT, outcome.value))
                 return error
         except Exception as refusal:
@@ -237,7 +237,7 @@ def _hook(hook: Callable[..., None], *args: Any) -> None:
 def _announce(task: Task[Any, Any], request: Request, state: int, value: Any, error: BaseException | None) -> None:
     about = request.id, request.args, request.kwargs
     named = {"task_id": request.id, "args": request.args, "kwargs": request.kwargs}
-    info = ExceptionInfo(error) if error else None
+    info = None if error is None else ExceptionInfo(error)
     if state == SUCCESS:
         _hook(task.on_success, value, *about)
         signals.task_success.send(task, result=value)
@@ -245,7 +245,7 @@ def _announce(task: Task[Any, Any], request: Request, state: int, value: Any, er
         _hook(task.on_failure, error, *about, info)
         signals.task_failure.send(task, exception=error, traceback=info and info.tb, einfo=info, **named)
     elif isinstance(error, Retry):
-        _hook(task.on_retry, error.exc or error, *about, ExceptionInfo(error.exc or error))
+        _hook(task.on_retry, error.reason, *about, ExceptionInfo(error.reason))
         signals.task_retry.send(task, request=request, reason=error, einfo=info)
     status = {SUCCESS: "SUCCESS", FAILURE: "FAILURE", DELAYED: "RETRY"}.get(state, "IGNORED")
     if state in (SUCCESS, FAILURE):

@@ -65,7 +65,7 @@ class GroupResult(AsyncResult[list[Any]]):
                     if stored.state >= SUCCESS:  # not so if it was resumed since
                         left.discard(number)
                         value, error = self._outcome(number, stored, propagate)
-                        if error:
+                        if error is not None:
                             raise error
                         paused = time.monotonic()
                         yield value

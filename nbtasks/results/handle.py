@@ -212,7 +212,7 @@ class AsyncResult(current.Shown, Generic[R]):
         with Wait(self, timeout) as wait:
             stored = wait.until_ended()
         value, error = self._outcome(self.place.number, stored, propagate)
-        if error:
+        if error is not None:
             raise error
         return value  # type: ignore[no-any-return]
 
@@ -248,7 +248,7 @@ class AsyncResult(current.Shown, Generic[R]):
         with Wait(self, None) as wait:
             stored = await wait.until_ended_later()
         value, error = self._outcome(self.place.number, stored, True)
-        if error:
+        if error is not None:
             raise error
         return value  # type: ignore[no-any-return]
 

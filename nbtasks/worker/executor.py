@@ -14,7 +14,7 @@ from typing import IO, Any, Final
 from nbtasks import current, processes, signals
 from nbtasks.app import App
 from nbtasks.client import Client
-from nbtasks.codec import pickling
+from nbtasks.codec import classes
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.connection import open_store, patient_store, patiently
 from nbtasks.exceptions import DecodeError
@@ -168,7 +168,7 @@ class Executor:
         """The running step's cell functions and classes, for `pickle` and `multiprocessing` to find by name."""
         task = self.runner.task
         known = getattr(task and task.function, "__globals__", {})
-        found = (pickling.scope.get() or {}).get(pickling.MAIN + name) or known.get(name)
+        found = (classes.scope.get() or {}).get(classes.MAIN + name) or known.get(name)
         if name.startswith("__") or found is None:
             raise AttributeError(name)
         return found

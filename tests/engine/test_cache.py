@@ -123,3 +123,44 @@ def test_cache_clear_forgets_and_doubt_runs_again(app, log):
     for _ in range(2):
         counted.delay(Opaque()).get(60)
     assert len(log.lines()) == 4
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def helper(): pass\nhelper.k = {}\ndef f(): return helper.k",
+        "class Row:\n    x: 'int{}'\ndef f(): return Row.__annotations__",
+        "import pandas as pd\nframe = pd.DataFrame()\nframe.attrs['k'] = {}\ndef f(): return frame.attrs",
+        "import enum\nclass E(enum.Enum):\n    A = 1\nE.A.k = {}\ndef f(): return E.A.k",
+        "from functools import singledispatch as d\n@d\ndef g(x): pass\ng.register(int, lambda x: {})\ndef f(): g(1)",
+    ],
+)
+def test_data_in_odd_places_counts(hit, source):
+    assert [hit(source.format(version)) for version in (1, 1, 2)] == [False, True, False]
+
+
+def test_an_environment_variable_that_the_code_names_counts(hit, monkeypatch):
+    hits = []
+    for stage in ("dev", "dev", "prod"):
+        monkeypatch.setenv("STAGE", stage)
+        hits.append(hit("import os\ndef f(): return os.environ['STAGE']"))
+    assert (hits, hit.value) == ([False, True, False], "prod")
+
+
+def test_files_whose_paths_the_task_puts_together_count(hit, tmp_path):
+    (tmp_path / "a.txt").write_text("one")
+    source = f"import pathlib\nDATA = pathlib.Path({str(tmp_path)!r})\n"
+    source += "def f(): return sorted(path.read_text() for path in DATA.glob('*.txt'))"
+    assert [hit(source), hit(source)] == [False, True]
+    (tmp_path / "a.txt").write_text("three")
+    assert (hit(source), hit.value) == (False, ["three"])
+    (tmp_path / "b.txt").write_text("two")
+    assert (hit(source), hit.value) == (False, ["three", "two"])
+
+
+def test_a_step_whose_output_file_is_gone_or_changed_runs_again(hit, tmp_path):
+    source, output = "def f(path): path.write_text('made')", tmp_path / "output"
+    assert [hit(source, output), hit(source, output)] == [False, True]
+    for spoil in (output.unlink, lambda: output.write_text("spoilt")):
+        spoil()
+        assert (hit(source, output), output.read_text()) == (False, "made")

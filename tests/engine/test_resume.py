@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 
@@ -44,7 +45,7 @@ def test_resume_runs_what_failed_with_the_new_code_and_keeps_the_rest(define, lo
 def test_resume_refuses_to_mix_old_and_new_data_until_told(define, stale, value):
     run = ended((define("broken").each([1, 0, 2]) | xsum.s()).delay())
     define("fixed", scale=10)
-    with pytest.raises(ResumeError, match=r"'scale' changed after 2 finished steps.*stale=True"):
+    with pytest.raises(ResumeError, match=r"'scale' changed after 2 steps.*stale=True"):
         run.resume()
     assert run.failed()
     assert run.resume(stale=stale).get(60) == value
@@ -170,3 +171,64 @@ def test_terminating_a_run_leaves_another_alone(app, gate, tmp_path):
     assert (bystander.get(60), len(other.arrivals())) == (2, 1)
     gate.open()
     assert run.resume().get(60) == 2
+
+
+def test_a_step_that_is_still_running_on_old_data_is_not_mixed_in(app, gate):
+    exec("def f(x): return gate.wait() or K if x else K // (K - 1) * K // 2", cell := {"__name__": "__main__", "K": 1})
+    cell["gate"] = gate
+    run = app.task(cell["f"], name="tests.running").each([1, 0]).delay()
+    gate.arrived()
+    eventually(run[1].failed)
+    cell["K"] = 2
+    with pytest.raises(ResumeError, match="'K'"):
+        run.resume()
+    run.resume(stale=True)
+    gate.open()
+    assert run.get(60) == [2, 2]
+
+
+def test_data_on_a_class_is_data_and_an_instances_methods_are_code(app):
+    source = "class Config:\n rate = {}\n def get(self, x): return self.rate // {}\nconfig = Config()\n"
+    source += "@app.task(name='tests.configured')\ndef f(x): return config.get(x)"
+    exec(source.format(1, "x"), cell := {"__name__": "__main__", "app": app})
+    run = ended(cell["f"].each([1, 0]).delay())
+    exec(source.format(50, "x"), cell)
+    with pytest.raises(ResumeError, match=r"'Config\.rate'"):
+        run.resume()
+    exec(source.format(1, "(x or 1)"), cell)
+    assert run.resume().get(60) == [1, 1]
+    assert run[0].record.flags & STALE
+
+
+def test_an_edited_helper_in_a_module_makes_a_cell_tasks_steps_stale(app, tmp_path, monkeypatch):
+    (file := tmp_path / "cleaning.py").write_text("SCALE = (10,)\ndef clean(x): return SCALE[0] // x")
+    monkeypatch.syspath_prepend(tmp_path)
+    cleaning = importlib.import_module("cleaning")
+    run = ended(app.task(lambda x: cleaning.clean(x), name="tests.cleans").each([1, 2]).delay())
+    file.write_text("SCALE = (1000,)\ndef clean(x): return SCALE[0] // x")
+    importlib.reload(cleaning)
+    assert run.resume(stale=True).get(60) == [1000, 500]
+
+
+def test_a_factorys_task_resumes_with_the_product_that_has_its_parameters(make_app, caplog):
+    source = "def make(n):\n @app.task\n def scaled(): return n // {}\n return scaled"
+    exec(source.format(0), cell := {"__name__": "__main__", "app": make_app()})
+    run = ended(cell["make"](2).delay())
+    exec(source.format(1) + "\nmake(10)", cell)
+    with caplog.at_level("INFO"):
+        assert ended(run.resume()).failed()
+    assert "keeps its code" in caplog.text
+    cell["make"](2)
+    assert run.resume().get(60) == 2
+
+
+def test_resume_goes_back_to_the_arguments_that_a_retry_changed(app):
+    @app.task(bind=True)
+    def retries(self, x):
+        return x if self.request.retries else self.retry((x * 10,), countdown=0)
+
+    exec("def source(): return N", cell := {"__name__": "__main__", "N": 1})
+    run = (app.task(cell["source"]).s() | retries.s()).delay()
+    assert run.get(60) == 10
+    cell["N"] = 2
+    assert run.resume(stale=True).get(60) == 20

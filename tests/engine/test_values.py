@@ -6,6 +6,7 @@ import enum
 import functools
 import os
 import random
+import subprocess
 import threading
 import traceback
 import uuid
@@ -248,3 +249,81 @@ def test_awkward_exceptions_still_come_back(app):
     assert len(failure(lambda: throw(ExceptionGroup("both", [KeyError(), OSError()]))).exceptions) == 2
     leaving = failure(lambda: throw(SystemExit(3)))
     assert (type(leaving), str(leaving)) == (RemoteError, "builtins.SystemExit: 3")
+
+
+def test_slots_enums_cached_properties_and_dispatchers_make_the_trip(app):
+    @dataclasses.dataclass(slots=True)
+    class Point:
+        x: int
+
+    class Planet(enum.Enum):
+        EARTH = HOME = (6, 2)
+
+        def __init__(self, mass, radius):
+            self.density = mass / radius
+
+    class Lazy:
+        @functools.cached_property
+        def value(self):
+            return 5
+
+    @functools.singledispatch
+    def kind(value):
+        return "other"
+
+    kind.register(Point, lambda value: "point")
+    task = app.task(lambda point: (Point(point.x + 1), Planet["HOME"], Planet.EARTH.density, Lazy().value, kind(point)))
+    assert task.delay(Point(1)).get(60) == (Point(2), Planet.EARTH, 3, 5, "point")
+
+
+def test_a_resources_value_is_of_every_steps_own_classes(app):
+    class Mode(enum.Enum):
+        FAST = 1
+
+    class Model:
+        mode = Mode.FAST
+
+    @resource
+    def model():
+        return Model()
+
+    check = app.task(lambda _: isinstance(model(), Model) and model().mode is Mode.FAST)
+    assert set(~check.each(range(20))) == set(check.each(range(3)).apply().get()) == {True}
+
+
+def test_a_generator_inside_a_users_object_is_refused(app):
+    class Simulation:
+        def __init__(self):
+            self.rng = np.random.default_rng(0)
+
+    simulation = Simulation()
+    with pytest.raises(EncodeError, match=r"'simulation\.rng'"):
+        app.task(lambda: simulation.rng.random()).delay()
+
+
+def test_a_failures_variables_take_nothing_of_the_environment_into_the_store(make_app, monkeypatch, tmp_path):
+    monkeypatch.setenv("API_TOKEN", "hunter2hunter2")
+    monkeypatch.setenv("PLAIN", "hunter3hunter3")
+
+    @make_app().task
+    def calls_a_tool():
+        token, harmless = os.environ["API_TOKEN"], [1]  # noqa: F841
+        subprocess.run(["no-such-tool"], env={**os.environ})
+
+    error = ended(calls_a_tool.delay()).result
+    assert error.__traceback__.tb_frame.f_locals["harmless"] == [1]
+    assert isinstance(ended(calls_a_tool.app.task(lambda: os.environ["NOPE"]).delay()).result, KeyError)
+    assert not any(b"hunter" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+
+
+def test_an_exception_that_is_falsy_is_still_raised(app):
+    class Empty(Exception):
+        def __len__(self):
+            return 0
+
+    @app.task
+    def fails():
+        raise Empty
+
+    with pytest.raises(Empty):
+        fails.delay().get(60)

@@ -41,6 +41,15 @@ def test_a_retry_can_change_arguments_and_queue(app):
     assert ~(add.s(4, 4) | halve.s()) == (3, "small")
 
 
+def test_a_retry_with_other_keywords_gets_its_positional_arguments_afresh(app):
+    @app.task(bind=True)
+    def grows(self, items, left=2):
+        items.append(1)
+        return self.retry(kwargs={"left": left - 1}, countdown=0) if left else items
+
+    assert ~(identity.s([]) | grows.s()) == [1]
+
+
 def test_when_retries_run_out_the_last_error_is_raised(app):
     @app.task(bind=True, max_retries=1)
     def never(self, error):

@@ -67,6 +67,35 @@ def test_lambdas_and_tasks_from_one_factory_stay_different_tasks(app):
     assert ~group(task.s(2) for task in tasks) == [3, 4, 20, 40, 4, 9]
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a, b = task(Model(2).predict), task(Model(3).predict)",
+        "a, b = task(Model(2)), task(Model(3))",
+        "a = task(lambda x, n=2: x * n)\nb = task(lambda x, n=3: x * n)",
+        "a, b = task(times(2)(same)), task(times(3)(same))",
+        "a, b = task(Scale(2)), task(Scale(3))",
+        "class U:\n @task\n def run(x): return 2\nclass W:\n @task\n def run(x): return 3\na, b = U.run, W.run",
+        "made = []\nfor n in (2, 3):\n @task\n def f(x, n=n): return n\n made.append(f)\na, b = made",
+    ],
+)
+def test_different_tasks_that_would_share_a_name_stay_different(app, source):
+    cell = """
+class Model:
+    def __init__(self, n): self.n = n
+    def predict(self, x): return self.n * x
+    __call__ = predict
+class Scale(Task):
+    def __init__(self, n): self.n = n
+    def run(self, x): return self.n * x
+def same(x): return x
+def times(n): return lambda function: wraps(function)(lambda x: n * function(x))
+"""
+    names = {"__name__": "__main__", "task": app.task, "Task": Task, "wraps": functools.wraps}
+    exec(cell + source, names)
+    assert ~group(names["a"].s(1), names["b"].s(1)) == [2, 3]
+
+
 def test_an_edited_factory_leaves_its_earlier_tasks_as_they_were(app):
     cell = "def adder(n):\n    @app.task\n    def add_n(x):\n        return x + n\n    return add_n"
     tasks = []

@@ -1,0 +1,57 @@
+"""Telling a new version of a task from another task that would get the same name."""
+
+import hashlib
+import inspect
+from typing import Any
+
+from nbtasks.codec.pickling import variables_of
+from nbtasks.task import TASK_OPTIONS, Task
+
+
+def _definition(task: Task[Any, Any]) -> Any:
+    """The function, or else the class, whose statement the user wrote."""
+    function = inspect.unwrap(task.function) if task.function else task
+    function = getattr(function, "__func__", function)
+    return function if inspect.isroutine(function) or isinstance(function, type) else type(function)
+
+
+def own_name(task: Task[Any, Any]) -> str:
+    name: str = vars(task)["__name__"]
+    if name != "<lambda>":
+        return name
+    code = _definition(task).__code__
+    constants = [constant for constant in code.co_consts if not inspect.iscode(constant)]
+    return f"lambda_{hashlib.sha256(repr((code.co_code, constants, code.co_names)).encode()).hexdigest()[:6]}"
+
+
+def parameters(task: Task[Any, Any]) -> dict[str, Any]:
+    """What one call of a factory gave it, which sets it apart from the other products of the same statement.
+
+    Empty for a plain definition, also one under decorators. A task with parameters is not what a later one
+    of its name is a new version of.
+    """
+    function, defined = task.function, _definition(task)
+    if function is None:
+        return {name: value for name, value in task.state().items() if name[0] != "_" and name not in TASK_OPTIONS}
+    if not inspect.isfunction(function):
+        is_plain = function is defined or hasattr(function, "__wrapped__")
+        return {} if is_plain else {"self": getattr(function, "__self__", function)}
+    wraps_a_plain_function = (
+        defined is not function and getattr(defined, "__globals__", {}).get(defined.__name__) is defined
+    )
+    made = function if wraps_a_plain_function or not inspect.isfunction(defined) else defined
+    if made.__closure__ or made.__name__ == "<lambda>":
+        return dict(variables_of(made, {})) or {"<lambda>": None}
+    return {}
+
+
+def are_different_tasks(one: Task[Any, Any], other: Task[Any, Any]) -> bool:
+    """Whether two tasks with one name come from different statements, or are two products of one."""
+    if one is other or (one.function is other.function and one.function):
+        return False
+    first, second = _definition(one), _definition(other)
+    if getattr(first, "__qualname__", "") != getattr(second, "__qualname__", "") or first.__name__ == "<lambda>":
+        return True
+    if getattr(first, "__code__", first) is not getattr(second, "__code__", second):
+        return False  # its cell was run again
+    return bool(one.function or parameters(one) or parameters(other))
