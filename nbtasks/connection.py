@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import logging
 import os
 import re
 import time
@@ -18,6 +19,7 @@ from nbtasks.store.contract import Store
 REDIS: Final = ("redis", "rediss", "unix", "redis+socket")
 AMQP: Final = ("amqp", "amqps", "pyamqp")
 DEFAULT_PREFIX: Final = "nbtasks"  # not the app's name, which a worker with no -A does not know
+LONG_OUTAGE: Final = 10.0
 
 
 class Address(NamedTuple):
@@ -103,14 +105,17 @@ def patiently(call: Callable[..., Any], patience: float) -> Callable[..., Any]:
 
     @functools.wraps(call)
     def patient(*args: Any, **kwargs: Any) -> Any:
-        since, pause = None, 0.01
+        since, pause, has_warned = None, 0.01, False
         while True:
             try:
                 return call(*args, **kwargs)
-            except StoreUnavailableError:
+            except StoreUnavailableError as error:
                 since = since or time.monotonic()
                 if time.monotonic() - since + pause > patience:
                     raise
+                if time.monotonic() - since > LONG_OUTAGE and not has_warned:  # a full store still takes heartbeats
+                    has_warned = True
+                    logging.getLogger("nbtasks.worker").warning("%s Still waiting for it.", error)
             time.sleep(pause)
             pause = min(pause * 2, 0.5)
 

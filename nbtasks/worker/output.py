@@ -9,6 +9,7 @@ import codecs
 import contextlib
 import errno
 import io
+import mmap
 import os
 import sys
 import threading
@@ -18,6 +19,7 @@ from nbtasks.store.records import OUTPUT
 from nbtasks.worker.scratch import Scratch
 
 RESTART_SIZE: Final = 1 << 23
+LARGEST_FILE: Final = 1 << 30  # where the file system cannot have holes
 
 
 def unread(files: Scratch, limit: int) -> bytes:
@@ -49,9 +51,9 @@ class Capture:
         self.limit = limit
         self.lock = threading.Lock()
         self._writer = os.open(files.output, os.O_WRONLY | os.O_APPEND)
-        self._reader = os.open(files.output, os.O_RDONLY)
+        self._reader = os.open(files.output, os.O_RDWR)
         self._position = os.open(files.position, os.O_WRONLY)
-        self._read_to = 0
+        self._read_to = self._freed_to = 0
         self._begin()
         self.attach()
 
@@ -86,16 +88,27 @@ class Capture:
             self._cut += beyond
             self._tail = (self._tail + self._read(size - min(beyond, half), min(beyond, half)))[-half:]
         self._read_to = size
-        # What slips in between is lost. It is in the part that is cut, unless the step is about to end.
-        if beyond and size > (RESTART_SIZE if beyond > half else 8 * RESTART_SIZE):
-            self._restart()
+        self._freed_to = min(self._freed_to, start - start % RESTART_SIZE)
+        if size - self._freed_to > RESTART_SIZE:
+            self._free_what_was_read()
         self._note_position()
         text = self._decoder.decode(head)
         return [(OUTPUT, text.encode())] if text else []
 
+    def _free_what_was_read(self) -> None:
+        """By making a hole of it. Emptying the file would drop what a step has written since it was read."""
+        end = self._read_to - self._read_to % RESTART_SIZE
+        with contextlib.suppress(OSError, ValueError):
+            if sys.platform == "linux":
+                with mmap.mmap(self._reader, end - self._freed_to, offset=self._freed_to) as part:
+                    part.madvise(mmap.MADV_REMOVE)
+                self._freed_to = end
+        if end - self._freed_to > LARGEST_FILE:
+            self._restart()
+
     def _restart(self) -> None:
         os.ftruncate(self._writer, 0)
-        self._read_to = 0
+        self._read_to = self._freed_to = 0
 
     def _note_position(self) -> None:
         os.lseek(self._position, 0, os.SEEK_SET)

@@ -6,6 +6,7 @@ import resource
 import signal
 import sys
 import threading
+import time
 
 from nbtasks import shared_task
 
@@ -92,6 +93,17 @@ def close_everything():
 def print_without_end():
     while True:
         print("x" * 10_000)
+
+
+def print_until_room_is_made():
+    """Says how much it printed, once the file behind its output takes less room than that."""
+    count = 0
+    while count < 40 or os.fstat(1).st_blocks * 512 > 20 << 20:
+        count += 1
+        print("x" * ((1 << 20) - 1))
+        time.sleep(0.001 if count < 40 else 0.05)
+    print("the end")
+    return count << 20
 
 
 def return_a_lock():

@@ -69,3 +69,9 @@ def test_a_step_that_prints_without_end_keeps_a_bounded_output(app):
     bad = among_tiny_steps(mostly_tiny.s("print_without_end").set(time_limit=0.6))
     assert isinstance(bad.result, TimeLimitExceeded)
     assert 0 < len(bad.output) <= app.conf.max_output_size
+
+
+def test_long_output_takes_bounded_room_and_loses_neither_its_end_nor_its_count(app):
+    run = mostly_tiny.delay("print_until_room_is_made")
+    left_out = run.get(60) + len("the end\n") - app.conf.max_output_size
+    assert run.output.endswith("x\nthe end\n") and f" {left_out:,} bytes" in run.output

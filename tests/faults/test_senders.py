@@ -138,3 +138,19 @@ def test_a_forked_sender_waits_and_sends_without_disturbing_its_parent(make_app,
     assert (run.get(60), add.delay(2, 2).get(60), len(gate.arrivals())) == (1, 4, 1)
     assert app.client.workers.process is supervisor
     eventually(lambda: len(app.client.store.workers()) == 1)
+
+
+def test_an_interrupt_while_a_new_store_is_made_leaves_it_usable(make_app, tmp_path):
+    apps = []
+
+    def connect():
+        return apps[-1].client
+
+    for point in itertools.count(0, 11):
+        apps.append(make_app(home=tmp_path / str(point)))
+        if not (interrupt := interrupted(point, connect)):
+            break
+        connect().store.put_entry("notes", "a", b"1")
+        assert connect().store.entries("notes") == {"a": b"1"}, interrupt
+        apps.pop().close()
+    assert point > 100
