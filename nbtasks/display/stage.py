@@ -105,8 +105,9 @@ class Stage:
         _crew.add(self)
 
     def _publish(self, update: bool) -> None:
-        # Of Jupyter's outputs, only a widget's has no MIME type on it.
-        dead = f"{self._output}+:not(:has(>[data-mime-type],.nbt-live)){{display:none}}"
+        # A widget's output has its own MIME type on it, or none, depending on when Jupyter drew it.
+        other = "[data-mime-type]:not([data-mime-type*=widget-view])"
+        dead = f"{self._output}+:not(:has(>{other},.nbt-live)){{display:none}}"
         data = {"text/html": str(page(tag("style", Html(dead)), tag(f"div.{self.name}", self._saved)))}
         data.update({"text/plain": self.text} if self.text else {})
         publish(data, self.name, update)
