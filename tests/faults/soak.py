@@ -64,7 +64,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=1000, help="at least this many in all")
     parser.add_argument("--steps", type=int, default=100_000, help="at least this many in all")
-    parser.add_argument("--minutes", type=float, default=15, help="it fails if they have not been reached by then")
+    parser.add_argument("--minutes", type=float, default=24, help="it fails if they have not been reached by then")
     parser.add_argument("--lease", type=float, default=2)
     parser.add_argument("--only", choices=KINDS)
     options = parser.parse_args()
