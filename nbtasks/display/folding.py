@@ -208,7 +208,7 @@ class _Folder:
         title = one_line(call.shadow or short_name(step.task), LONGEST_TEXT) + (f".{call.over}" if call.over else "")
         first, last = self._arguments(numbers[0]), self._arguments(numbers[-1])
         if first != last:
-            first = f"{one_line(first, LONGEST_TEXT // 2)} … {one_line(last, LONGEST_TEXT // 2)}"
+            first = f"{one_line(first, LONGEST_TEXT // 2).removesuffix('…')} … {one_line(last, LONGEST_TEXT // 2)}"
         remarks = ["one by one, in sequence"] * bool(call.over) + _of_queues([step.queue])
         title += f" ×{len(numbers):,}" if len(numbers) > 1 else ""
         return self._add(Box(_compact(numbers), title, first, remarks, [step.queue]))
