@@ -46,6 +46,7 @@ class Runs(current.Shown, list[results.AsyncResult[Any]]):
 
 class App(current.Shown):
     Task: type[BaseTask[Any, Any]] = BaseTask  # the default `base`
+    of_the_notebook = False  # made by `%load_ext nbtasks`
 
     def __init__(
         self,

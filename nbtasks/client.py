@@ -42,6 +42,7 @@ class Client:
     """`owner` is set where runs belong to one process's local workers, and `workers` where that is this process."""
 
     is_eager = False
+    closed = False
 
     def __init__(
         self,
@@ -173,7 +174,7 @@ class Client:
             self.workers.stop()
             if unfinished := self.store.runs(1, owner=self.owner):
                 self.store.put_entry(owners.CLOSED, self.owner, b"", run=unfinished[0].id)
-        self.workers, self.owner = None, ""
+        self.workers, self.owner, self.closed = None, "", True
         self.store.close()
 
 

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple, cast
@@ -60,6 +61,8 @@ def address_of(main: str | None, conf: Settings, working_folder: str) -> Address
             f"A backend ({without_password(backend)}) goes with an amqp:// broker, and must be Redis or sqlite:///. "
             "Redis alone is given as the broker."
         )
+    if backend and state != backend:
+        warnings.warn("result_backend has no meaning with this broker, which keeps the results itself.", stacklevel=1)
     folder = None
     if state is None:
         folder = _embedded_folder(conf, name, re.sub(r"^.*(://|@)|:5672|/+$", "", broker) if broker else working_folder)

@@ -1,14 +1,17 @@
 """Values that cannot travel, or are costly to make, and are built once in each executor."""
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
+from nbtasks import files
 from nbtasks.codec import classes
 from nbtasks.codec.fingerprint import Doubt, Fingerprinter
 from nbtasks.codec.pickling import is_importable
 from nbtasks.exceptions import EncodeError
+from nbtasks.request import running_request
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -19,7 +22,13 @@ class _Version(NamedTuple):
     tokens: tuple[str, ...]  # of the classes that the function reaches
 
 
-_built: dict[tuple[Any, _Version, Any], tuple[Any, list[type]]] = {}  # by name, version and arguments
+class _Built(NamedTuple):
+    value: Any
+    pinned: list[type]
+    read: dict[str, files.Status]  # the files that it was made from
+
+
+_built: dict[tuple[Any, _Version, Any], _Built] = {}  # by name, version and arguments
 _lock = threading.RLock()
 
 
@@ -54,13 +63,31 @@ class resource(Generic[P, R]):
         name, version = (self.__module__, self.__qualname__, self.version is None), self._version()
         key = name, version, (args, tuple(sorted(kwargs.items())))
         with _lock:
-            if key not in _built:
+            # A cached step records which files its result came from, so the value has to be of them as they are.
+            cached_step = files.watched.get()
+            if key not in _built or (cached_step is not None and not files.are_unchanged(_built[key].read)):
                 if "<" not in self.__qualname__:  # an edited resource lets go of its old value first
                     for old in [other for other in _built if other[0] == name and other[1] != version]:
                         del _built[old]
-                _built[key] = self.function(*args, **kwargs), self._pin(version)
-            value: R = _built[key][0]
+                _built[key] = self._build(version, args, kwargs)
+            if cached_step is not None:
+                cached_step.update(_built[key].read)
+            value: R = _built[key].value
         return value
+
+    def _build(self, version: _Version, args: Any, kwargs: Any) -> _Built:
+        if not running_request():
+            return _Built(self.function(*args, **kwargs), [], {})
+        reach, opened = Fingerprinter(paths=True), files.Opened()
+        with contextlib.suppress(Doubt):
+            reach.digest([args, kwargs, self.function])
+        named, watching = files.named_files(reach.texts, False), files.watch(opened)
+        try:
+            value = self.function(*args, **kwargs)
+        finally:
+            files.watched.reset(watching)
+        read = {path: status for path, status in {**named, **opened}.items() if status is not None}
+        return _Built(value, self._pin(version), read)
 
     def _pin(self, version: _Version) -> list[type]:
         """Later steps have to see the value as an instance of their own classes."""

@@ -4,6 +4,8 @@ import copy
 import importlib
 import json
 import os
+import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from datetime import tzinfo
@@ -160,7 +162,9 @@ class Settings(Mapping[str, Any]):
             else:
                 raise ConfigurationError(f"There is no setting {given!r}.{suggestion(name, SETTINGS)}")
         if ignored:
-            warnings.warn(f"These Celery settings have no meaning in nbtasks: {', '.join(ignored)}.", stacklevel=3)
+            warnings.warn(
+                f"These Celery settings have no meaning in nbtasks: {', '.join(ignored)}.", stacklevel=_users_frame()
+            )
         rescheduled = "beat_schedule" in values and (values["beat_schedule"] or self.beat_schedule)
         self.__dict__.update(values, revision=self.revision + 1)
         if rescheduled and self._on_schedule:
@@ -211,6 +215,12 @@ class Settings(Mapping[str, Any]):
     def __repr__(self) -> str:
         shown = [f"{name}={value!r}" for name, value in self.changed().items()]
         return f"Settings({', '.join(shown + [f'{name}=…' for name in HIDDEN if self[name]])})"
+
+
+def _users_frame() -> int:
+    """The stack level of the nearest caller outside nbtasks."""
+    names = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next((level for level, name in enumerate(names, 1) if name.partition(".")[0] != "nbtasks"), 1)
 
 
 def _current_settings() -> Settings:

@@ -50,7 +50,7 @@ def code_fields(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
         ):
             raise TrustError(
                 f"Task {task.name!r} is defined in a cell, so its code has to travel as a pickle, and through a "
-                "shared broker that needs a secret. Set NBTASKS_SECRET, or `secret`, here and on the workers."
+                "shared broker that needs a secret. Set app.conf.secret here, and NBTASKS_SECRET for the workers."
             )
         return {}
     return _by_value(task, packer)
@@ -148,7 +148,11 @@ def task_sent_along(name: str) -> Task[Any, Any] | None:
 
 def load_task(client: "Client", name: str, call: Call, holder: str) -> Task[Any, Any]:
     registered = None if call.code else client.app.tasks.registered(name)
-    return registered or _travelling_task(client, name, call, holder)
+    try:
+        return registered or _travelling_task(client, name, call, holder)
+    except ImportError as error:
+        error.add_note(f"Worker {holder} needs that to run {name!r}. Install it there, or define it in a cell.")
+        raise
 
 
 def _travelling_task(client: "Client", name: str, call: Call, holder: str) -> Task[Any, Any]:
@@ -166,13 +170,7 @@ def _travelling_task(client: "Client", name: str, call: Call, holder: str) -> Ta
     if task := client.imported.get(call.home or ""):
         return task
     if call.home and client.codec.trusts(HOME, call.home.encode(), bytes.fromhex(call.seal or "")):
-        try:
-            task = import_object(call.home)
-        except ImportError as error:
-            error.add_note(
-                f"Worker {holder} needs that to run {name!r}. Install it there, or define the task in a cell."
-            )
-            raise
+        task = import_object(call.home)
         if isinstance(task, Task):
             client.adopt(call.home, task)
             return task

@@ -162,6 +162,13 @@ class Task(current.Shown, Generic[P, R]):
 
     subtask = signature
 
+    def __or__(self, other: Any) -> Any:
+        return as_canvas(self) | other  # raises, and names the fix
+
+    def interact(self, **controls: Any) -> Any:
+        """Controls for its arguments, a Run button and the live view."""
+        return self.s().interact(**controls)
+
     def each(self, items: Iterable[Any], /, **fixed: Any) -> group:
         """The parallel map: a group with a step for each item."""
         members = group()

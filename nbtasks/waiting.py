@@ -1,5 +1,7 @@
 """Waiting on a run: the deadline, a sender that has died, a store that is away, and what a person sees meanwhile."""
 
+import contextlib
+import json
 import logging
 import math
 import sys
@@ -117,7 +119,16 @@ class Wait:
                     "resume() goes on with it here."
                 )
         if now >= self.deadline:
-            raise TimeoutError(f"{self.handle.id} has not finished after {self.timeout:g} s. The run goes on.")
+            raise TimeoutError(f"{self.handle.id} has not finished after {self.timeout:g} s. {self._outlook()}")
+
+    def _outlook(self) -> str:
+        with contextlib.suppress(StoreUnavailableError, ValueError):
+            store = self.client.store
+            if waiting := not self.client.owner and self.timeout and store.queues().keys():
+                served = {queue for worker in store.workers() for queue in json.loads(worker.info).get("queues", ())}
+                if unserved := sorted(waiting - served):
+                    return f"The run goes on, but no worker serves the queue {unserved[0]!r}, where steps wait."
+        return "The run goes on."
 
     def _is_interrupted(self) -> bool:
         try:

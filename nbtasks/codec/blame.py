@@ -26,6 +26,8 @@ def blame(pickler: Pickler, error: Exception) -> str:
         if is_users(function.__globals__.get("__name__")) and (cause := _fault(value)):
             if isinstance(value, type):
                 break
+            if name == "get_ipython":
+                return f"{function.__name__} uses a magic or a ! command, which need the kernel. Use plain Python."
             kind = type(value).__name__
             return f"{function.__name__} uses the variable {name!r}, a {kind}, which cannot be sent ({cause}). {fix}"
     for cls in reversed(pickler.classes):

@@ -45,14 +45,17 @@ class Fingerprinter:
     """Follows users' functions to the helpers and globals that they reach, and stops at libraries.
 
     With `variables`, data that functions read is left out of their digest and collected there by name.
-    With `world`, a digest also covers the libraries' versions, and `texts` collects what may be paths.
+    With `world`, a digest also covers the libraries' versions. With that or `paths`, `texts` collects its strings.
     Without `code`, users' functions and classes count by their names alone, and are collected in `skipped`.
     """
 
-    def __init__(self, variables: dict[str, list[Any]] | None = None, world: bool = False, code: bool = True) -> None:
+    def __init__(
+        self, variables: dict[str, list[Any]] | None = None, world: bool = False, code: bool = True, paths: bool = False
+    ) -> None:
         self.variables = variables
         self.world = world
         self.code = code
+        self.paths = paths or world
         self.skipped: list[Any] = []
         self.texts: set[str] = set()
         self.classes: list[type] = []  # the users' own that it has met
@@ -84,7 +87,7 @@ class Fingerprinter:
         else:
             for part in self._parts(value):
                 whole.update(self._digest(part))
-        if self.world and isinstance(value, str):
+        if self.paths and isinstance(value, str):
             self.texts.add(value)
         self._depth -= 1
         self._done[id(value)] = value, whole.digest()
@@ -130,7 +133,7 @@ class Fingerprinter:
         if kind.__name__ == "DataFrame" and kind.__module__.startswith("pandas"):
             # Its pickle shows how its columns happen to be laid out, which reading it can change.
             return kind, value.attrs, value.columns, value.index, [column.array for _, column in value.items()]
-        if kind.__name__ == "ndarray" and value.dtype.kind == "U" and self.world:
+        if kind.__name__ == "ndarray" and value.dtype.kind == "U" and self.paths:
             self.texts.update(value.ravel().tolist())
         if kind.__name__ == "ndarray" and not value.flags.c_contiguous:
             return self._parts(value.copy(order="C"))

@@ -21,6 +21,7 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
+from nbtasks import current
 from nbtasks.codec import json_values
 from nbtasks.codec.blame import blame
 from nbtasks.codec.json_values import ATOMS
@@ -114,7 +115,10 @@ class Codec:
             return data, self.private
         what = purpose.decode()
         if not self.can_pickle:
-            raise TrustError(f"The {what} came as a signed pickle, and no secret is set here. Set NBTASKS_SECRET.")
+            who = "the worker" if current.worker_client else "this process"
+            raise TrustError(
+                f"The {what} came as a signed pickle, and {who} has no secret. Start it with NBTASKS_SECRET set."
+            )
         if not self.trusts(purpose, data[1 + MAC :], data[1 : 1 + MAC]):
             raise TrustError(
                 f"The signature on the {what} is wrong, so it was not loaded. "

@@ -100,7 +100,7 @@ class RunPage:
             ended, speed = watch.ended_count, watch.pace()
             pace = [f"{ended:,} of {total:,}"]
             if speed and total > ended:
-                pace += [words.rate(speed), f"{words.rough_duration(max((total - ended) / speed, 1))} left"]
+                pace += [words.rate(speed), f"{words.rough_duration(watch.seconds_left(total - ended, speed))} left"]
             elif not watch.resumed:
                 pace.append(f"sent {words.age(watch.run.created)}")
         elif not watch.resumed and not watch.run.open:

@@ -64,7 +64,8 @@ class ProgressBar:
         said = [f"{ended:,}/{total:,}"]
         said += [f"{totals['failed']:,} failed"] if totals["failed"] else []
         said += [f"no worker serves the queue {queue!r}" for queue in watch.unserved_queues()]
-        said += [words.rate(speed), f"{words.rough_duration((total - ended) / speed)} left"] if speed else []
+        if speed:
+            said += [words.rate(speed), f"{words.rough_duration(watch.seconds_left(total - ended, speed))} left"]
         return f"{words.one_line(watch.run.name, 24)} [{'#' * filled}{'.' * (BAR - filled)}] {', '.join(said)}"
 
     def _write(self, line: str) -> None:

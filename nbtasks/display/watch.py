@@ -71,6 +71,7 @@ class Watch:
         self.marked: dict[int, set[int]] = {flag: set() for flag in MARKS}
         self.made: dict[int, float] = {}  # when the result that a cache hit gave was made
         self.progress: dict[int, Progress] = {}  # of the steps that are running
+        self._first_told: dict[int, tuple[float, float | None]] = {}  # when each was first seen, and how far on
         self.outputs: deque[Event] = deque(maxlen=KEPT_OUTPUTS)
         self.output_count = 0
         self.labels = Labels(self.reader)
@@ -99,6 +100,7 @@ class Watch:
         self.counts = {box: self._count(box) for box in self.folded.boxes}
         running = bytes([STARTED])
         self.progress = {n: told for n, told in self.progress.items() if self.states[n : n + 1] == running}
+        self._first_told = {n: first for n, first in self._first_told.items() if n in self.progress}
         if not self._pace_from[0]:
             self._pace_from = time.time(), self.ended_count
         self.revision += 1
@@ -142,6 +144,7 @@ class Watch:
                 self._mark(event.step, plan.CACHED)
             else:
                 self.progress[event.step] = told._replace(meta=b"")
+                self._first_told.setdefault(event.step, (time.time(), told.current))
 
     def _mark(self, number: int, flag: int) -> None:
         self.marked[flag].add(number)
@@ -217,6 +220,15 @@ class Watch:
             return self.marks_of(box.steps[0])
         found = {flag: len(steps.intersection(box.steps)) for flag, steps in self.marked.items() if steps}
         return ", ".join(f"{count:,} {MARKS[flag]}" for flag, count in found.items() if count)
+
+    def seconds_left(self, steps: int, speed: float) -> float:
+        """At the run's pace so far, but no less than its slowest running step needs at its own."""
+        left = [steps / speed, 1]
+        for number, told in self.progress.items():
+            since, first = self._first_told.get(number, (0, None))
+            if told.total and told.current and first is not None and told.current > first:
+                left.append((time.time() - since) * (told.total - told.current) / (told.current - first))
+        return max(filter(math.isfinite, left))
 
     def unserved_queues(self) -> list[str]:
         """Those that have steps of this run ready, and no worker. Local workers serve every queue."""

@@ -1,10 +1,12 @@
 """The IPython extension: `%load_ext nbtasks`."""
 
+import contextlib
 from typing import Any, Final
 
 import nbtasks
 from nbtasks import current
 from nbtasks.app import App
+from nbtasks.exceptions import NbtasksError
 from nbtasks.notebook.magic import Magic
 
 NAMES: Final = (
@@ -23,6 +25,7 @@ def load(shell: Any) -> None:
         if isinstance(found := names.get("app"), App):
             return found
         _own_app = _own_app or App("notebook")
+        _own_app.of_the_notebook = True
         return _own_app
 
     def task(*args: Any, **options: Any) -> Any:
@@ -42,9 +45,12 @@ def load(shell: Any) -> None:
 
 
 def _follow_schedule(result: Any) -> None:
-    """An entry that is put into `beat_schedule` in place tells nobody."""
+    """An entry that is put into `beat_schedule` in place tells nobody, and nor does a change of broker."""
     for app in filter(None, (_own_app, current.latest_app)):
-        if app.conf.beat_schedule and "schedule" not in vars(app):
+        if "schedule" in vars(app):
+            with contextlib.suppress(NbtasksError):  # the next send says what is wrong with the new address
+                app.schedule.follow()
+        elif app.conf.beat_schedule:
             app.schedule.refresh()
 
 

@@ -96,6 +96,11 @@ def _connect(app: App, url: str) -> None:
         app.conf.broker_url = before
         raise
     print(f"Connected to {address!r}, which has {counted(len(workers), 'worker')}.")
+    if address.folder and not address.backend:
+        print(
+            f"With no backend, workers must be on this machine and have --app-name {address.main}. "
+            "For others, set app.conf.result_backend and their --backend to the same Redis URL."
+        )
     if not client.codec.can_pickle:
         print(
             "No secret is set, so tasks that are defined in cells cannot be sent, and values must be JSON. "

@@ -48,6 +48,7 @@ class Schedule(current.Shown):
         self._unnamed: dict[str, _Execution] = {}
         self._read: dict[str, tuple[list[Any], Entry]] = {}
         self._scheduler: Scheduler | None = None
+        self._fired_at: Address | None = None  # where this process's thread was last started
         self._trouble = ""
         self._lock = threading.RLock()
 
@@ -165,15 +166,23 @@ class Schedule(current.Shown):
         return self.app.eager_client if self.app.conf.task_always_eager else self.app.client
 
     def _runs_here(self) -> bool:
-        return current.is_interactive() and not current.worker_client and not self.app.conf.broker_url
+        """With a broker, only for a notebook's own app: a shell that imports a project must not fire its entries."""
+        its_own = self.app.of_the_notebook or not self.app.conf.broker_url
+        return its_own and current.is_interactive() and not current.worker_client
+
+    def follow(self) -> None:
+        """Move the thread, if the app has come to use another store."""
+        if self._fired_at and self._fired_at != self.app.address:
+            self.refresh()
 
     def refresh(self) -> None:
-        """Check the entries. In a notebook with local workers, also see to it that a thread is firing them."""
+        """Check the entries. In a notebook, also see to it that a thread is firing them."""
         with self._lock:
             if not ((self._entries() or self._scheduler) and self._runs_here()):
                 return
             client, address = self._client(), self.app.address
             self._tick(client)
+            self._fired_at = address
             background = _backgrounds.get(address)
             if not background or background.client is not client:
                 _backgrounds[address] = background = _Background(client, threading.Event())
@@ -185,13 +194,13 @@ class Schedule(current.Shown):
 
     def _keep_time(self, address: Address, background: _Background) -> None:
         client = background.client
-        # Closing the app takes the workers from its client.
-        while _backgrounds.get(address) is background and self._runs_here() and (client.workers or client.is_eager):
+        while _backgrounds.get(address) is background and self._runs_here() and not client.closed:
             background.wake.clear()
             background.wake.wait(self._tick_and_survive(client))
         if _backgrounds.get(address) is background:
             del _backgrounds[address]
-        self._leave()
+        if self._scheduler and self._scheduler.client is client:
+            self._leave()
 
     # Steering
 

@@ -257,7 +257,9 @@ class Supervisor:
             if child.verdict and child.verdict[0] != QUEUED:
                 outcome = Outcome(*ticket, child.verdict[0], plain_error(child.verdict[1]))
             elif child.verdict and not claim.flags & AT_MOST_ONCE:
-                outcome = Outcome(*ticket, QUEUED, flags=RAN_AGAIN)
+                outcome = Outcome(
+                    *ticket, QUEUED, flags=0 if self.config.owner else RAN_AGAIN
+                )  # local ones await a resume
             else:
                 outcome = losses.blamed(claim, child.how_it_ended())
             if not child.verdict or child.verdict[0] == FAILURE:

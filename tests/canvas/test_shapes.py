@@ -214,6 +214,7 @@ def test_skew_gives_growing_countdowns_to_copies(app):
         (lambda: add.chunks(["ab", "cd"], 1), "no tuple"),
         (lambda: add.each("ab"), "into letters"),
         (lambda: add.s(1, 1) | xsum, r"Write xsum\.s"),
+        (lambda: add | xsum.s(), r"Write add\.s"),
         (lambda: group([1]), "not int"),
         (lambda: chain().delay(), "empty"),
         (lambda: chord([add.s(1, 1)]).delay(), "no body"),

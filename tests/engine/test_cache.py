@@ -4,7 +4,9 @@ import threading
 import numpy as np
 import pytest
 
+from nbtasks import resource
 from nbtasks.plan import CACHED
+from tests.support import ended
 
 
 @pytest.fixture
@@ -164,3 +166,17 @@ def test_a_step_whose_output_file_is_gone_or_changed_runs_again(hit, tmp_path):
     for spoil in (output.unlink, lambda: output.write_text("spoilt")):
         spoil()
         assert (hit(source, output), output.read_text()) == (False, "made")
+
+
+@pytest.mark.parametrize(
+    "read", [lambda folder: int((folder / "n").read_text()), lambda folder: int(np.loadtxt(folder / "n"))]
+)
+def test_a_file_that_a_resource_read_counts_for_every_step_that_uses_it(app, tmp_path, read):
+    data = resource(lambda: read(tmp_path))
+    scaled = app.task(lambda k: data() * k, cache=True, name=str(tmp_path))
+    (tmp_path / "n").write_text("1")
+    assert set(~app.task(lambda _: data()).each(range(20))) == {1}
+    assert ~scaled.each([1, 2]) == [1, 2]
+    (tmp_path / "n").write_text("100")
+    assert ~scaled.each([1, 2, 3]) == [100, 200, 300]
+    assert all(member.record.flags & CACHED for member in ended(scaled.each([1, 2, 3]).delay()))

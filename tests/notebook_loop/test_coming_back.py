@@ -58,3 +58,12 @@ def test_another_notebooks_task_of_the_same_name_never_replaces_a_runs_code(open
     (tmp_path / "input").write_text("the right one")
     assert "one.ipynb" in other.run("run = app.runs()[0].resume()").stdout
     assert other.value("run.get()") == "'the right one'"
+
+
+def test_a_notebooks_schedule_follows_it_to_a_broker(open_notebook, tmp_path):
+    kernel = open_notebook()
+    kernel.run("app.add_periodic_task(0.2, task(abs).s(-1), name='tick')")
+    kernel.until(lambda: kernel.value("len(app.runs())") != "0")
+    kernel.run(f"%nbtasks connect sqlite:///{tmp_path / 'shared'}")
+    kernel.until(lambda: int(kernel.value("len(app.runs())")) >= 3)
+    assert "no worker serves the queue 'default'" in kernel.run("app.runs()[0].get(0.01)", True).error["evalue"]

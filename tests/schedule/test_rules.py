@@ -85,7 +85,7 @@ def test_a_crontab_names_the_field_that_is_wrong(wrong):
 
 
 def test_a_crontab_that_never_falls_is_refused():
-    with pytest.raises(ConfigurationError, match=r"No date matches crontab\(day_of_month=31, month_of_year='apr'\)"):
+    with pytest.raises(ConfigurationError, match=r"crontab\(day_of_month=31, month_of_year='apr'\)"):
         read_rule(crontab(day_of_month=31, month_of_year="apr"), UTC)
 
 

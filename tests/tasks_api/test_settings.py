@@ -58,7 +58,7 @@ def test_a_celery_configuration_loads_with_one_warning():
     app = make()
     with pytest.warns(UserWarning, match="accept_content, worker_prefetch_multiplier") as warned:
         app.config_from_object(module)
-    assert (len(warned), app.conf.result_expires) == (1, 3600)
+    assert ([warning.filename for warning in warned], app.conf.result_expires) == ([__file__], 3600)
     app.config_from_object({"CELERY_TASK_DEFAULT_QUEUE": "q", "DEBUG": True}, namespace="CELERY")
     assert app.conf.task_default_queue == "q"
 
@@ -68,3 +68,8 @@ def test_passwords_and_the_secret_appear_in_no_repr():
     shown = [repr(app), repr(app.conf), repr(app.address), app._repr_html_()]
     assert "localhost" in shown[0]
     assert not any("hunter2" in text for text in shown)
+
+
+def test_a_backend_that_would_not_be_used_gives_a_warning():
+    with pytest.warns(UserWarning, match="result_backend has no meaning"):
+        assert make(broker="redis://localhost/3", backend="redis://localhost/4").address.backend.endswith("/3")
