@@ -1,8 +1,8 @@
 """Celery's tasks, routing and canvas, made for Jupyter. In a notebook, start with `%load_ext nbtasks`."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
+TYPE_CHECKING = False  # importing `typing` here would delay every worker's start
 if TYPE_CHECKING:
     from kombu import Exchange as Exchange
     from kombu import Queue as Queue
@@ -42,7 +42,7 @@ _NAMES = {name: module for module, names in _HOMES.items() for name in names}
 if not TYPE_CHECKING:
     __all__ = sorted(_NAMES)
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         if name in ("exceptions", "signals"):
             return importlib.import_module(f"nbtasks.{name}")
         if name not in _NAMES:
@@ -54,5 +54,5 @@ if not TYPE_CHECKING:
         return __all__
 
 
-def load_ipython_extension(shell: Any) -> None:
+def load_ipython_extension(shell: object) -> None:
     importlib.import_module("nbtasks.notebook").load(shell)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
-from nbtasks import processes, surroundings
+from nbtasks import processes, spawning, surroundings
 from nbtasks.connection import Address
 from nbtasks.exceptions import WorkerLostError
 from nbtasks.settings import Settings
@@ -107,7 +107,7 @@ class LocalWorkers:
         config = processes.WorkerConfig(self.name, self.address, self.concurrency, [], self.owner)
         config.lease, config.max_tasks_per_child = self.conf.worker_lease, self.conf.worker_max_tasks_per_child
         config.is_restart, self._starts = self._starts > 0, self._starts + 1
-        self.process = processes.start("nbtasks.worker.local")
+        self.process = spawning.start("nbtasks.worker.local")
         processes.tell(self.process.stdin, (config, self._known))
 
     def stop(self) -> None:

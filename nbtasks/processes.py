@@ -1,4 +1,4 @@
-"""Starting nbtasks' own processes, and talking to them over their standard input and output."""
+"""Talking to nbtasks' own processes over their standard input and output."""
 
 import contextlib
 import math
@@ -6,8 +6,7 @@ import os
 import pickle
 import signal
 import subprocess
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -33,25 +32,6 @@ class WorkerConfig:
     max_tasks_per_child: int | None = None
     log_level: int | None = None  # None logs no steps
     is_restart: bool = False  # a supervisor of this name has died before it
-
-
-def start(
-    module: str, environment: Mapping[str, str] | None = None, shared: Sequence[int] = ()
-) -> "subprocess.Popen[bytes]":
-    """Run a module's `main()` in a session of its own, where a notebook's interrupt does not reach it.
-
-    -P and the order of the path keep a user's `queue.py` from hiding Python's own while it starts.
-    """
-    code = f"import sys; sys.path += sys.argv[1:]; del sys.argv[1:]; from {module} import main; main()"
-    paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
-    return subprocess.Popen(
-        [sys.executable, "-P", "-u", "-c", code, *paths],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=environment,
-        pass_fds=shared,
-        start_new_session=True,
-    )
 
 
 def greeted(process: "subprocess.Popen[bytes]") -> bool:

@@ -13,7 +13,7 @@ from typing import Any, Final
 
 from nbtasks import processes
 from nbtasks.worker.journal import Journal
-from nbtasks.worker.scratch import Scratch
+from nbtasks.worker.scratch import Spawned, spawn_executor
 
 THREAD_CAPS: Final = (
     "OMP_NUM_THREADS",
@@ -40,6 +40,7 @@ class Child:
         serial: int,
         environment: dict[str, str],
         inbox: "queue.SimpleQueue[Any]",
+        spawned: Spawned | None = None,
     ) -> None:
         self.holder = f"{config.name}/{serial}"
         self.ready = False
@@ -50,10 +51,10 @@ class Child:
         self.verdict: tuple[int, Exception] | None = None  # why it was killed: its step's state and error
         caps = thread_caps(config.concurrency, environment)
         began = time.time()
+        self.files, self.process = spawned or spawn_executor({**environment, **caps})
         with contextlib.ExitStack() as opened:
-            self.files = opened.enter_context(contextlib.closing(Scratch()))
+            opened.callback(self.files.close)
             self.journal = opened.enter_context(contextlib.closing(Journal(self.files.journal)))
-            self.process = processes.start("nbtasks.worker.executor", {**environment, **caps}, self.files.shared)
             self.clean_up = opened.pop_all().close
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._outbox.put(

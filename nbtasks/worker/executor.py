@@ -208,6 +208,7 @@ def _serve(start: dict[str, Any], commands: Any, to_supervisor: IO[bytes]) -> No
     ready = threading.Event()
     threading.Thread(target=_listen, args=(commands, made, ready, start["files"]), daemon=True).start()
     sys.path[:] = start["path"]
+    os.environ.update(start["environment"])  # the first executor is started before its caps are known
     made.append(executor := Executor(start, to_supervisor))
     ready.set()
     faulthandler.enable(2, all_threads=False)

@@ -7,9 +7,13 @@ that an executor cannot work without are in memory, where a full disk does not r
 import contextlib
 import os
 import signal
+import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+
+from nbtasks import spawning
 
 
 class Scratch:
@@ -64,3 +68,16 @@ class Scratch:
         self.remove_names()
         for number in {*self.shared, self._lifeline} - {-1}:
             os.close(number)
+
+
+Spawned = tuple[Scratch, "subprocess.Popen[bytes]"]
+
+
+def spawn_executor(environment: Mapping[str, str] | None = None) -> Spawned:
+    """It imports what it needs, and then waits to be told what it is for."""
+    files = Scratch()
+    try:
+        return files, spawning.start("nbtasks.worker.executor", environment, files.shared)
+    except BaseException:
+        files.close()
+        raise

@@ -22,6 +22,7 @@ from nbtasks.store.records import OUTPUT, Outcome
 from nbtasks.worker import losses, output
 from nbtasks.worker.child import Child
 from nbtasks.worker.housekeeping import Housekeeper
+from nbtasks.worker.scratch import Spawned
 
 logger = logging.getLogger("nbtasks.worker")
 RESCUE_AFTER: Final = 0.025  # a batch that is still running then has met a slow step
@@ -39,6 +40,7 @@ class Supervisor:
         self.config = config
         self.on_mail = on_mail
         self.store = open_store(config.address)
+        self.spare: Spawned | None = None  # an executor that was started ahead of it
         self.children: list[Child] = []
         self.surroundings: dict[str, Any] = {}
         self.environment = dict(os.environ)
@@ -159,8 +161,9 @@ class Supervisor:
             child.tell("stop")
         if len(staying) < wanted and time.monotonic() >= self._start_after:
             for _ in range(wanted - len(staying)):
+                spare, self.spare = self.spare, None
                 try:
-                    child = Child(self.config, next(self._serials), self.environment, self._inbox)
+                    child = Child(self.config, next(self._serials), self.environment, self._inbox, spare)
                 except OSError as error:
                     self._could_not_start(str(error))
                     continue

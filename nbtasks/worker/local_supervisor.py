@@ -1,0 +1,54 @@
+"""The supervisor process of an app's local workers. It ends when its parent does, however that ends."""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from nbtasks import processes
+from nbtasks.worker.scratch import Spawned
+from nbtasks.worker.supervisor import Supervisor
+
+
+def _listen(supervisor: Supervisor, commands: Iterator[Any]) -> None:
+    for command, *details in commands:
+        if command == "stop":
+            break
+        supervisor.soon(supervisor.learn if command == "surroundings" else supervisor.resize, *details)
+    supervisor.soon(supervisor.stop, True)
+
+
+def _watch_parent(supervisor: Supervisor) -> None:
+    """The pipe stays open after the parent's death if it had forked a child."""
+    parent = os.getppid()
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    supervisor.soon(supervisor.stop, True)
+
+
+def _obey(supervisor: Supervisor, order: dict[str, Any]) -> None:
+    from nbtasks.worker.commands import obey
+
+    obey(supervisor, order)
+
+
+def serve(spare: Spawned | None) -> None:
+    commands = processes.messages(sys.stdin.buffer)
+    config, surroundings = next(commands, None) or sys.exit()
+    logging.basicConfig(format="nbtasks: %(message)s", level=logging.ERROR)  # this lands in the user's cell
+    supervisor = Supervisor(config, _obey)
+    supervisor.spare = spare
+    for known in surroundings.items():
+        supervisor.learn(*known)
+    signal.signal(signal.SIGTERM, lambda *_: supervisor.soon(supervisor.stop, True))
+    threading.Thread(target=_listen, args=(supervisor, commands), daemon=True).start()
+    threading.Thread(target=_watch_parent, args=(supervisor,), daemon=True).start()
+    with contextlib.suppress(BrokenPipeError):
+        os.write(1, processes.GREETING)
+    supervisor.run()
+    os._exit(0)  # a thread is still blocked on standard input
