@@ -12,7 +12,7 @@ ROWS = {
     "chain": (200, 200),
     "one": (1, 2),
 }
-REPEATS = {"group": 3, "chord": 3, "chain": 5, "one": 300}
+REPEATS = {"group": 3, "chord": 3, "chain": 5, "one": 1000}
 
 
 def timed(call, expected):

@@ -288,9 +288,11 @@ class App(current.Shown):
         return handle
 
     @property
-    def GroupResult(self) -> type[results.GroupResult]:
-        self.set_current()
-        return results.GroupResult
+    def GroupResult(self) -> Any:
+        """`GroupResult` and its `restore`, for this app."""
+        bound: Any = functools.partial(results.GroupResult, app=self)
+        bound.restore = functools.partial(results.GroupResult.restore, app=self)
+        return bound
 
     def frozen_handle(self, canvas: Canvas[R]) -> results.AsyncResult[R]:
         """The handle that a canvas with a fixed id will have."""

@@ -87,6 +87,7 @@ def test_the_graph_says_what_each_step_waits_for(app):
 def test_a_group_is_restored_by_its_id(either):
     saved = add.each([1, 2], y=1).delay().save()
     assert GroupResult.restore(saved.id).get(60) == [2, 3]
+    assert either.GroupResult.restore(saved.id) == saved
     assert GroupResult.restore("no such group") is None
 
 

@@ -42,6 +42,7 @@ class Session:
         self.bell.setblocking(False)
         self.port: int = self.bell.getsockname()[1]
         self.rows("PRAGMA synchronous = normal")
+        self.rows("PRAGMA temp_store = memory")
         self.rows("PRAGMA journal_size_limit = 16777216")
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
@@ -165,7 +166,7 @@ class Database:
             )
         if found:
             return
-        session.rows("PRAGMA page_size = 2048")
+        session.rows("PRAGMA page_size = 1024")  # a small change writes several pages, each whole
         session.rows("PRAGMA auto_vacuum = incremental")
         session.rows("PRAGMA journal_mode = wal")
         session.rows("BEGIN IMMEDIATE")
