@@ -1,5 +1,6 @@
 """Running a canvas in the calling process: the same plan, store, encoding and runner as on workers."""
 
+import os
 import shutil
 import tempfile
 import threading
@@ -24,6 +25,11 @@ if TYPE_CHECKING:
 FOREVER: Final = 1e9
 
 
+def _remove(folder: str, maker: int) -> None:
+    if os.getpid() == maker:  # a forked child leaves it to its parent
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 class EagerClient(Client):
     """Its store is a temporary one, whose clock jumps ahead instead of waiting for a countdown or a retry."""
 
@@ -31,7 +37,7 @@ class EagerClient(Client):
 
     def __init__(self, app: "App") -> None:
         folder = tempfile.mkdtemp(prefix="nbtasks-eager-")
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        weakref.finalize(self, _remove, folder, os.getpid())
         self._skipped = 0.0
         self._lock = threading.Lock()
         super().__init__(app, SQLiteStore(Path(folder), lambda: time.time() + self._skipped))
