@@ -15,6 +15,10 @@ def _definition(task: Task[Any, Any]) -> Any:
     return function if inspect.isroutine(function) or isinstance(function, type) else type(function)
 
 
+def statement(task: Task[Any, Any]) -> str:
+    return getattr(_definition(task), "__qualname__", "")
+
+
 def own_name(task: Task[Any, Any]) -> str:
     name: str = vars(task)["__name__"]
     if name != "<lambda>":
@@ -50,7 +54,7 @@ def are_different_tasks(one: Task[Any, Any], other: Task[Any, Any]) -> bool:
     if one is other or (one.function is other.function and one.function):
         return False
     first, second = _definition(one), _definition(other)
-    if getattr(first, "__qualname__", "") != getattr(second, "__qualname__", "") or first.__name__ == "<lambda>":
+    if statement(one) != statement(other) or first.__name__ == "<lambda>":
         return True
     if getattr(first, "__code__", first) is not getattr(second, "__code__", second):
         return False  # its cell was run again

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Concatenate, Final, Literal, Protocol, overload
@@ -98,6 +99,7 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         self._tasks: dict[str, Task[Any, Any]] = {}
         self._unnamed: list[Task[Any, Any]] = []
         self._shared_seen = 0
+        self._serials = itertools.count()
         self._lock = threading.RLock()
 
     def register(self, task: Task[Any, Any]) -> None:
@@ -124,6 +126,7 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
 
     def _add(self, task: Task[Any, Any]) -> None:
         task.name = vars(task).get("name") or type(task).name or self._name_for(task)
+        task.memo["serial"] = next(self._serials)
         self._tasks[task.name] = task
 
     def _name_for(self, task: Task[Any, Any]) -> str:
@@ -136,11 +139,13 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         return name
 
     def family(self, name: str) -> list[Task[Any, Any]]:
-        """The tasks that a step of this name may have been sent with an older version of, its namesake first."""
+        """What may be the new version of a step's task: its namesake or, for a factory's, any product, newest first."""
         task = self.registered(name)
-        if task is None or "family" not in task.memo:
+        if task is None or "family" not in task.memo or not naming.parameters(task):
             return [task] if task else []
-        return [task, *(other for other in self._tasks.values() if other.memo.get("family") == task.memo["family"])]
+        kin = [other for other in self._tasks.values() if other.memo.get("family") == task.memo["family"]]
+        kin.sort(key=lambda other: -other.memo["serial"])
+        return [other for other in kin if naming.statement(other) == naming.statement(task)]
 
     def registered(self, name: str) -> Task[Any, Any] | None:
         self.finalize()

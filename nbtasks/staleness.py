@@ -55,8 +55,7 @@ class CurrentCode:
             before, now = naming.parameters(self._load(old)), naming.parameters(self._load(new))
         except Exception:
             return False
-        data = [name for name in before.keys() & now.keys() if not callable(before[name]) or name == "self"]
-        return all(_same([before[name]], [now[name]]) for name in data)
+        return all(_same([before[name]], [now[name]]) for name in before.keys() & now.keys())
 
     def difference(self, name: str, call: Call) -> Difference:
         key = name, call.code, call.version

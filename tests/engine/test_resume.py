@@ -232,3 +232,13 @@ def test_resume_goes_back_to_the_arguments_that_a_retry_changed(app):
     assert run.get(60) == 10
     cell["N"] = 2
     assert run.resume(stale=True).get(60) == 20
+
+
+def test_tasks_under_a_decorator_that_hides_their_names_resume_with_their_own_new_code(make_app):
+    cell = {"__name__": "__main__", "app": make_app()}
+    exec("def hidden(function):\n def wrapper(): return function()\n return wrapper", cell)
+    source = "@app.task\n@hidden\ndef {}(): return {}\n"
+    exec(source.format("first", "1 // 0"), cell)
+    run = ended(cell["first"].delay())
+    exec(source.format("first", "'fixed'") + source.format("second", "'another'"), cell)
+    assert run.resume().get(60) == "fixed"
