@@ -7,7 +7,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 .PHONY: demo test lint bench soak tutorials
 
 demo: $(VENV)/.has-tutorials
-	jupyter lab notebooks/01-quickstart.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(JUPYTER_ARGS)
+	jupyter lab --ServerApp.root_dir=. notebooks/01-quickstart.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(JUPYTER_ARGS)
 
 test: lint
 	scripts/install-servers.sh
