@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from nbtasks import owners
@@ -21,7 +20,7 @@ from nbtasks.results import AsyncResult, handle_for
 from nbtasks.settings import BY_STORE
 from nbtasks.shipping import mentioned_tasks
 from nbtasks.store.contract import Store
-from nbtasks.store.records import CHILD, RESERVED, Claim, NewRun, Run
+from nbtasks.store.records import CHILD, RESERVED, Claim, NewRun, Run, served_queues
 from nbtasks.task import Task
 
 if TYPE_CHECKING:
@@ -44,20 +43,13 @@ class Client:
     is_eager = False
     closed = False
 
-    def __init__(
-        self,
-        app: "App",
-        store: Store,
-        owner: str = "",
-        workers: LocalWorkers | None = None,
-        fetch: Callable[[str], Any] | None = None,
-    ) -> None:
+    def __init__(self, app: "App", store: Store, owner: str = "", workers: LocalWorkers | None = None) -> None:
         self.app = app
         self.store = store
         self.owner = owner
         self.workers = workers
         self.pid = os.getpid()
-        self.codec = Codec(store.private, app.conf.secret, self._max_value_size(), fetch or self._fetch)
+        self.codec = Codec(store.private, app.conf.secret, self._max_value_size(), self._fetch)
         self.running: Request | None = None  # in an executor: for threads that its step starts
         self.imported: dict[str, Task[Any, Any]] = {}  # in an executor: tasks found by their home
         self.constant_tasks: dict[str, Task[Any, Any]] = {}  # and those loaded once, by their code's digest
@@ -153,7 +145,7 @@ class Client:
     def _is_stranded(self, run: Run) -> bool:
         """Whether it needs a reserved queue that has steps and that no process serves."""
         if lacking := set(json.loads(run.context).get("reserved", ())) - self.drivers.keys():
-            lacking -= {queue for worker in self.store.workers() for queue in json.loads(worker.info).get("queues", ())}
+            lacking -= served_queues(self.store.workers())
         if not lacking:
             return False
         dropped = {claim.queue for lease in self.store.leases(expired=True) for claim in lease.claims}

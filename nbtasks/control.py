@@ -75,7 +75,7 @@ class Control:
         if client.workers:  # those of other processes share the store, and are not this one's to command
             found = [client.workers.name] if client.workers.is_running() else []
         else:
-            found = [worker.id for worker in client.store.workers() if not json.loads(worker.info).get("driver")]
+            found = [worker.id for worker in client.store.workers() if not worker.details.get("driver")]
         patterns = [destination] if isinstance(destination, str) else list(destination or "*")
         return [
             worker

@@ -1,7 +1,6 @@
 """Waiting on a run: the deadline, a sender that has died, a store that is away, and what a person sees meanwhile."""
 
 import contextlib
-import json
 import logging
 import math
 import sys
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Final, Self
 from nbtasks import current
 from nbtasks.exceptions import RunInterruptedError, StoreUnavailableError, TimeoutError
 from nbtasks.plan import SUCCESS
-from nbtasks.store.records import Event, Value
+from nbtasks.store.records import Event, Value, served_queues
 
 if TYPE_CHECKING:
     from nbtasks.results import AsyncResult
@@ -122,12 +121,11 @@ class Wait:
             raise TimeoutError(f"{self.handle.id} has not finished after {self.timeout:g} s. {self._outlook()}")
 
     def _outlook(self) -> str:
+        store = self.client.store
         with contextlib.suppress(StoreUnavailableError, ValueError):
-            store = self.client.store
-            if waiting := not self.client.owner and self.timeout and store.queues().keys():
-                served = {queue for worker in store.workers() for queue in json.loads(worker.info).get("queues", ())}
-                if unserved := sorted(waiting - served):
-                    return f"The run goes on, but no worker serves the queue {unserved[0]!r}, where steps wait."
+            waiting = store.queues().keys() if self.timeout and not self.client.owner else None
+            if waiting and (unserved := waiting - served_queues(store.workers())):
+                return f"The run goes on, but no worker serves the queue {min(unserved)!r}, where steps wait."
         return "The run goes on."
 
     def _is_interrupted(self) -> bool:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 from nbtasks.control import plain_name
 from nbtasks.display import words
 from nbtasks.display.markup import Html, heading, join, section, table, tag
-from nbtasks.display.watch import served_queues, state_of, worker_info
+from nbtasks.display.watch import state_of
 from nbtasks.exceptions import UnknownResultError
 from nbtasks.reprs import format_size
 from nbtasks.results import AsyncResult
-from nbtasks.store.records import RESERVED, Run
+from nbtasks.store.records import RESERVED, Run, served_queues
 from nbtasks.tables import Table
 
 if TYPE_CHECKING:
@@ -90,8 +90,8 @@ class Overview:
 
     def __init__(self, client: "Client") -> None:
         store, self.client = client.store, client
-        workers = [worker for worker in store.workers() if worker_info(worker).get("owner", "") == client.owner]
-        self.workers = [self._worker(worker.id, worker_info(worker)) for worker in workers]
+        workers = [worker for worker in store.workers() if worker.details.get("owner", "") == client.owner]
+        self.workers = [self._worker(worker.id, worker.details) for worker in workers]
         ready, served = store.queues(client.owner), served_queues(workers)
         names = sorted({*ready, *served, *client.app.router.queues})
         self.queues = [[name, f"{ready.get(name, 0):,}", self._servers(name, served)] for name in names]

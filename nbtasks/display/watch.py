@@ -236,16 +236,5 @@ class Watch:
             return []
         waiting = {queue for box, counts in self.counts.items() if counts["queued"] for queue in box.queues}
         waiting = {queue for queue in waiting if not queue.startswith(records.RESERVED)}
-        unserved = waiting - served_queues(self.store.workers()) if waiting else set()
+        unserved = waiting - records.served_queues(self.store.workers()) if waiting else set()
         return sorted(unserved & self.store.queues().keys()) if unserved else []
-
-
-def worker_info(worker: records.Worker) -> dict[str, Any]:
-    with contextlib.suppress(ValueError):
-        if isinstance(info := json.loads(worker.info), dict):
-            return info
-    return {}
-
-
-def served_queues(workers: Sequence[records.Worker]) -> set[str]:
-    return {str(queue) for worker in workers for queue in worker_info(worker).get("queues", ())}

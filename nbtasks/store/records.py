@@ -1,8 +1,10 @@
 """The values that cross the store contract."""
 
+import contextlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 # A run's status.
 STAGING: Final = 0  # unseen: being written, or being deleted
@@ -203,6 +205,18 @@ class Worker(NamedTuple):
     id: str
     info: str  # JSON
     age: float  # seconds since its last heartbeat
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """Its `info`, or nothing if that is damaged."""
+        with contextlib.suppress(ValueError):
+            if isinstance(info := json.loads(self.info), dict):
+                return info
+        return {}
+
+
+def served_queues(workers: Sequence[Worker]) -> set[str]:
+    return {str(queue) for worker in workers for queue in worker.details.get("queues", ())}
 
 
 class Held(NamedTuple):
