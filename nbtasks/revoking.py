@@ -21,8 +21,9 @@ def revoke(client: "Client", run: str, number: int, terminate: bool) -> None:
         store.cancel(run)
     else:
         store.revoke(run, numbers)
-    if terminate or client.is_interrupted(info):
-        _kill(client, run, None if numbers is None else set(numbers), client.is_interrupted(info))
+    abandoned = client.is_interrupted(info)
+    if terminate or abandoned:
+        _kill(client, run, None if numbers is None else set(numbers), abandoned)
 
 
 def _kill(client: "Client", run: str, numbers: set[int] | None, abandoned: bool) -> None:

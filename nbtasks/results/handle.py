@@ -162,9 +162,10 @@ class AsyncResult(current.Shown, Generic[R]):
     def output(self) -> str:
         """What the step printed or logged. The handle that a send returned has that of the whole run."""
         number = self.place.number
-        if self.reader.info().head != number and not self.record.flags & plan.NO_CODE:
+        is_head = self.reader.info().head == number
+        if not is_head and not self.record.flags & plan.NO_CODE:
             return b"".join(self._notes(OUTPUT)).decode(errors="replace")
-        mine = None if self.reader.info().head == number else set(self.reader.steps_of(number))
+        mine = None if is_head else set(self.reader.steps_of(number))
         texts: dict[int, list[bytes]] = {}
         for event in self.reader.events():
             if event.kind == OUTPUT and (mine is None or event.step in mine):
