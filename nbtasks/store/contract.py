@@ -59,6 +59,9 @@ class Store(ABC):
         """Keep blobs until that step's value is dropped or, with NO_STEP, for as long as the run.
 
         A blob given as None is one that the store should have already: `KeyError` if it does not.
+
+        Here and in a plan, a store that is not `private` also takes objects with only `__len__` and `__bytes__`.
+        It calls `bytes()` on those that it does not have yet, a few at a time.
         """
 
     # Working
@@ -102,10 +105,14 @@ class Store(ABC):
     def workers(self) -> list[Worker]:
         """The workers whose heartbeat has not run out."""
 
-    # Reading
+    # Reading. However much it is asked for, a read takes a few round trips to a server.
 
     @abstractmethod
     def run(self, run: str) -> Run | None: ...
+
+    @abstractmethod
+    def runs_by_id(self, ids: Sequence[str]) -> list[Run | None]:
+        """In the order asked for, with None for one that is not there."""
 
     @abstractmethod
     def runs(self, limit: int, *, owner: str | None = None) -> list[Run]:
@@ -116,12 +123,20 @@ class Store(ABC):
         """About how many bytes a run takes, its blobs included."""
 
     @abstractmethod
+    def footprints(self, ids: Sequence[str]) -> dict[str, int]:
+        """The `footprint` of each of these runs that is there."""
+
+    @abstractmethod
     def locate(self, fixed_id: str) -> tuple[str, int] | None:
         """The run and the number of the step that has this fixed id."""
 
     @abstractmethod
     def records(self, run: str, numbers: Sequence[int]) -> list[Record]:
         """In the order asked for. Raises `UnknownResultError` if one is not there."""
+
+    @abstractmethod
+    def records_at(self, places: Sequence[tuple[str, int]]) -> list[Record | None]:
+        """Steps of any runs, by run and number, in the order asked for, with None for one that is not there."""
 
     @abstractmethod
     def values(self, run: str, numbers: Sequence[int]) -> list[Value]:
@@ -140,12 +155,23 @@ class Store(ABC):
         """A blob as a bytes-like object whose changes nobody else sees, or `KeyError`."""
 
     @abstractmethod
+    def blobs(self, digests: Sequence[str]) -> dict[str, Any]:
+        """The first blob, and as many of the next as are worth fetching with it: up to about 64 MB in all.
+
+        One that is not there is left out. So the first is in the result unless the store does not have it.
+        """
+
+    @abstractmethod
     def events(self, run: str, cursor: int, limit: int = 1000) -> list[Event]:
         """The log from position `cursor` on. A plan's first states are in its steps, not always in the log."""
 
     @abstractmethod
     def notes(self, run: str, number: int) -> list[Event]:
         """The events that name one step, in order."""
+
+    @abstractmethod
+    def notes_of(self, run: str, numbers: Sequence[int]) -> list[Event]:
+        """The events that name any of these steps, in the log's order. Its cost does not grow with the run."""
 
     @abstractmethod
     def wait(self, run: str, number: int, timeout: float) -> tuple[Value, bool]:
@@ -245,8 +271,8 @@ class Store(ABC):
         """Set an entry. One that names a run is deleted with it."""
 
     @abstractmethod
-    def swap_entry(self, space: str, key: str, old: bytes | None, new: bytes) -> bool:
-        """Set an entry only if it is `old` (None: absent). Says whether it is now `new`."""
+    def swap_entry(self, space: str, key: str, old: bytes | None, new: bytes, *, run: str | None = None) -> bool:
+        """As `put_entry`, but only if the entry is `old` (None: absent). Says whether it is now `new`."""
 
     @abstractmethod
     def delete_entries(self, space: str, key: str | None = None) -> None:

@@ -11,6 +11,7 @@ import redis
 from redis import exceptions
 
 from nbtasks.exceptions import StoreError, StoreUnavailableError
+from nbtasks.store.chores import pieces_by_size
 from nbtasks.store.redis.layout import BELL_SIZE, FORMAT
 
 LONGEST_SLEEP: Final = 1.0  # a ring is lost with an executor that dies on hearing it
@@ -25,7 +26,10 @@ def command(*words: bytes) -> bytes:
 
 def upload(key: bytes, data: Any, seconds: int) -> list[Any]:
     """The parts of a command that sets an absent key for a while, with no copy of `data`."""
-    view = memoryview(data).cast("B")
+    try:
+        view = memoryview(data).cast("B")
+    except TypeError:  # it makes its bytes only when they are needed
+        view = memoryview(bytes(data))
     head = b"*6\r\n$3\r\nSET\r\n$%d\r\n%b\r\n$%d\r\n" % (len(key), key, len(view))
     tail = b"\r\n$2\r\nNX\r\n$2\r\nEX\r\n$%d\r\n%d\r\n" % (len(str(seconds)), seconds)
     return [head, *(view[start : start + CHUNK] for start in range(0, len(view), CHUNK)), tail]
@@ -134,13 +138,20 @@ class Session:
     def ask(self, request: bytes, sleep: float = 0, bell: bytes = b"") -> Any:
         """Send a command and return its reply. With `sleep`, the server first waits that long for a bell."""
         if sleep <= 0:
-            return self.exchange((request,), 1)
+            return self.exchange((request,), 1)[0]
         sleep, self.expects = math.ceil(min(sleep, LONGEST_SLEEP) * 1000) / 1000, ("", 0, 0)
         block = command(b"BZPOPMIN", bell or self.bell_key, b"%.4f" % (sleep + 1e-4))  # zero would be forever
-        return self.exchange((block + request,), 2, sleep)
+        return self.exchange((block + request,), 2, sleep)[1]
 
-    def exchange(self, parts: Sequence[Any], count: int, sleep: float = 0) -> Any:
-        """Send `count` commands and return the last one's reply. Lets `NoScriptError` through."""
+    def ask_all(self, requests: Iterable[bytes]) -> list[Any]:
+        """Pipeline commands. The server holds the replies until all are sent, so very many go in several trips."""
+        replies = []
+        for some in pieces_by_size(requests, len, CHUNK):
+            replies += self.exchange((b"".join(some),), len(some))
+        return replies
+
+    def exchange(self, parts: Sequence[Any], count: int, sleep: float = 0) -> list[Any]:
+        """Send `count` commands and return their replies. Lets `NoScriptError` through."""
         while True:
             was_ready, self._is_ready = self._is_ready, False  # whatever interrupts it, no reply is left for the next
             try:
@@ -158,7 +169,7 @@ class Session:
                 raise
             else:
                 self._is_ready = True
-                return replies[-1]
+                return replies
             self._connection.disconnect()
             raise failure
 

@@ -3,19 +3,23 @@
 import logging
 import struct
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Final
 
 from redis.exceptions import NoScriptError
 
 from nbtasks.exceptions import DuplicateIdError, ResumeError, StoreError, StoreUnavailableError, UnknownResultError
 from nbtasks.plan import SUCCESS
-from nbtasks.store.chores import WIDE, pieces
+from nbtasks.store.chores import WIDE, pieces, pieces_by_size
 from nbtasks.store.contract import Store
 from nbtasks.store.records import STAGING, Event, Ready, Record, Run, Shape, Value, Worker, lane
 from nbtasks.store.redis.connection import Server, command
 from nbtasks.store.redis.layout import StoredRun, name, text, unpack_definition, unpack_run, unpack_step, unpack_value
 from nbtasks.store.redis.scripts import script
+
+FIELDS_AT_ONCE: Final = 3000  # in one command, so that other clients get their turn between two
+READ_AHEAD: Final = 64 << 20  # bytes of blobs
+RECORD_FIELDS: Final = b"%06x", b"d%06x", b"v%06x"
 
 logger = logging.getLogger("nbtasks.store")
 
@@ -47,6 +51,31 @@ def _ticket(ticket: bytes) -> tuple[str, int]:
     return text(ticket[8:-6]), int(ticket[-6:], 16)
 
 
+def _record(number: int, record: bytes, definition: bytes | None, value: bytes | None) -> Record:
+    it = unpack_step(record)
+    return Record(
+        number, it.state, it.flags, text(it.task), *unpack_definition(definition), text(it.queue), it.priority,
+        it.source, it.floor, it.cause, it.uses, value or b"", text(it.holder), it.retries, it.losses, it.due,
+        it.started_at, it.ended_at,
+    )  # fmt: skip
+
+
+def _run(run: str, it: StoredRun, its_name: bytes, context: bytes) -> Run:
+    counts = it.head, it.size, it.total, it.open, it.failed, it.events
+    return Run(run, text(its_name), text(it.owner), context.decode(), it.status, *counts, it.created, it.updated)
+
+
+def _ranges(numbers: Iterable[int]) -> list[list[int]]:
+    """The first and the last of each stretch of consecutive numbers."""
+    ranges: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if ranges and ranges[-1][1] == number - 1:
+            ranges[-1][1] = number
+        else:
+            ranges.append([number, number])
+    return ranges
+
+
 class RedisReader(Store):
     def __init__(self, url: str, prefix: str, clock: Callable[[], float] | None = None) -> None:
         """Connects at the first call. `clock` replaces the server's, for tests."""
@@ -57,6 +86,10 @@ class RedisReader(Store):
 
     def _ask(self, verb: bytes, key: bytes, *words: bytes) -> Any:
         return self._server.session().ask(command(verb, self._prefix + key, *words))
+
+    def _ask_all(self, verb: bytes, requests: Iterable[Sequence[bytes]]) -> list[Any]:
+        """Pipeline one command for each request, which is a key and the words after it."""
+        return self._server.session().ask_all(command(verb, self._prefix + key, *words) for key, *words in requests)
 
     def _call(self, operation: str, *words: bytes, once: bool = False, sleep: float = 0, bell: bytes = b"") -> Any:
         """Run an operation of a script. With `once`, repeating it after a failure does not do it twice."""
@@ -80,10 +113,24 @@ class RedisReader(Store):
 
     def _fields(self, run: str, fields: Sequence[bytes]) -> list[Any]:
         key, found = b"run:" + name(run), []
-        for some in pieces(fields, 3000) if fields else [()]:
-            record, *values = self._ask(b"HMGET", key, b"m", *some)
+        requests = [(key, b"m", *some) for some in pieces(fields, FIELDS_AT_ONCE)]
+        for record, *values in self._ask_all(b"HMGET", requests or [(key, b"m")]):
             _visible(run, record)
             found += values
+        return found
+
+    def _across_runs(self, wanted: Sequence[tuple[str, Sequence[bytes]]]) -> list[tuple[StoredRun, list[Any]] | None]:
+        """For each run and a few of its fields: its record and their values, or None if it is absent or damaged."""
+        replies = self._ask_all(b"HMGET", [(b"run:" + name(run), b"m", *fields) for run, fields in wanted])
+        found: list[tuple[StoredRun, list[Any]] | None] = []
+        for (run, _), (record, *values) in zip(wanted, replies, strict=True):
+            try:
+                found.append((_visible(run, record), values))
+            except UnknownResultError:
+                found.append(None)
+            except StoreError:
+                logger.error("Set aside malformed data in %s: the record of run %r", self.location, run)
+                found.append(None)
         return found
 
     def _steps(self, run: str, numbers: Sequence[int], *formats: bytes) -> Iterator[tuple[Any, ...]]:
@@ -105,38 +152,39 @@ class RedisReader(Store):
         record, its_name, context = self._ask(b"HMGET", b"run:" + name(run), b"m", b"n", b"c")
         if record is None or (it := unpack_run(record)).status == STAGING:
             return None
-        counts = it.head, it.size, it.total, it.open, it.failed, it.events
-        return Run(run, text(its_name), text(it.owner), context.decode(), it.status, *counts, it.created, it.updated)
+        return _run(run, it, its_name, context)
+
+    def runs_by_id(self, ids: Sequence[str]) -> list[Run | None]:
+        found = self._across_runs([(run, (b"n", b"c")) for run in ids])
+        return [_run(run, it[0], *it[1]) if it else None for run, it in zip(ids, found, strict=True)]
 
     def runs(self, limit: int, *, owner: str | None = None) -> list[Run]:
-        key, runs = b"runs" if owner is None else b"open:" + name(owner), []
-        for found in self._ask(b"ZRANGE", key, b"0", b"%d" % max(limit - 1, -1), b"REV") if limit else ():
-            try:
-                runs.append(self.run(text(found)))
-            except StoreUnavailableError:
-                raise
-            except StoreError:
-                logger.error("Set aside malformed data in %s: the record of run %r", self.location, text(found))
-        return [run for run in runs if run]
+        if not limit:
+            return []
+        key = b"runs" if owner is None else b"open:" + name(owner)
+        ids = self._ask(b"ZRANGE", key, b"0", b"%d" % max(limit - 1, -1), b"REV")
+        return [run for run in self.runs_by_id(list(map(text, ids))) if run]
 
     def footprint(self, run: str) -> int:
         return int(self._stored(run).footprint)
+
+    def footprints(self, ids: Sequence[str]) -> dict[str, int]:
+        found = self._across_runs([(run, ()) for run in ids])
+        return {run: int(it[0].footprint) for run, it in zip(ids, found, strict=True) if it}
 
     def locate(self, fixed_id: str) -> tuple[str, int] | None:
         place = self._ask(b"HGET", b"ids", name(fixed_id))
         return (text(place[6:]), int(place[:6], 16)) if place and self.run(text(place[6:])) else None
 
     def records(self, run: str, numbers: Sequence[int]) -> list[Record]:
-        records = []
-        for number, record, definition, value in self._known_steps(run, numbers, b"d%06x", b"v%06x"):
-            it = unpack_step(record)
-            records.append(
-                Record(
-                    number, it.state, it.flags, text(it.task), *unpack_definition(definition), text(it.queue),
-                    it.priority, it.source, it.floor, it.cause, it.uses, value or b"", text(it.holder), it.retries,
-                    it.losses, it.due, it.started_at, it.ended_at,
-                )
-            )  # fmt: skip
+        return [_record(*step) for step in self._known_steps(run, numbers, b"d%06x", b"v%06x")]
+
+    def records_at(self, places: Sequence[tuple[str, int]]) -> list[Record | None]:
+        wanted = [(run, [field % number for field in RECORD_FIELDS]) for run, number in places]
+        records: list[Record | None] = []
+        for (_, number), found in zip(places, self._across_runs(wanted), strict=True):
+            record, definition, value = found[1] if found else (None, None, None)
+            records.append(_record(number, record, definition, value) if record else None)
         return records
 
     def values(self, run: str, numbers: Sequence[int]) -> list[Value]:
@@ -151,25 +199,39 @@ class RedisReader(Store):
         return shapes
 
     def successors(self, run: str) -> Iterator[tuple[int, list[int]]]:
-        for numbers in pieces(range(self._stored(run).size)):
-            for number, record in self._steps(run, numbers):
-                if record:
-                    ids = unpack_step(record).next
-                    if ids == WIDE.encode():
-                        ids = b"".join(self._wide_successors(run, number))
-                    yield number, [int(ids[start : start + 6], 16) for start in range(0, len(ids), 6)]
+        steps = self._steps(run, range(self._stored(run).size))
+        successors = {number: unpack_step(record).next for number, record in steps if record}
+        successors |= self._wide_successors(run, [number for number, ids in successors.items() if ids == WIDE.encode()])
+        for number, ids in successors.items():
+            yield number, [int(ids[start : start + 6], 16) for start in range(0, len(ids), 6)]
 
-    def _wide_successors(self, run: str, number: int) -> Iterator[bytes]:
-        piece = 0
-        while ids := self._fields(run, [b"f%06x%d" % (number, piece)])[0]:
-            yield ids
-            piece += 1
+    def _wide_successors(self, run: str, numbers: Sequence[int]) -> dict[int, bytes]:
+        """Nothing says how many pieces a step has, so each round asks for many more than the one before."""
+        successors, asked = dict.fromkeys(numbers, b""), range(2)
+        while numbers:
+            found = self._fields(run, [b"f%06x%d" % (number, piece) for number in numbers for piece in asked])
+            unfinished = []
+            for number, its_pieces in zip(numbers, pieces(found, len(asked)), strict=True):
+                successors[number] += b"".join(filter(None, its_pieces))
+                if its_pieces[-1]:
+                    unfinished.append(number)
+            numbers, asked = unfinished, range(asked.stop, 32 * asked.stop)
+        return successors
 
     def blob(self, digest: str) -> Any:
         data = self._ask(b"GET", b"blob:" + name(digest))
         if data is None:
             raise KeyError(digest)
         return data
+
+    def blobs(self, digests: Sequence[str]) -> dict[str, Any]:
+        keys = {digest: b"blob:" + name(digest) for digest in digests}
+        wanted = list(keys)
+        if len(wanted) > 1:
+            sizes = dict(zip(keys, self._ask_all(b"STRLEN", [[key] for key in keys.values()]), strict=True))
+            wanted = next(pieces_by_size(wanted, sizes.__getitem__, READ_AHEAD))
+        found = self._ask_all(b"GET", [[keys[digest]] for digest in wanted])
+        return {digest: data for digest, data in zip(wanted, found, strict=True) if data is not None}
 
     def _events(self, run: str, fields: Sequence[bytes]) -> list[Event]:
         return [Event(it[0], struct.unpack_from("<i", it, 1)[0], it[5:]) for it in self._fields(run, fields)]
@@ -179,7 +241,13 @@ class RedisReader(Store):
         return self._events(run, [b"e%d" % position for position in positions]) if positions else []
 
     def notes(self, run: str, number: int) -> list[Event]:
-        fields = self._ask(b"ZRANGE", b"notes:" + name(run), b"%d" % number, b"%d" % number, b"BYSCORE")
+        return self.notes_of(run, [number])
+
+    def notes_of(self, run: str, numbers: Sequence[int]) -> list[Event]:
+        requests = [
+            (b"notes:" + name(run), b"%d" % first, b"%d" % last, b"BYSCORE") for first, last in _ranges(numbers)
+        ]
+        fields = [field for found in self._ask_all(b"ZRANGE", requests) for field in found]
         return self._events(run, sorted(fields, key=lambda field: int(field[1:])))
 
     def wait(self, run: str, number: int, timeout: float) -> tuple[Value, bool]:
@@ -204,12 +272,11 @@ class RedisReader(Store):
                 return
 
     def queues(self, owner: str = "") -> dict[str, int]:
-        found, depths = self._ask(b"HGETALL", b"depths:" + name(owner)), {}
-        for queue, count in zip(map(text, found[::2]), found[1::2], strict=True):
-            # An entry that was set aside could not be taken off its queue's count.
-            if count := min(int(count), self._ask(b"ZCARD", b"lane:" + name(lane(owner, queue)))):
-                depths[queue] = count
-        return depths
+        found = self._ask(b"HGETALL", b"depths:" + name(owner))
+        queues, counts = list(map(text, found[::2])), map(int, found[1::2])
+        tickets = self._ask_all(b"ZCARD", [[b"lane:" + name(lane(owner, queue))] for queue in queues])
+        # An entry that was set aside could not be taken off its queue's count.
+        return {queue: depth for queue, depth in zip(queues, map(min, counts, tickets), strict=True) if depth}
 
     def ready(self) -> Ready:
         again, *fronts = self._call("ready")

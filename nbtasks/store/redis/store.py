@@ -9,13 +9,14 @@ from typing import Any, Final
 
 from nbtasks.exceptions import DuplicateIdError
 from nbtasks.plan import NO_STEP, Plan
-from nbtasks.store.chores import PATIENCE, PIECE, pieces
+from nbtasks.store.chores import PATIENCE, PIECE, pieces, pieces_by_size
 from nbtasks.store.records import STAGING, Appetite, Change, Claim, Held, NewRun, Outcome
 from nbtasks.store.redis.connection import upload
 from nbtasks.store.redis.layout import name, pack_change, pack_notes, pack_outcomes, plan_fields, text, unpack_claims
 from nbtasks.store.redis.reading import MissingBlobsError, RedisReader
 
 PARCEL: Final = 4 * PIECE  # fields and values in one call: a piece of steps
+UPLOAD_SIZE: Final = 8 << 20  # bytes of blobs in one round trip
 UPLOAD_LIFE: Final = 3600  # seconds that a blob waits for its run
 
 
@@ -65,12 +66,17 @@ class RedisStore(RedisReader):
                 return self._call(operation, *words, *parcel)
             except MissingBlobsError as error:
                 missing = [digests[position] for position in error.args]
-            parts = []
             for digest in missing:
                 if blobs[digest] is None:
                     raise KeyError(digest)
-                parts += upload(self._prefix + b"blob:" + name(digest), blobs[digest], UPLOAD_LIFE)
-            self._server.session().exchange(parts, len(missing))
+            for some in pieces_by_size(missing, lambda digest: len(blobs[digest]), UPLOAD_SIZE):
+                self._upload({digest: blobs[digest] for digest in some})
+
+    def _upload(self, blobs: Mapping[str, Any]) -> None:
+        parts = []
+        for digest, data in blobs.items():
+            parts += upload(self._prefix + b"blob:" + name(digest), data, UPLOAD_LIFE)
+        self._server.session().exchange(parts, len(blobs))
 
     def reserve(self, run: str, count: int) -> int:
         return int(self._call("reserve", name(run), b"%d" % count))
@@ -191,8 +197,9 @@ class RedisStore(RedisReader):
     def put_entry(self, space: str, key: str, value: bytes, *, run: str | None = None) -> None:
         self._call("put_entry", name(space), name(key), value, *_optional(run))
 
-    def swap_entry(self, space: str, key: str, old: bytes | None, new: bytes) -> bool:
-        return bool(self._call("swap_entry", name(space), name(key), new, *([] if old is None else [old])))
+    def swap_entry(self, space: str, key: str, old: bytes | None, new: bytes, *, run: str | None = None) -> bool:
+        expected = b"%d" % (old is not None), old or b""
+        return bool(self._call("swap_entry", name(space), name(key), *expected, new, *_optional(run)))
 
     def delete_entries(self, space: str, key: str | None = None) -> None:
         self._call("delete_entries", name(space), *_optional(key))

@@ -1,5 +1,6 @@
 """The SQLite store's reads and waits, which take no lock from the writers."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -44,6 +45,9 @@ class SQLiteReader(Store):
         rows = self._rows(f"{RUNS} AND id = ?", run)
         return Run._make(rows[0]) if rows else None
 
+    def runs_by_id(self, ids: Sequence[str]) -> list[Run | None]:
+        return [self.run(run) for run in ids]
+
     def runs(self, limit: int, *, owner: str | None = None) -> list[Run]:
         if owner is None:
             rows = self._rows(f"{RUNS} ORDER BY key DESC LIMIT ?", limit)
@@ -61,6 +65,13 @@ class SQLiteReader(Store):
             *(key << STEP_BITS, key + 1 << STEP_BITS, key << EVENT_BITS, key + 1 << EVENT_BITS, key),
         )
         return int(size)
+
+    def footprints(self, ids: Sequence[str]) -> dict[str, int]:
+        sizes = {}
+        for run in ids:
+            with contextlib.suppress(UnknownResultError):
+                sizes[run] = self.footprint(run)
+        return sizes
 
     def locate(self, fixed_id: str) -> tuple[str, int] | None:
         rows = self._rows(
@@ -88,6 +99,17 @@ class SQLiteReader(Store):
     def records(self, run: str, numbers: Sequence[int]) -> list[Record]:
         return list(map(Record._make, self._select(f"key & {NUMBER}, {RECORD}", run, numbers)))
 
+    def records_at(self, places: Sequence[tuple[str, int]]) -> list[Record | None]:
+        query = (
+            f"SELECT key & {NUMBER}, {RECORD} FROM steps"
+            f" WHERE key = (SELECT key << {STEP_BITS} FROM runs WHERE id = ? AND status != {STAGING}) + ?"
+        )
+        records = []
+        for run, number in places:
+            rows = self._rows(query, run, number)
+            records.append(Record._make(rows[0]) if rows else None)
+        return records
+
     def values(self, run: str, numbers: Sequence[int]) -> list[Value]:
         return list(map(Value._make, self._select("state, flags, value", run, numbers)))
 
@@ -107,14 +129,30 @@ class SQLiteReader(Store):
     def blob(self, digest: str) -> Any:
         return self._blobs.read(self._database.session(), digest)
 
+    def blobs(self, digests: Sequence[str]) -> dict[str, Any]:
+        # Reading ahead would save no round trip, and each mapped file holds a descriptor.
+        try:
+            return {digest: self.blob(digest) for digest in digests[:1]}
+        except KeyError:
+            return {}
+
     def events(self, run: str, cursor: int, limit: int = 1000) -> list[Event]:
         start = (self._key(run) << EVENT_BITS) + cursor
         rows = self._rows("SELECT kind, step, data FROM events WHERE key >= ? AND key < ?", start, start + limit)
         return list(map(Event._make, rows))
 
     def notes(self, run: str, number: int) -> list[Event]:
-        query = "SELECT kind, step, data FROM events WHERE key >> 32 = ? AND step = ? AND step >= 0 ORDER BY key"
-        return list(map(Event._make, self._rows(query, self._key(run), number)))
+        return self.notes_of(run, [number])
+
+    def notes_of(self, run: str, numbers: Sequence[int]) -> list[Event]:
+        key, rows = self._key(run), []
+        for some in pieces(list(set(numbers))):
+            rows += self._rows(
+                "SELECT key, kind, step, data FROM events INDEXED BY notes"
+                f" WHERE key >> {EVENT_BITS} = ? AND step >= 0 AND step IN ({marks(len(some))})",
+                *(key, *some),
+            )
+        return [Event._make(row[1:]) for row in sorted(rows)]
 
     def wait(self, run: str, number: int, timeout: float) -> tuple[Value, bool]:
         row = self._wait(

@@ -289,11 +289,12 @@ class SQLiteStore(SQLiteSteering):
             run_key = self._row(tx, run).key if run else None
             tx.sql("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", (space, key, value, run_key))
 
-    def swap_entry(self, space: str, key: str, old: bytes | None, new: bytes) -> bool:
+    def swap_entry(self, space: str, key: str, old: bytes | None, new: bytes, *, run: str | None = None) -> bool:
         with self._change() as tx:
+            run_key = self._row(tx, run).key if run else None
             found = self.entry(space, key)
             if found == old:
-                tx.sql("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, NULL)", (space, key, new))
+                tx.sql("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", (space, key, new, run_key))
         return found in (old, new)
 
     def delete_entries(self, space: str, key: str | None = None) -> None:

@@ -123,25 +123,34 @@ function operations.reserve()
   end
 end
 
-function operations.put_entry()
-  local space, key, value, id = take(), take(), take(), take()
-  if not id then
-    call('HDEL', prefix .. 'entry-runs:' .. space, key)
-  elseif run_of(id) then
+-- `id` is the run that the entry goes with, if any.
+local function set_entry(space, key, value, id)
+  if id then
     call('HSET', prefix .. 'entry-runs:' .. space, key, id)
     call('ZADD', prefix .. 'owned:' .. id, NO_STEP, pack('csc0', 'e', space, key))
   else
-    return refuse('unknown', id)
+    call('HDEL', prefix .. 'entry-runs:' .. space, key)
   end
   call('HSET', prefix .. 'entries:' .. space, key, value)
 end
 
-function operations.swap_entry()
-  local space, key, new, old = take(), take(), take(), take() or false
-  local found = call('HGET', prefix .. 'entries:' .. space, key)
-  if found == old then
-    call('HSET', prefix .. 'entries:' .. space, key, new)
-    call('HDEL', prefix .. 'entry-runs:' .. space, key)
+function operations.put_entry()
+  local space, key, value, id = take(), take(), take(), take()
+  if id and not run_of(id) then
+    return refuse('unknown', id)
   end
-  return found == old or found == new
+  set_entry(space, key, value, id)
+end
+
+function operations.swap_entry()
+  local space, key, has_old, old, new, id = take(), take(), take() == '1', take(), take(), take()
+  if id and not run_of(id) then
+    return refuse('unknown', id)
+  end
+  local found = call('HGET', prefix .. 'entries:' .. space, key)
+  if found == (has_old and old) then
+    set_entry(space, key, new, id)
+    return true
+  end
+  return found == new
 end
