@@ -89,7 +89,7 @@ class Control:
         for worker in workers:
             store.post(worker, json.dumps({"command": command, "arguments": arguments, "reply": box}))
         replies: dict[str, Any] = {}
-        deadline = time.monotonic() + timeout
+        deadline = time.monotonic() + checked("timeout", timeout, quantities.offset, "Argument")
         while len(replies) < len(workers) and (left := deadline - time.monotonic()) > 0:
             replies.update(map(json.loads, store.collect(box, left)))
         uses = Counter(map(plain_name, replies))

@@ -138,9 +138,9 @@ class Replace(TaskPredicate):
         self.canvas = canvas
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """The sentence ` Did you mean 'x'?` for the nearest known name, or nothing."""
     import difflib
 
-    nearest = difflib.get_close_matches(name, list(known), n=1)
+    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=likeness)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

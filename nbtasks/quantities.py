@@ -2,8 +2,30 @@
 
 import math
 import re
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, Final, TypeAlias
+
+Duration: TypeAlias = float | timedelta | str  # seconds, or such as "1h 30min"
+
+_TIME_UNITS: Final = {
+    **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
+}
+# Powers of 1,024 however they are spelled, as in the sizes that nbtasks shows.
+_SIZE_UNITS: Final = {
+    **dict.fromkeys(("b", "byte", "bytes"), 1),
+    **dict.fromkeys(("k", "kb", "ki", "kib"), 1 << 10),
+    **dict.fromkeys(("m", "mb", "mi", "mib"), 1 << 20),
+    **dict.fromkeys(("g", "gb", "gi", "gib"), 1 << 30),
+    **dict.fromkeys(("t", "tb", "ti", "tib"), 1 << 40),
+}
+_AMOUNT: Final = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*", re.ASCII)
+_LONGEST_AMOUNT: Final = 100  # characters
 
 
 def flag(value: Any) -> bool:
@@ -23,8 +45,26 @@ def _number(value: Any, wanted: str) -> float:
     return number
 
 
+def _with_units(value: Any, units: Mapping[str, float], wanted: str) -> float:
+    """A plain number, or the sum of amounts such as "1h 30min"."""
+    if not isinstance(value, str) or len(value) > _LONGEST_AMOUNT:
+        return _number(value, wanted)
+    typed = value.strip().lower()
+    amounts = _AMOUNT.findall(typed)
+    if not amounts or _AMOUNT.sub("", typed) or any(unit not in units for _, unit in amounts):
+        return _number(value, wanted)
+    return sum(float(amount) * units[unit] for amount, unit in amounts)
+
+
 def offset(value: Any) -> float:
-    return value.total_seconds() if isinstance(value, timedelta) else _number(value, "seconds or a timedelta")
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return _with_units(value, _TIME_UNITS, "seconds, a timedelta, or a time such as '90s', '1h 30min' or '7d'")
+
+
+def size(value: Any) -> int:
+    wanted = "a number of bytes from 1 up, or a size such as '512kB' or '1.5GB'"
+    return _whole(round(_with_units(value, _SIZE_UNITS, wanted)), 1, math.inf, wanted)
 
 
 def seconds(value: Any) -> float:
@@ -73,10 +113,11 @@ def serializer(value: Any) -> str:
 def interval(rate: Any) -> float:
     """Seconds between starts, from a rate such as 10, "10/s", "100/m" or "2/h". 0 is no limit."""
     wanted = "a rate such as '10/s', '100/m' or '2/h'"
-    match = re.fullmatch(r"\s*([\d.e+-]+)\s*(?:/\s*([smh])(?:ec|econd|in|inute|our|r)?)?\s*", str(rate or 0).lower())
-    if not match or (times := _number(match[1], wanted)) < 0:
+    typed, slash, unit = str(rate or 0).lower().partition("/")
+    times, period = _number(typed, wanted), _TIME_UNITS.get(unit.strip() if slash else "s")
+    if times < 0 or period is None:
         raise ValueError(wanted)
-    return {"s": 1, "m": 60, "h": 3600}[match[2] or "s"] / times if times else 0
+    return period / times if times else 0
 
 
 def rate(value: Any) -> Any:

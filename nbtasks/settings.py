@@ -4,6 +4,7 @@ import copy
 import importlib
 import json
 import os
+import re
 import sys
 import traceback
 import warnings
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import tzinfo
 from typing import Any, Final, NamedTuple
 
+from nbtasks import credentials
 from nbtasks import quantities as read
 from nbtasks.current import current_app
 from nbtasks.exceptions import ConfigurationError, suggestion
@@ -64,8 +66,8 @@ SETTINGS: Final = {
     "capture_locals": Setting(None, read.flag),
     "max_steps": Setting(2_000_000, read.positive),
     "max_nesting": Setting(200, read.positive),
-    "max_value_size": Setting(None, read.positive),
-    "max_output_size": Setting(1 << 20, read.positive),
+    "max_value_size": Setting(None, read.size),
+    "max_output_size": Setting(1 << 20, read.size),
     "imports": Setting((), _names),
     "include": Setting((), _names),
     "timezone": Setting(None, _timezone),
@@ -118,6 +120,8 @@ _CELERY_NAMES: Final = frozenset(
 )
 _UNSAFE_TO_IGNORE: Final = ("broker_use_ssl", "redis_backend_use_ssl")
 ENVIRONMENT_PREFIX: Final = "NBTASKS_"
+# Kubernetes and Docker make these for every service whose name begins with "nbtasks".
+_SERVICE_VARIABLE: Final = re.compile(r"(.*_)?(service_host|service_port(_.*)?|port|port_\d+_.*)")
 
 
 def checked(name: str, value: Any, reader: Callable[[Any], Any], what: str = "Setting") -> Any:
@@ -135,13 +139,8 @@ class Settings(Mapping[str, Any]):
     def __init__(self, on_schedule: Callable[[], None] | None = None) -> None:
         self.__dict__.update({name: setting.default for name, setting in SETTINGS.items()})
         self.__dict__.update(beat_schedule={}, revision=0, _on_schedule=None)
-        typed = {
-            variable.removeprefix(ENVIRONMENT_PREFIX).lower(): _unquoted(os.environ[variable].strip())
-            for variable in os.environ
-            if variable.startswith(ENVIRONMENT_PREFIX)
-        }
         try:
-            self.update({name: _from_environment(name, text) for name, text in typed.items() if text})
+            self.update(_from_environment())
         except ConfigurationError as error:
             raise ConfigurationError(f"{error} It comes from an {ENVIRONMENT_PREFIX}* variable.") from None
         self.__dict__["_on_schedule"] = on_schedule
@@ -165,6 +164,9 @@ class Settings(Mapping[str, Any]):
             warnings.warn(
                 f"These Celery settings have no meaning in nbtasks: {', '.join(ignored)}.", stacklevel=_users_frame()
             )
+        for name in HIDDEN:
+            if hidden := values.get(name):
+                credentials.remember(name, hidden)
         rescheduled = "beat_schedule" in values and (values["beat_schedule"] or self.beat_schedule)
         self.__dict__.update(values, revision=self.revision + 1)
         if rescheduled and self._on_schedule:
@@ -232,8 +234,24 @@ def _unquoted(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
-def _from_environment(name: str, text: str) -> str | None:
-    return None if text.lower() == "none" and name not in HIDDEN else text
+def _from_environment() -> dict[str, str | None]:
+    found: dict[str, str | None] = {}
+    for variable in os.environ:
+        if variable.startswith(ENVIRONMENT_PREFIX):
+            name, text = variable.removeprefix(ENVIRONMENT_PREFIX).lower(), _unquoted(os.environ[variable].strip())
+            if text and _is_meant_as_a_setting(name):
+                found[name] = None if text.lower() == "none" and name not in HIDDEN else text
+    return found
+
+
+def _is_meant_as_a_setting(name: str) -> bool:
+    """A near miss counts, so that it is refused. Other programs may use the prefix too."""
+    if name in SETTINGS or name in _CELERY_NAMES or name in _UNSAFE_TO_IGNORE:
+        return True
+    if _SERVICE_VARIABLE.fullmatch(name):
+        return False
+    is_shortened = any(setting.startswith(f"{name}_") or setting.endswith(f"_{name}") for setting in SETTINGS)
+    return is_shortened or name.startswith(_CELERY_FAMILIES) or bool(suggestion(name, SETTINGS, likeness=0.75))
 
 
 def _looks_like_a_setting(name: str, value: Any) -> bool:

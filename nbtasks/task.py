@@ -11,7 +11,8 @@ from nbtasks import current, quantities, retries, routing
 from nbtasks.canvas import Canvas, Signature, group
 from nbtasks.canvas.base import as_canvas, bounded
 from nbtasks.canvas.celery_form import chunks
-from nbtasks.canvas.signatures import argument_tuples, listed
+from nbtasks.canvas.signatures import argument_tuples, item_list, listed
+from nbtasks.codec.annotations import signature_of
 from nbtasks.codec.pickling import is_importable
 from nbtasks.exceptions import CanvasError, ConfigurationError, Replace, Retry
 from nbtasks.ids import new_id
@@ -178,7 +179,7 @@ class Task(current.Shown, Generic[P, R]):
 
     def map(self, items: Iterable[Any]) -> Signature[list[R]]:
         """One step that calls the task for each item in turn."""
-        return Signature(self, (list(listed(items, "map")),), immutable=True, over="map")  # type: ignore[arg-type]
+        return Signature(self, (item_list(items, "map"),), immutable=True, over="map")  # type: ignore[arg-type]
 
     def starmap(self, items: Iterable[Any]) -> Signature[list[R]]:
         """As `map`, with each item a tuple of arguments."""
@@ -300,7 +301,7 @@ class Task(current.Shown, Generic[P, R]):
         """What a call has to fit, if Python can tell."""
         function = self.function or self.run
         try:
-            return inspect.signature(types.MethodType(function, self) if self.bind else function, follow_wrapped=False)
+            return signature_of(types.MethodType(function, self) if self.bind else function)
         except ValueError:
             return None
 

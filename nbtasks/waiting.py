@@ -8,9 +8,11 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, Final, Self
 
-from nbtasks import current
+from nbtasks import current, quantities
 from nbtasks.exceptions import RunInterruptedError, StoreUnavailableError, TimeoutError
 from nbtasks.plan import SUCCESS
+from nbtasks.quantities import Duration
+from nbtasks.settings import checked
 from nbtasks.store.records import Event, Value, served_queues
 
 if TYPE_CHECKING:
@@ -20,13 +22,20 @@ GLANCE: Final = 0.1  # seconds between looks at output and progress
 CHECK: Final = 1.0  # and at whether anyone is left to do the work
 
 
+def seconds_to_wait(timeout: Duration | None) -> float:
+    if timeout is None or timeout == math.inf:
+        return math.inf
+    seconds: float = checked("timeout", timeout, quantities.offset, "Argument")
+    return seconds
+
+
 class Wait:
-    def __init__(self, handle: "AsyncResult[Any]", timeout: float | None) -> None:
+    def __init__(self, handle: "AsyncResult[Any]", timeout: Duration | None) -> None:
         self.handle = handle
         self.client, self.run, self.number = handle.place
-        self.timeout = timeout
+        self.timeout = seconds_to_wait(timeout)
         self.began = time.monotonic()
-        self.deadline = math.inf if timeout is None else self.began + timeout
+        self.deadline = self.began + self.timeout
         self._next_check = 0.0
         self._watcher: Any = None
         self._has_warned = False

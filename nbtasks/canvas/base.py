@@ -40,12 +40,17 @@ def as_canvas(value: Any) -> "Canvas[Any]":
     )
 
 
+def step_limit() -> int:
+    """As far as it can be known while a canvas is built, when its app is not."""
+    default: int = SETTINGS["max_steps"].default
+    return max(default, current.latest_app.conf.max_steps if current.latest_app else 0)
+
+
 def bounded(parts: Iterable[T]) -> Iterable[T]:
     """Refuse more parts than a run could have, before they fill the memory. The send has the exact check."""
-    limit = SETTINGS["max_steps"].default
-    if type(parts) in (list, tuple) and len(parts) <= limit:  # type: ignore[arg-type]
+    if type(parts) in (list, tuple) and len(parts) <= SETTINGS["max_steps"].default:  # type: ignore[arg-type]
         return parts
-    limit = max(limit, current.latest_app.conf.max_steps if current.latest_app else 0)
+    limit = step_limit()
     kept = parts if isinstance(parts, Sized) else list(itertools.islice(parts, limit + 1))
     if len(kept) > limit:
         raise LimitExceededError(

@@ -1,11 +1,15 @@
 """Chains, groups and chords. They hold the canvases that they are given, and never change them."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final, Self, cast
 
+from nbtasks import quantities
 from nbtasks.canvas.base import Canvas, as_canvas, as_canvases, bounded
 from nbtasks.canvas.signatures import Signature
 from nbtasks.exceptions import CanvasError
+from nbtasks.quantities import Duration
+from nbtasks.settings import checked
 
 if TYPE_CHECKING:
     from nbtasks.app import App
@@ -67,12 +71,13 @@ class group(Composite):
     def __init__(self, *tasks: Canvas[Any] | Iterable[Canvas[Any]], app: "App | None" = None, **options: Any) -> None:
         self._start(_given(tasks), app, options)
 
-    def skew(self, start: float = 1.0, stop: float | None = None, step: float = 1.0) -> Self:
+    def skew(self, start: Duration = 1.0, stop: Duration | None = None, step: Duration = 1.0) -> Self:
         """Give the members growing countdowns: `start`, then `step` more each, up to `stop`."""
-        countdowns = (start + step * index for index in range(len(self.tasks)))
+        first, gap = (checked("skew", time, quantities.offset, "Argument of") for time in (start, step))
+        last = math.inf if stop is None else checked("skew", stop, quantities.offset, "Argument of")
         self.tasks = [
-            task.called_with((), {}, {"countdown": countdown if stop is None else min(countdown, stop)})
-            for task, countdown in zip(self.tasks, countdowns, strict=True)
+            task.called_with((), {}, {"countdown": min(first + gap * index, last)})
+            for index, task in enumerate(self.tasks)
         ]
         return self
 

@@ -1,5 +1,6 @@
 """The options that a send or a signature takes."""
 
+import contextlib
 import json
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -19,7 +20,12 @@ def _moment(value: Any) -> datetime:
 
 
 def _deadline(value: Any) -> datetime | float:
-    return _moment(value) if isinstance(value, datetime | str) else read.offset(value)
+    with contextlib.suppress(ValueError):
+        return _moment(value)
+    try:
+        return read.offset(value)
+    except ValueError as error:
+        raise ValueError(f"a datetime, {error}") from None
 
 
 def _id(value: Any) -> str:

@@ -1,15 +1,18 @@
 """A task with arguments and options, not yet sent."""
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+import itertools
+from collections.abc import Iterable, Mapping, Sized
+from typing import TYPE_CHECKING, Any, Final
 
-from nbtasks.canvas.base import Canvas, R, as_arguments
-from nbtasks.exceptions import CanvasError
+from nbtasks.canvas.base import Canvas, R, as_arguments, step_limit
+from nbtasks.exceptions import CanvasError, LimitExceededError
 from nbtasks.reprs import format_call
 
 if TYPE_CHECKING:
     from nbtasks.app import App
     from nbtasks.task import Task
+
+ITEMS_PER_STEP: Final = 4  # times `max_steps`: the most items that are drawn from a generator
 
 
 class Signature(Canvas[R]):
@@ -72,10 +75,25 @@ def listed(items: Iterable[Any], method: str) -> Iterable[Any]:
     return items
 
 
+def item_list(items: Iterable[Any], method: str) -> list[Any]:
+    """Items that are not in memory yet may be endless, so only so many of those are drawn."""
+    listed(items, method)
+    if isinstance(items, Sized) and not isinstance(items, range):
+        return list(items)
+    limit = ITEMS_PER_STEP * step_limit()
+    drawn = items[: limit + 1] if isinstance(items, range) else list(itertools.islice(items, limit + 1))
+    if len(drawn) > limit:
+        raise LimitExceededError(
+            f"{method}() was given more than {limit:,} items ({ITEMS_PER_STEP} times the setting max_steps), which may "
+            "never end. If they do end, and fit in memory, pass them as a list."
+        )
+    return list(drawn)
+
+
 def argument_tuples(items: Iterable[Any], method: str) -> list[tuple[Any, ...]]:
     tuples = []
-    for item in listed(items, method):
-        if isinstance(item, str | bytes | Mapping) or not isinstance(item, Iterable):
+    for item in item_list(items, method):
+        if type(item) is not tuple and (isinstance(item, str | bytes | Mapping) or not isinstance(item, Iterable)):
             raise CanvasError(
                 f"Each item of {method}() holds one call's arguments, and {item!r:.40} is no tuple. "
                 "Write [(x,) for x in items], or use each()."

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from nbtasks.cli.options import app_options, brokered_app, emit, load_app
+from nbtasks.cli.options import Duration, app_options, brokered_app, emit, load_app
 from nbtasks.results import AsyncResult
 from nbtasks.tables import Table, printable
 
@@ -38,9 +38,9 @@ def _moment(ctx: click.Context, parameter: click.Parameter, text: str | None) ->
 @click.option("--exchange")
 @click.option("--routing-key")
 @click.option("--priority", type=int, help="0 (first) to 9.")
-@click.option("--countdown", type=float, help="Seconds before it may start.")
+@click.option("--countdown", type=Duration(), help="How long before it may start: 90, 5min, 2h.")
 @click.option("--eta", callback=_moment, help="When it may start, in ISO 8601.")
-@click.option("--expires", type=float, help="Seconds after which it may no longer start.")
+@click.option("--expires", type=Duration(), help="After how long it may no longer start.")
 @click.option("-w", "--wait", is_flag=True, help="Print its result instead of its id.")
 @app_options
 def call(name: str, args: list[Any], kwargs: dict[str, Any], wait: bool, **options: Any) -> None:
@@ -55,7 +55,7 @@ def call(name: str, args: list[Any], kwargs: dict[str, Any], wait: bool, **optio
 
 @click.command()
 @click.argument("id")
-@click.option("-t", "--timeout", type=click.FloatRange(0), help="Seconds to wait. [default: until it ends]")
+@click.option("-t", "--timeout", type=Duration(), help="How long to wait. [default: until it ends]")
 @app_options
 def result(id: str, timeout: float | None) -> None:
     """Wait for a run or a step, and print its value. A failure prints its traceback, and exits with 1."""

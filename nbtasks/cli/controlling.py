@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import click
 
-from nbtasks.cli.options import F, app_options, brokered_app, emit, names
+from nbtasks.cli.options import Duration, F, app_options, brokered_app, emit, names
 from nbtasks.control import PATIENCE, Answers, Replies
 from nbtasks.tables import Table
 
@@ -14,7 +14,7 @@ QUESTIONS: Final = ("active", "scheduled", "registered", "active_queues", "stats
 
 def addressed(command: F) -> F:
     to = click.option("-d", "--destination", multiple=True, callback=names, help="Only these workers; * matches.")
-    wait = click.option("-t", "--timeout", type=click.FloatRange(0), default=PATIENCE, help="Seconds to wait.")
+    wait = click.option("-t", "--timeout", type=Duration(), default=PATIENCE, help="How long to wait.")
     return to(wait(app_options(command)))
 
 

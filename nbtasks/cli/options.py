@@ -12,6 +12,7 @@ from typing import Any, Final, TypeVar
 
 import click
 
+from nbtasks import quantities
 from nbtasks.app import App
 from nbtasks.exceptions import ConfigurationError, NbtasksError
 from nbtasks.settings import import_object
@@ -41,6 +42,16 @@ def app_options(command: F) -> F:
 def names(ctx: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str]:
     """Reads an option that takes names with commas between them, and may be repeated."""
     return list(dict.fromkeys(name.strip() for value in values for name in value.split(",") if name.strip()))
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg]
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            return quantities.seconds(value)
+        except ValueError as error:
+            self.fail(f"It must be {error}.", param, ctx)
 
 
 def find_app(target: str) -> str:

@@ -123,12 +123,12 @@ def read_rule(schedule: Any, zone: tzinfo, relative: bool = False) -> Rule:
         schedule = crontab(*(getattr(schedule, name) for name in FIELDS))
     if isinstance(schedule, crontab):
         return Cron(schedule.cron_fields(), zone, repr(schedule), both_days=True)
-    if isinstance(schedule, str) and len((fields := NICKNAMES.get(schedule.strip(), schedule)).split()) > 1:
-        return Cron(fields, zone, schedule.strip())
     with contextlib.suppress(ValueError):
         if not isinstance(schedule, bool) and SHORTEST <= (seconds := quantities.offset(schedule)) <= LONGEST:
             return Every(seconds, zone, relative)
+    if isinstance(schedule, str) and len((fields := NICKNAMES.get(schedule.strip(), schedule)).split()) > 1:
+        return Cron(fields, zone, schedule.strip())
     raise ConfigurationError(
-        "A schedule must be seconds or a timedelta (from a millisecond to a century), a crontab(...) or a cron "
-        f"string such as '30 7 * * *', not {schedule!r}."
+        "A schedule must be seconds, a timedelta or a time such as '5min' (from a millisecond to a century), "
+        f"a crontab(...) or a cron string such as '30 7 * * *', not {schedule!r}."
     )

@@ -1,4 +1,5 @@
 import functools
+import itertools
 import operator
 
 import pytest
@@ -243,3 +244,10 @@ def test_a_canvas_past_a_limit_is_refused_before_it_is_compiled(app):
     loop.link(loop)
     with pytest.raises(LimitExceededError, match="contains itself"):
         loop.delay()
+
+
+@pytest.mark.parametrize("method", ["map", "starmap", "chunks"])
+@pytest.mark.parametrize("items", [lambda: itertools.repeat((1, 2)), lambda: range(10**30)], ids=["endless", "range"])
+def test_items_that_may_never_end_are_refused(method, items):
+    with pytest.raises(LimitExceededError, match=r"8,000,000 items.*as a list"):
+        getattr(add, method)(items(), *[100] * (method == "chunks"))

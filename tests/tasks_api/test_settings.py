@@ -1,10 +1,11 @@
 import types
-from datetime import timedelta, timezone
+from datetime import UTC, timedelta, timezone
 
 import pytest
 
-from nbtasks import App
+from nbtasks import App, group
 from nbtasks.exceptions import ConfigurationError
+from nbtasks.schedule.rules import read_rule
 
 
 def make(**settings):
@@ -73,3 +74,62 @@ def test_passwords_and_the_secret_appear_in_no_repr():
 def test_a_backend_that_would_not_be_used_gives_a_warning():
     with pytest.warns(UserWarning, match="result_backend has no meaning"):
         assert make(broker="redis://localhost/3", backend="redis://localhost/4").address.backend.endswith("/3")
+
+
+@pytest.mark.parametrize(
+    ("variable", "typed", "value"),
+    [
+        ("MAX_VALUE_SIZE", "1GB", 1 << 30),
+        ("MAX_VALUE_SIZE", "1.5 MiB", 3 << 19),
+        ("MAX_VALUE_SIZE", "1e6", 1_000_000),
+        ("MAX_OUTPUT_SIZE", "512k", 1 << 19),
+        ("RESULT_EXPIRES", "1d", 86400),
+        ("RESULT_EXPIRES", "2 Weeks", 14 * 86400),
+        ("TASK_TIME_LIMIT", "1h30m", 5400),
+        ("WORKER_LEASE", "2500 ms", 2.5),
+    ],
+)
+def test_sizes_and_times_take_units(monkeypatch, variable, typed, value):
+    monkeypatch.setenv(f"NBTASKS_{variable}", typed)
+    assert make().conf[variable.lower()] == value
+
+
+@pytest.mark.parametrize("typed", ["1 month", "1,5h", "h", "-1d", "1h 30", "1GB", "1:30"])
+def test_a_time_that_could_be_misread_is_refused_with_examples(typed):
+    with pytest.raises(ConfigurationError, match=r"'result_expires' must be .*'1h 30min'"):
+        make(result_expires=typed)
+
+
+def test_times_take_units_in_task_options_sends_schedules_and_waits(app):
+    @app.task(time_limit="2min", rate_limit="24/day")
+    def one():
+        return 1
+
+    assert (one.time_limit, one.s().set(countdown="1.5s", expires="1h").options) == (
+        120,
+        {"countdown": 1.5, "expires": 3600},
+    )
+    assert [member.options["countdown"] for member in group(one.s(), one.s()).skew("1min", step="30s")] == [60, 90]
+    assert read_rule("5 min", UTC).text == "every 5 min"
+    assert one.delay().get("1min") == 1
+
+
+@pytest.mark.parametrize(
+    "variable",
+    ["SERVICE_HOST", "PORT", "PORT_80_TCP_ADDR", "BROKER_PORT", "REDIS_SERVICE_PORT_HTTP", "VERSION", "WORKER_IMAGE"],
+)
+@pytest.mark.filterwarnings("error")
+def test_another_programs_variable_with_the_prefix_is_left_alone(monkeypatch, variable):
+    before = make().conf.changed()
+    monkeypatch.setenv(f"NBTASKS_{variable}", "10.0.0.1")
+    assert make().conf.changed() == before
+
+
+@pytest.mark.parametrize(
+    ("variable", "meant"),
+    [("BROKR_URL", "broker_url"), ("SECRET_KEY", "secret"), ("CONCURRENCY", "worker_concurrency")],
+)
+def test_a_near_miss_of_a_setting_in_the_environment_is_refused(monkeypatch, variable, meant):
+    monkeypatch.setenv(f"NBTASKS_{variable}", "1")
+    with pytest.raises(ConfigurationError, match=f"Did you mean '{meant}'"):
+        make()

@@ -1,6 +1,5 @@
 """A handle on a Celery task that someone else sent."""
 
-import math
 import time
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
@@ -13,8 +12,10 @@ from nbtasks.exceptions import TimeoutError
 from nbtasks.integrations.celery.backend import READY, News
 from nbtasks.integrations.celery.errors import stored_failure
 from nbtasks.integrations.celery.tasks import FleetTask
+from nbtasks.quantities import Duration
 from nbtasks.reprs import brief
 from nbtasks.tables import Table
+from nbtasks.waiting import seconds_to_wait
 
 if TYPE_CHECKING:
     from nbtasks.integrations.celery.fleet import CeleryFleet
@@ -62,16 +63,17 @@ class FleetResult(current.Shown):
     def failed(self) -> bool:
         return self.state == "FAILURE"
 
-    def get(self, timeout: float | None = None, propagate: bool = True) -> Any:
+    def get(self, timeout: Duration | None = None, propagate: bool = True) -> Any:
         __tracebackhide__ = True
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        seconds = seconds_to_wait(timeout)
+        deadline = time.monotonic() + seconds
         with self._fleet.backend.listening(self.id) as listener:
             while (news := self._news()).state not in READY:
                 if (left := deadline - time.monotonic()) <= 0:
                     raise TimeoutError(
-                        f"Celery task {self.id} is {news.state} after {timeout:g} s. To Celery, so is an unknown id."
+                        f"Celery task {self.id} is {news.state} after {seconds:g} s. To Celery, so is an unknown id."
                         if news.state == "PENDING"
-                        else f"Celery task {self.id} has not finished after {timeout:g} s."
+                        else f"Celery task {self.id} has not finished after {seconds:g} s."
                     )
                 listener.changes(min(left, 1))
         if propagate and news.state != "SUCCESS":
