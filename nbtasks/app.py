@@ -1,23 +1,21 @@
 """The app: tasks, settings, and the connection that sends them."""
 
-import atexit
 import contextlib
 import functools
 import importlib
 import importlib.util
 import os
-import sys
-import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from typing import Any, Literal, Self, overload
 
-from nbtasks import current, owners, results, signals
+from nbtasks import current, exiting, owners, results, signals
 from nbtasks.canvas import Canvas, Signature, chain, chord, group, signature
 from nbtasks.client import Client
 from nbtasks.codec import json_values
 from nbtasks.connection import Address, address_of, open_store, patient_store, patiently
 from nbtasks.exceptions import NbtasksError
+from nbtasks.forks import fork_safe_lock, no_fork
 from nbtasks.local import LocalWorkers
 from nbtasks.plan import JOIN
 from nbtasks.registry import BindingDecorator, Decorator, Registry, make_task
@@ -28,7 +26,6 @@ from nbtasks.task import Task as BaseTask
 
 CACHE = "cache:"  # followed by a task's name, the space of its entries
 _apps: "weakref.WeakSet[App]" = weakref.WeakSet()
-_with_workers: set[Client] = set()  # their runs go on even if nothing else refers to their app
 
 
 def _on_demand(module: str) -> Any:
@@ -66,7 +63,7 @@ class App(current.Shown):
             self.Task = import_object(task_cls) if isinstance(task_cls, str) else task_cls
         self._sources: list[tuple[Any, str | None]] = []
         self._discoveries: list[tuple[Any, str | None]] = []
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._client: Client | None = None
         self._connected_to: tuple[Address, str | None] | None = None
         self._checked = -1  # the revision of the settings that the client was checked against
@@ -183,7 +180,7 @@ class App(current.Shown):
         worker = current.worker_client
         if worker and self.conf.broker_url in (None, worker.app.conf.broker_url):
             return worker
-        with self._lock:
+        with no_fork(), self._lock:
             wanted = self.address, self.conf.secret
             if self._client is None or self._client.pid != os.getpid() or not self._serves(*wanted):
                 self._disconnect()
@@ -203,12 +200,13 @@ class App(current.Shown):
         if address.broker:
             return Client(self, store)
         owner = owners.new_owner()
-        _with_workers.add(client := Client(self, store, owner, LocalWorkers(address, owner, self.conf)))
+        client = Client(self, store, owner, LocalWorkers(address, owner, self.conf))
+        exiting.watch(client)
         return client
 
     @property
     def eager_client(self) -> Client:
-        with self._lock:
+        with no_fork(), self._lock:
             self._eager = self._eager or _on_demand("execution.eager").EagerClient(self)
         assert self._eager
         return self._eager
@@ -227,7 +225,7 @@ class App(current.Shown):
     def _disconnect(self) -> None:
         if client := self._client:
             self._client = None
-            _with_workers.discard(client)
+            exiting.forget(client)
             client.close()
 
     def close(self) -> None:
@@ -242,7 +240,7 @@ class App(current.Shown):
         """As with `concurrent.futures`, leaving the block waits for what was sent, unless an error left it."""
         try:
             if self._client and kind is None:
-                self._client.wait_for_own_runs()
+                exiting.finish(self._client)
         finally:
             self.close()
 
@@ -253,7 +251,8 @@ class App(current.Shown):
             self.finalize()
         if self.conf.task_always_eager:
             return self._send_eagerly(canvas, None)
-        return self.client.send(canvas, self)
+        with no_fork():
+            return self.client.send(canvas, self)
 
     def run_eagerly(self, canvas: Canvas[R], throw: bool | None) -> results.AsyncResult[R]:
         self.finalize()
@@ -306,12 +305,7 @@ class App(current.Shown):
     def runs(self, limit: int = 50) -> Runs:
         """Handles on the runs in the store, newest first."""
         client = self.eager_client if self.conf.task_always_eager else self.client
-        found = Runs()
-        for run in client.store.runs(limit):
-            with contextlib.suppress(LookupError):  # it has just expired
-                [head] = client.store.records(run.id, [run.head])
-                found.append(results.handle_for(client, run.id, run.head, head.flags, head.call))
-        return found
+        return Runs(results.handles_of_runs(client, client.store.runs(limit)))
 
     def clear_cache(self, task: str) -> None:
         for client in self.clients():
@@ -351,18 +345,6 @@ def _referred_app(main: str | None) -> App:
     if app.main == main or current.request.get():
         return app
     return next((other for other in _apps if other.main == main), app)
-
-
-@atexit.register
-def _at_exit() -> None:
-    """A script waits for what it sent. A kernel does not, and nor does a script that was interrupted."""
-    leaving = current.is_interactive() or isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    for client in [client for client in _with_workers if client.pid == os.getpid()]:
-        with contextlib.suppress(KeyboardInterrupt, NbtasksError):
-            if not leaving:
-                client.wait_for_own_runs()
-        with contextlib.suppress(NbtasksError):
-            client.close()
 
 
 json_values.register("nbtasks.canvas", Canvas, Canvas.to_dict, signature)

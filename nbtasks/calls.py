@@ -30,7 +30,7 @@ class Call(NamedTuple):
     time_limit: float | None = None
     soft_time_limit: float | None = None
     locals: bool | None = None  # whether a failure keeps local variables, where the store's default is not meant
-    headers: dict[str, Any] | None = None
+    headers: dict[str, Any] | str | None = None  # with a secret: their JSON, encrypted, in hex
     retry_args: str | None = None  # these two: what `retry()` put in the place of its arguments, encoded, in hex
     retry_kwargs: str | None = None
     shadow: str | None = None

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from nbtasks import owners
@@ -10,6 +11,7 @@ from nbtasks.calls import read_call
 from nbtasks.canvas import Canvas, Signature
 from nbtasks.codec.values import Codec, Packer
 from nbtasks.compiler import Compiler, most_steps
+from nbtasks.exceptions import DecodeError
 from nbtasks.ids import new_id, step_id
 from nbtasks.local import LocalWorkers
 from nbtasks.plan import JOIN, Plan
@@ -18,7 +20,7 @@ from nbtasks.reprs import short_name
 from nbtasks.request import Request, running_request
 from nbtasks.results import AsyncResult, handle_for
 from nbtasks.settings import BY_STORE
-from nbtasks.shipping import mentioned_tasks
+from nbtasks.shipping import ConstantTasks, mentioned_tasks
 from nbtasks.store.contract import Store
 from nbtasks.store.records import CHILD, RESERVED, Claim, NewRun, Run, served_queues
 from nbtasks.task import Task
@@ -49,10 +51,12 @@ class Client:
         self.owner = owner
         self.workers = workers
         self.pid = os.getpid()
+        self.opened_at = time.time()
+        self.seen_failures: set[str] = set()  # runs whose failure was looked at, so that the exit need not tell of it
         self.codec = Codec(store.private, app.conf.secret, self._max_value_size(), self._fetch)
         self.running: Request | None = None  # in an executor: for threads that its step starts
         self.imported: dict[str, Task[Any, Any]] = {}  # in an executor: tasks found by their home
-        self.constant_tasks: dict[str, Task[Any, Any]] = {}  # and those loaded once, by their code's digest
+        self.constant_tasks = ConstantTasks()
         self.drivers: dict[str, Any] = {}  # what serves each reserved queue in this process
 
     def _max_value_size(self) -> int:
@@ -60,7 +64,10 @@ class Client:
         return size
 
     def _fetch(self, digest: str) -> Any:
-        return self.codec.checked_blob(digest, self.store.blob)
+        try:
+            return self.codec.checked_blob(digest, self.store.blob(digest))
+        except KeyError:
+            raise DecodeError("Part of this value is no longer in the store: its run has expired.") from None
 
     def adopt(self, home: str, task: Task[Any, Any]) -> None:
         self.imported[home] = task
@@ -68,9 +75,14 @@ class Client:
     def reader(self, run: str) -> Reader:
         return Reader(self, run)
 
-    def packer(self) -> Packer:
+    def note_failure_seen(self, run: str) -> None:
+        if self.workers:
+            self.seen_failures.add(run)
+
+    def packer(self, claim: Claim | None = None) -> Packer:
+        """For a send or, with `claim`, for what that step stores."""
         self.codec.max_size = self._max_value_size()
-        return Packer(self.codec)
+        return Packer(self.codec.for_reply(claim.args) if claim else self.codec)
 
     def send(self, canvas: Canvas[Any], app: "App | None" = None) -> AsyncResult[Any]:
         parcel = self.prepare(canvas, app=app)
@@ -98,6 +110,7 @@ class Client:
             context["reserved"] = sorted(reserved)
         if named := mentioned_tasks(app, plan, packer):
             context["named"] = named
+            plan.blobs = packer.blobs()
         expires = conf.result_expires or 0
         keep = (self.store.keep_success, KEEP_FAILURE) if expires == BY_STORE else (expires, expires)
         return Parcel(NewRun(run_id, _name(canvas, plan), self.owner, self.context(**context), *keep), plan)
@@ -130,10 +143,10 @@ class Client:
 
     def save_value(self, claim: Claim, value: Any, as_json: bool) -> bytes:
         """Encode a step's value, and store its blobs."""
-        packer = self.packer()
+        packer = self.packer(claim)
         data = packer.result(value, as_json)
-        if packer.blobs:
-            self.store.put_blobs(claim.run, claim.number, packer.blobs)
+        if packer.contents:
+            self.store.put_blobs(claim.run, claim.number, packer.blobs())
         return data
 
     def is_interrupted(self, run: Run) -> bool:

@@ -1,5 +1,6 @@
 """A canvas becomes a flat plan. All that chains, groups, chords and callbacks mean is decided here."""
 
+import json
 import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -10,7 +11,7 @@ from nbtasks.calls import amend_call, write_call
 from nbtasks.canvas import Canvas, Signature, chain, chord, group
 from nbtasks.canvas.composites import check_complete
 from nbtasks.canvas.options import WHOLE, timestamp
-from nbtasks.codec.values import SHARED_SIZE, Packer
+from nbtasks.codec.values import HEADERS, SHARED_SIZE, Packer
 from nbtasks.exceptions import CanvasError, DuplicateIdError, EncodeError, LimitExceededError
 from nbtasks.plan import ALONE, AT_MOST_ONCE, ERRBACK, JOIN, MAX_STEPS, NO_CAUSE, NO_STEP, TRANSIENT, Plan, Step
 from nbtasks.reprs import format_call
@@ -84,7 +85,7 @@ class Compiler:
                 joined.args = self.packer.value(spans(members), True, SHARED_SIZE)
                 for member in members if joined.uses else ():
                     self.steps[member - self.first].uses += joined.uses
-        return Plan(self.steps, head, self.first, self.fixed_ids, self.packer.blobs if self.packer else {})
+        return Plan(self.steps, head, self.first, self.fixed_ids, self.packer.blobs() if self.packer else {})
 
     def _add(self, canvas: Canvas[Any], entry: Entry, around: Around, is_header: bool = False) -> int:
         """Add a canvas's steps, and return the number of its head."""
@@ -246,6 +247,8 @@ class Compiler:
             fields["expires"] = late
         as_json = False
         if self.packer:
+            if "headers" in fields and self.packer.codec.cipher:
+                fields["headers"] = self.packer.codec.encrypt(HEADERS, json.dumps(fields["headers"]).encode()).hex()
             fields["json"] = as_json = self.packer.wants_json(option("serializer", "task_serializer"))
             if task:
                 if id(task) not in self._code:

@@ -66,13 +66,13 @@ def _note(event: str, details: tuple[Any, ...]) -> None:
         return
     path = os.path.abspath(os.fsdecode(details[0] or "."))
     # Libraries count by their versions, and the system's own files change all the time.
-    if path in opened or path.startswith(_NOT_DATA) or "-packages" in path or _is_importing():
+    if path in opened or path.startswith(_NOT_DATA) or "-packages" in path or is_importing():
         return
     writes = event == "open" and details[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL)
     opened[path] = None if writes else status_of(path)
 
 
-def _is_importing() -> bool:
+def is_importing() -> bool:
     frame: Any = sys._getframe()
     while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
         frame = frame.f_back

@@ -2,10 +2,13 @@
 
 import hashlib
 import inspect
-from typing import Any
+import types
+from typing import Any, Final
 
 from nbtasks.codec.pickling import variables_of
 from nbtasks.task import TASK_OPTIONS, Task
+
+SHORT_TEXT: Final = 1000
 
 
 def _definition(task: Task[Any, Any]) -> Any:
@@ -49,13 +52,31 @@ def parameters(task: Task[Any, Any]) -> dict[str, Any]:
     return {}
 
 
+def holds_data(task: Task[Any, Any]) -> bool:
+    """Whether its factory gave it more than numbers, short texts and code, which could take much memory."""
+    return not all(map(_is_slight, parameters(task).values()))
+
+
+def _is_slight(value: Any) -> bool:
+    if type(value) in (str, bytes):
+        return len(value) < SHORT_TEXT
+    if inspect.isfunction(value):
+        return not value.__closure__
+    return value is None or isinstance(value, int | float | type | types.ModuleType | types.BuiltinFunctionType)
+
+
+def origin(task: Task[Any, Any]) -> Any:
+    """What the products of one statement share, until its cell is run again."""
+    defined = _definition(task)
+    return getattr(defined, "__code__", defined)
+
+
 def are_different_tasks(one: Task[Any, Any], other: Task[Any, Any]) -> bool:
     """Whether two tasks with one name come from different statements, or are two products of one."""
     if one is other or (one.function is other.function and one.function):
         return False
-    first, second = _definition(one), _definition(other)
-    if statement(one) != statement(other) or first.__name__ == "<lambda>":
+    if statement(one) != statement(other) or _definition(one).__name__ == "<lambda>":
         return True
-    if getattr(first, "__code__", first) is not getattr(second, "__code__", second):
+    if origin(one) is not origin(other):
         return False  # its cell was run again
     return bool(one.function or parameters(one) or parameters(other))

@@ -3,12 +3,14 @@
 import functools
 import inspect
 import itertools
-import threading
+import weakref
 from collections.abc import Callable, Coroutine, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Concatenate, Final, Literal, Protocol, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Final, Literal, NamedTuple, Protocol, overload
 
 from nbtasks import current, naming
 from nbtasks.exceptions import ConfigurationError, NotRegistered, suggestion
+from nbtasks.files import is_importing
+from nbtasks.forks import fork_safe_lock
 from nbtasks.settings import checked, import_object
 from nbtasks.shipping import task_sent_along
 from nbtasks.task import TASK_OPTIONS, P, R, Task
@@ -91,23 +93,37 @@ def shared_task(function: Any = None, /, **options: Any) -> Any:
     return task
 
 
+class _Released(NamedTuple):
+    """A factory's earlier product, which lives only while something else refers to it. Its name stays taken."""
+
+    task: weakref.ref[Task[Any, Any]]
+    family: str
+    statement: str
+    origin: Any
+
+
 class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
     """An app's tasks by name. Defining a name again replaces its task."""
 
     def __init__(self, app: "App") -> None:
         self._app = app
         self._tasks: dict[str, Task[Any, Any]] = {}
+        self._released: dict[str, _Released] = {}
+        self._newest: dict[str, tuple[Task[Any, Any], int]] = {}  # of each family, with the number in its name
         self._unnamed: list[Task[Any, Any]] = []
         self._shared_seen = 0
         self._serials = itertools.count()
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
 
     def register(self, task: Task[Any, Any]) -> None:
         task.own_app = self._app
+        task.memo["of a module"] = is_importing()  # a worker that imports it too may be sent only its name
         self._unnamed.append(task)
 
     def unregister(self, name: str) -> None:
-        del self._tasks[self[name].name]
+        name = self[name].name
+        self._tasks.pop(name, None)
+        self._released.pop(name, None)
 
     def finalize(self) -> None:
         """Name the tasks that were defined since the last call."""
@@ -128,43 +144,76 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         task.name = vars(task).get("name") or type(task).name or self._name_for(task)
         task.memo["serial"] = next(self._serials)
         self._tasks[task.name] = task
+        self._released.pop(task.name, None)
 
     def _name_for(self, task: Task[Any, Any]) -> str:
-        name = first = self._app.gen_task_name(naming.own_name(task), task.__module__)
-        count = 1
-        while (other := self._tasks.get(name)) and naming.are_different_tasks(other, task):
+        family = self._app.gen_task_name(naming.own_name(task), task.__module__)
+        before, count = self._newest.get(family, (None, 1))
+        if before is None or naming.origin(before) is not naming.origin(task):
+            count = 1
+        while self._is_taken(name := family if count == 1 else f"{family}_{count}", task):
             count += 1
-            name = f"{first}_{count}"
-        task.memo["family"] = first
+        if before and before is not task:
+            self._release(before)
+        task.memo["family"] = family
+        self._newest[family] = task, count
         return name
+
+    def _is_taken(self, name: str, by_other_than: Task[Any, Any]) -> bool:
+        if other := self._find(name):
+            return naming.are_different_tasks(other, by_other_than)
+        if gone := self._released.get(name):
+            return gone.statement != naming.statement(by_other_than) or gone.origin is naming.origin(by_other_than)
+        return False
+
+    def _release(self, task: Task[Any, Any]) -> None:
+        if self._tasks.get(task.name) is task and not task.memo.get("of a module") and naming.holds_data(task):
+            del self._tasks[task.name]
+            family = task.memo["family"]
+            self._released[task.name] = _Released(
+                weakref.ref(task), family, naming.statement(task), naming.origin(task)
+            )
+
+    def _find(self, name: str) -> Task[Any, Any] | None:
+        if name in self._released:
+            return self._released[name].task()
+        return self._tasks.get(name)
+
+    def _living(self) -> dict[str, Task[Any, Any]]:
+        released = {name: task for name, entry in list(self._released.items()) if (task := entry.task())}
+        return {**self._tasks, **released}
 
     def family(self, name: str) -> list[Task[Any, Any]]:
         """What may be the new version of a step's task: its namesake or, for a factory's, any product, newest first."""
         task = self.registered(name)
-        if task is None or "family" not in task.memo or not naming.parameters(task):
+        if name in self._released:
+            _, family, statement, _ = self._released[name]
+        elif task and "family" in task.memo and naming.parameters(task):
+            family, statement = task.memo["family"], naming.statement(task)
+        else:
             return [task] if task else []
-        kin = [other for other in self._tasks.values() if other.memo.get("family") == task.memo["family"]]
+        kin = [other for other in self._living().values() if other.memo.get("family") == family]
         kin.sort(key=lambda other: -other.memo["serial"])
-        return [other for other in kin if naming.statement(other) == naming.statement(task)]
+        return [other for other in kin if naming.statement(other) == statement]
 
     def registered(self, name: str) -> Task[Any, Any] | None:
         self.finalize()
-        return self._tasks.get(name)
+        return self._find(name)
 
     def names(self) -> list[str]:
         self.finalize()
-        return list(self._tasks)
+        return list(self._living())
 
     def resolve(self, target: Task[Any, Any] | str) -> Task[Any, Any] | None:
         """The task as it is defined now; None for a name that is not known here."""
         self.finalize()
         if isinstance(target, str):
-            return self._tasks.get(target) or task_sent_along(target)
+            return self._find(target) or task_sent_along(target)
         if target.elsewhere or (target.travelled and current.request.get()):
             return target
         if target.own_app and target.own_app is not self._app:
             return target.own_app.tasks.resolve(target)
-        known = self._tasks.get(target.name, target)
+        known = self._find(target.name) or target
         if known is target or target.own_app is None or (target.function and "family" not in target.memo):
             return known
         return target if naming.parameters(target) else known

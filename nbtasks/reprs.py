@@ -5,6 +5,8 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from nbtasks.credentials import masked
+
 
 class _Brief(reprlib.Repr):
     def __init__(self) -> None:
@@ -12,6 +14,9 @@ class _Brief(reprlib.Repr):
         self.maxlevel = 2
         self.maxlist = self.maxtuple = self.maxset = 4
         self.maxstring = self.maxother = 40
+
+    def repr_str(self, x: str, level: int) -> str:
+        return super().repr_str(masked(x), level)  # before it is cut, or its ends would show
 
     def repr_function(self, x: Any, level: int) -> str:
         return str(x.__name__)
@@ -27,7 +32,9 @@ class _Brief(reprlib.Repr):
             return f"‹{type(x).__name__} {'×'.join(map(str, shape))}›"
         if isinstance(x, bytes | bytearray) and len(x) > self.maxother:
             return f"‹{len(x):,} bytes›"
-        return " ".join(super().repr_instance(x, level).split())
+        text = " ".join(masked(repr(x)).split())
+        half = (self.maxother - len(self.fillvalue)) // 2
+        return text if len(text) <= self.maxother else f"{text[:half]}{self.fillvalue}{text[-half - 1 :]}"
 
 
 _brief = _Brief()
@@ -35,7 +42,7 @@ _brief = _Brief()
 
 def brief(value: Any) -> str:
     try:
-        return _brief.repr(value)
+        return masked(_brief.repr(value))
     except Exception:
         return f"‹{type(value).__name__}›"
 

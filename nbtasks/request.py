@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from nbtasks import current
 from nbtasks.calls import Call, read_call
+from nbtasks.codec.values import HEADERS, Codec
 from nbtasks.exceptions import CanvasError
 from nbtasks.ids import step_id
 from nbtasks.notes import Progress
@@ -26,7 +27,7 @@ CHAIN_IS_FIXED = "request.chain cannot be changed: the run's plan is fixed. To s
 class Attempt:
     """One try at a step, with what its task leaves for the worker to save."""
 
-    __slots__ = ("additions", "call", "claim", "client", "holder", "notes", "progress", "trusted")
+    __slots__ = ("additions", "call", "claim", "client", "holder", "notes", "progress")
 
     def __init__(self, client: "Client", holder: str, claim: Claim, call: Call) -> None:
         self.client = client
@@ -36,13 +37,23 @@ class Attempt:
         self.notes: list[tuple[int, bytes]] = []
         self.progress: Progress | None = None  # the latest, until it is saved
         self.additions: list[Canvas[Any]] = []  # from add_to_chord
-        self.trusted = False  # until its arguments have loaded, which shows that the sender has our secret
+
+    @property
+    def codec(self) -> Codec:
+        """For what the step stores."""
+        return self.client.codec.for_reply(self.claim.args)
+
+    def headers(self) -> dict[str, Any] | None:
+        headers = self.call.headers
+        if isinstance(headers, str):
+            headers = dict(json.loads(self.client.codec.decrypt(HEADERS, bytes.fromhex(headers))))
+        return copy.deepcopy(headers)
 
     def take_notes(self) -> list[tuple[int, bytes]]:
         """The notes and the progress that are not saved yet. The step's thread may be adding more."""
         notes = [self.notes.pop(0) for _ in range(len(self.notes))]
         told, self.progress = self.progress, None
-        return [*notes, (PROGRESS, told.pack())] if told else notes
+        return [*notes, (PROGRESS, told.pack(self.codec))] if told else notes
 
 
 class Request:
@@ -86,7 +97,7 @@ class Request:
 
     @property
     def headers(self) -> dict[str, Any] | None:
-        return copy.deepcopy(self.attempt.call.headers) if self.attempt else None
+        return self.attempt.headers() if self.attempt else None
 
     @property
     def delivery_info(self) -> dict[str, Any] | None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
@@ -11,6 +10,7 @@ from nbtasks.codec import classes
 from nbtasks.codec.fingerprint import Doubt, Fingerprinter
 from nbtasks.codec.pickling import is_importable
 from nbtasks.exceptions import EncodeError
+from nbtasks.forks import fork_safe_lock
 from nbtasks.request import running_request
 
 P = ParamSpec("P")
@@ -29,7 +29,7 @@ class _Built(NamedTuple):
 
 
 _built: dict[tuple[Any, _Version, Any], _Built] = {}  # by name, version and arguments
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 
 
 class resource(Generic[P, R]):

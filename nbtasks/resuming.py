@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from nbtasks import current, plan
 from nbtasks.calls import NO_CODE_FIELDS, Call, amend_call, read_call, write_call
+from nbtasks.codec.variables import KEPT_LOCALS
 from nbtasks.exceptions import ResumeError
 from nbtasks.ids import new_id
 from nbtasks.plan import FAILURE, JOIN, NO_CAUSE, NO_STEP, REPLACED, REVOKED, STAGED, STARTED, SUCCESS, WAITING
@@ -38,8 +39,9 @@ def resume(client: "Client", run: str, stale: bool | None, allow_failures: bool)
         try:
             if info.open or client.reader(run).info().events != info.events:
                 revision = Revision(client, client.reader(run).info(), code, stale or False, allow_failures)
-            store.put_blobs(run, NO_STEP, code.packer.blobs)
+            store.put_blobs(run, NO_STEP, code.packer.blobs())
             store.rewrite(run, token, revision.changes)
+            store.delete_entries(KEPT_LOCALS, run)  # the failures that they belonged to are gone
         except BaseException:
             store.cancel(run)  # half rewritten: cancelled, it is whole again, and can be resumed
             raise
@@ -50,6 +52,7 @@ def resume(client: "Client", run: str, stale: bool | None, allow_failures: bool)
         print(said)
     else:
         logger.log(logging.WARNING if revision.kept_stale else logging.INFO, said)
+    client.seen_failures.discard(run)
     client.set_going(run)
 
 
@@ -60,8 +63,8 @@ class Revision:
         self, client: "Client", info: Run, code: CurrentCode, stale: bool | None, allow_failures: bool
     ) -> None:
         self.reader, self.code = client.reader(info.id), code
-        store = client.store
-        self.steps = {step.number: step for step in store.records(info.id, list(self.reader.outline().steps))}
+        store, self.outline = client.store, self.reader.outline()
+        self.steps = {step.number: step for step in store.records(info.id, list(self.outline.steps))}
         self.next = {number: after for number, after in store.successors(info.id) if number in self.steps}
         self.growths: dict[int, list[range]] = {}  # by the step that made them
         for event in self.reader.events() if len(self.steps) > 1 else ():
@@ -166,7 +169,9 @@ class Revision:
         return bool(self.steps[number].flags & JOIN) or number not in self.anew
 
     def _stands_for(self, step: Record) -> Iterable[int]:
-        return self.reader.members(step) if step.flags & JOIN else [self.reader.replacement(step.number, step.value)]
+        if step.flags & JOIN:
+            return self.outline.members(step.number)
+        return [self.outline.replacements.get(step.number, NO_STEP)]
 
     def _changes(self) -> list[Change]:
         waits, causes = dict.fromkeys(self.again, 0), dict.fromkeys(self.again, NO_CAUSE)

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 from nbtasks import current
 from nbtasks.calls import Call
 from nbtasks.codec import constancy, sources
+from nbtasks.codec.encryption import OVERHEAD
 from nbtasks.codec.fingerprint import code_version
 from nbtasks.codec.generators import refuse_generators
-from nbtasks.codec.values import CODE, Packer
+from nbtasks.codec.values import ARGUMENTS, CODE, Packer
 from nbtasks.exceptions import EncodeError, LimitExceededError, NbtasksError, NotRegistered, TrustError, suggestion
 from nbtasks.plan import Plan
 from nbtasks.request import running_request
@@ -26,10 +27,31 @@ if TYPE_CHECKING:
     from nbtasks.client import Client
 
 HOME: Final = b"home"
-MOST_CONSTANT_TASKS: Final = 64
 SEARCHED_SIZE: Final = 1 << 16
 SEARCHED_STEPS: Final = 200
 SHORT_ARGUMENTS: Final = 24  # bytes that hold a number or two, and no name
+
+
+class ConstantTasks:
+    """An executor's loaded tasks that no step can change, by their code's digest.
+
+    When they are too many or too large all go, and those in use are loaded again, so a hit needs no bookkeeping.
+    """
+
+    MOST: Final = 64
+    MOST_BYTES: Final = 16 << 20  # one that is larger is kept alone
+
+    def __init__(self) -> None:
+        self._tasks: dict[str, Task[Any, Any]] = {}
+        self._size = 0
+        self.get = self._tasks.get
+
+    def add(self, digest: str, task: Task[Any, Any], size: int) -> None:
+        if len(self._tasks) >= self.MOST or self._size + size > self.MOST_BYTES:
+            self._tasks.clear()
+            self._size = 0
+        self._tasks[digest] = task
+        self._size += size
 
 
 def code_fields(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
@@ -84,13 +106,13 @@ def _by_value(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
         task.app.conf.revision,
         len(sys.modules),
         sources.loaded_modules(),
-        list(vars(task).values()),
+        list(task.state().values()),
     )
     if packed and packed.world == world:
         now = constancy.carried(packed.functions)
         if len(now) == len(packed.carried) and all(map(operator.is_, now, packed.carried)):
             packer.tasks.append(task.name)
-            packer.blobs[packed.fields["code"]] = packed.data
+            packer.contents[packed.fields["code"]] = packed.data
             return packed.fields
     try:
         data, pickler = packer.pickled(task, codec.max_size)
@@ -123,12 +145,13 @@ def mentioned_tasks(app: "App", plan: Plan, packer: Packer) -> dict[str, dict[st
     if not packer.codec.can_pickle:
         return {}
     # Among steps of one task, the first speak for the rest, which keeps this from growing with the run.
-    texts = list(itertools.islice((data for data in packer.blobs.values() if type(data) is bytes), SEARCHED_STEPS))
+    texts = list(itertools.islice((data for data in packer.contents.values() if type(data) is bytes), SEARCHED_STEPS))
     counts: dict[str, int] = {}
+    short = SHORT_ARGUMENTS + (OVERHEAD if packer.codec.cipher else 0)
     for step in plan.steps:
-        if len(step.args) > SHORT_ARGUMENTS and counts.setdefault(step.task, 0) < SEARCHED_STEPS:
+        if len(step.args) > short and counts.setdefault(step.task, 0) < SEARCHED_STEPS:
             counts[step.task] += 1
-            texts.append(step.args)
+            texts.append(packer.codec.decrypt(ARGUMENTS, step.args))
     text = b"".join(data[:SEARCHED_SIZE] for data in texts)
     found = {}
     for name in (*app.tasks.names(), *_sent_along()) if text else ():
@@ -158,14 +181,13 @@ def load_task(client: "Client", name: str, call: Call, holder: str) -> Task[Any,
 def _travelling_task(client: "Client", name: str, call: Call, holder: str) -> Task[Any, Any]:
     """A task sent by value is loaded afresh each time, so that no step sees another's changes to it."""
     if call.code:
-        if known := call.constant and client.constant_tasks.get(call.code):
+        if call.constant and (known := client.constant_tasks.get(call.code)):
             return known
-        loaded: Task[Any, Any] = client.codec.load(CODE, bytes(client.codec.fetch(call.code)))
+        data = bytes(client.codec.fetch(call.code))
+        loaded: Task[Any, Any] = client.codec.load(CODE, data)
         loaded.own_app = client.app
         if call.constant:
-            if len(client.constant_tasks) > MOST_CONSTANT_TASKS:
-                client.constant_tasks.clear()
-            client.constant_tasks[call.code] = loaded
+            client.constant_tasks.add(call.code, loaded, len(data))
         return loaded
     if task := client.imported.get(call.home or ""):
         return task

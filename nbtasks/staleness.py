@@ -78,7 +78,7 @@ class CurrentCode:
 
     def _load(self, digest: str) -> Task[Any, Any]:
         """Old and new code are both loaded from their pickles, so that they compare alike."""
-        stored, blobs = self._client.codec, self.packer.blobs
+        stored, blobs = self._client.codec, self.packer.contents
         codec = copy.copy(stored)
         codec.fetch = lambda digest: blobs[digest] if digest in blobs else stored.fetch(digest)
 

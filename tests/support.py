@@ -1,7 +1,14 @@
 """What many tests need: waiting for something to happen, and steps that wait to be let through."""
 
 import os
+import subprocess
+import sys
 import time
+import types
+import zlib
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
 
 
 def eventually(condition, timeout=60):
@@ -68,3 +75,22 @@ def is_running(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def in_cell(app, source, monkeypatch):
+    """Run code as a notebook does: in a `__main__` that has no file."""
+    main = types.ModuleType("__main__")
+    main.task = app.task
+    monkeypatch.setitem(sys.modules, "__main__", main)
+    exec(compile(source, "<cell>", "exec"), vars(main))
+    return main
+
+
+def run_script(folder, source, **environment):
+    """Run a program to its end, with a store of its own in `folder`."""
+    script = Path(folder) / f"script_{zlib.crc32(source.encode())}.py"
+    script.write_text(source)
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "NBTASKS_HOME": f"{folder}/home", **environment}
+    return subprocess.run(
+        [sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True, timeout=150
+    )

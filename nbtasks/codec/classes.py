@@ -13,6 +13,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Final
 
+from nbtasks.codec.annotations import annotations_of
+
 MAIN: Final = "__main__."
 
 # The classes loaded for the running step, by key. Outside a step there is none.
@@ -48,6 +50,9 @@ def _key_of(cls: type) -> str:
 def reduce_class(cls: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
     make, arguments, (attributes, slots), _, _, fill = reduced
     arguments, members = [*arguments[:-2], None, arguments[-1]], {}  # without cloudpickle's own tracking
+    attributes.pop("__annotations_cache__", None)
+    if annotated := annotations_of(cls):  # from Python 3.14 cloudpickle leaves them out
+        attributes["__annotations__"] = annotated
     if isinstance(cls, enum.EnumMeta):  # cloudpickle leaves out aliases, and what `__init__` gave the members
         named: dict[str, Any] = dict(cls.__members__)
         arguments[3] = {name: member.value for name, member in named.items()}

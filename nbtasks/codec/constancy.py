@@ -2,8 +2,8 @@
 send nor loaded afresh for every step."""
 
 import dis
-import functools
 import types
+import weakref
 from typing import Any, Final
 
 from nbtasks.codec.json_values import ATOMS
@@ -16,10 +16,18 @@ _BACK_DOORS: Final = frozenset(
 _BY_NAME: Final = (types.ModuleType, types.BuiltinFunctionType, types.FunctionType, type)
 _MISSING: Final = object()
 
+_names_by_code: weakref.WeakKeyDictionary[types.CodeType, tuple[str, ...] | None] = weakref.WeakKeyDictionary()
 
-@functools.lru_cache(maxsize=1024)
+
 def _names_read(code: types.CodeType) -> tuple[str, ...] | None:
     """The globals that it may read, or None if it may change one, a closed-over variable or an attribute."""
+    try:
+        return _names_by_code[code]
+    except KeyError:
+        return _names_by_code.setdefault(code, _scan(code))
+
+
+def _scan(code: types.CodeType) -> tuple[str, ...] | None:
     names: list[str] = []
     if not _BACK_DOORS.isdisjoint(code.co_names):
         return None

@@ -2,6 +2,7 @@
 
 The record is JSON that any reader can show. Where pickles are allowed, the exceptions themselves and the
 frames' local variables follow it, each on its own, so that one that fails to load spoils nothing else.
+Credentials are taken out of all of it.
 """
 
 import ast
@@ -11,11 +12,10 @@ import linecache
 import os
 import sys
 import traceback
-from types import CodeType, FrameType, TracebackType
+from types import CodeType, TracebackType
 from typing import Any, Final
 
 from nbtasks.codec import json_values, sources
-from nbtasks.codec.confidential import confidential_texts
 from nbtasks.codec.plain_errors import LONGEST_TEXT, error_record, plain_error
 from nbtasks.codec.values import (
     ERROR,
@@ -23,15 +23,14 @@ from nbtasks.codec.values import (
     SHARED_SIZE,
     Codec,
     Packer,
-    Preview,
     join_parts,
     split_parts,
 )
+from nbtasks.codec.variables import LazyVariables, VariableWriter
+from nbtasks.credentials import masked, starred
 from nbtasks.exceptions import DecodeError, RemoteError
-from nbtasks.reprs import brief
 
-LOCALS_SIZE: Final = 16 << 20  # for all the variables of one failure
-MOST_LOCALS: Final = 500
+LARGEST_EXCEPTION: Final = 16 << 20
 MOST_FRAMES: Final = 100  # the outermost half and the innermost half
 MOST_CAUSES: Final = 10
 _LIBRARY: Final = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -63,7 +62,7 @@ def _causes(error: BaseException) -> list[BaseException]:
 
 def _notes(error: BaseException) -> list[str]:
     with contextlib.suppress(*_OWN_FAULTS):
-        return [str(note)[:LONGEST_TEXT] for note in getattr(error, "__notes__", ())]
+        return [masked(str(note))[:LONGEST_TEXT] for note in getattr(error, "__notes__", ())]
     return []
 
 
@@ -76,26 +75,26 @@ def _position(entry: TracebackType) -> list[int]:
 
 
 class _Writer:
-    def __init__(self, packer: Packer, as_json: bool) -> None:
+    def __init__(self, packer: Packer, as_json: bool, room: int | None) -> None:
         self.packer = packer
         self.as_json = as_json
         self.parts: list[bytes] = []
-        self.room = LOCALS_SIZE
-        self.variables = 0
+        self.variables = VariableWriter(packer, self.parts, 0 if as_json else room or 0)
 
-    def pickled(self, value: Any, limit: int) -> int | None:
+    def pickled(self, value: Any) -> int | None:
         """Its place among the parts, unless it does not pickle or does not fit."""
-        if self.as_json or limit <= 0:
+        if self.as_json:
             return None
         try:
-            self.parts.append(self.packer.value(value, False, SHARED_SIZE, limit))
+            data, _ = self.packer.pickled(value, LARGEST_EXCEPTION)
         except _OWN_FAULTS:
             return None
+        self.parts.append(self.packer.inline_or_kept(starred(data), value, SHARED_SIZE))
         return len(self.parts) - 1
 
     def exception(self, error: BaseException, with_locals: bool) -> dict[str, Any]:
         try:
-            args = json_values.dumps(error.args).decode()
+            args = masked(json_values.dumps(error.args).decode())
         except Exception:
             args = ""
         frames = [self.frame(entry, with_locals) for entry in reversed(_user_frames(error))]  # innermost first
@@ -105,8 +104,8 @@ class _Writer:
             "notes": _notes(error),
             "caused": error.__cause__ is not None,
             "frames": frames[::-1],
-            "pickle": self.pickled(error, LOCALS_SIZE),
-            "class": self.pickled(type(error), LOCALS_SIZE),
+            "pickle": self.pickled(error),
+            "class": self.pickled(type(error)),
         }
 
     def frame(self, entry: TracebackType, with_locals: bool) -> dict[str, Any]:
@@ -121,39 +120,19 @@ class _Writer:
             "module": module,
             "position": position,
             "first": first,
-            "lines": lines,
-            "locals": self.locals(frame) if with_locals and code.co_name != "<module>" else {},
+            "lines": list(map(masked, lines)),
+            "locals": self.variables.of_frame(frame) if with_locals and code.co_name != "<module>" else {},
         }
 
-    def holds(self, value: Any, texts: list[bytes]) -> bool:
-        try:
-            data, _ = Packer(self.packer.codec).pickled(value, max(self.room, 1))
-        except _OWN_FAULTS:  # only its repr would be kept, which shows a text's ends
-            data = brief(value).encode(errors="replace")
-            texts = [end for text in texts for end in (text[:8], text[-8:]) if not text.startswith(b"/")]
-        return any(text in data for text in texts)
 
-    def locals(self, frame: FrameType) -> dict[str, tuple[int | None, str]]:
-        found: dict[str, tuple[int | None, str]] = {}
-        confidential = confidential_texts()
-        for name, value in list(frame.f_locals.items())[: max(MOST_LOCALS - self.variables, 0)]:
-            if self.holds(value, confidential):
-                found[str(name)] = None, "‹left out: it holds part of the environment, or the secret›"
-                continue
-            part = self.pickled(value, self.room)
-            self.room -= 0 if part is None else self.packer.last_size
-            found[str(name)] = part, brief(value)
-        self.variables += len(found)
-        return found
-
-
-def pack_error(error: BaseException, packer: Packer, as_json: bool = True, with_locals: bool = False) -> bytes:
-    writer = _Writer(packer, as_json)
-    record = [writer.exception(cause, with_locals and cause is error) for cause in _causes(error)]
+def pack_error(error: BaseException, packer: Packer, as_json: bool, room: int | None) -> tuple[bytes, int]:
+    """The stored error, and how much of `room` its variables took. With None for that, it has no variables."""
+    writer = _Writer(packer, as_json, room)
+    record = [writer.exception(cause, room is not None and cause is error) for cause in _causes(error)]
     data = join_parts(record, writer.parts)
     if len(data) >= INLINE_SIZE:
         data = b"r" + packer.keep(data).encode()
-    return data if as_json else packer.codec.sign(ERROR, data)
+    return packer.codec.encrypt(ERROR, data), writer.variables.size
 
 
 class StoredError:
@@ -163,7 +142,10 @@ class StoredError:
         self._codec = codec
         try:
             data, self._trusted = codec.verify(ERROR, data)
-            self._chain, self._parts = split_parts(bytes(codec.fetch(data[1:].decode())) if data[:1] == b"r" else data)
+            self._chain, self._parts = split_parts(codec.whole(data))
+            for record in self._chain:  # a worker on another machine does not know this process's credentials
+                record.update(message=masked(record["message"]), args=masked(record["args"]))
+                record["notes"] = list(map(masked, record["notes"]))
             self.summary = _summary(self._chain[0])
         except (DecodeError, ValueError, LookupError, TypeError) as error:
             cause = error if isinstance(error, DecodeError) else DecodeError("The step's stored error is damaged.")
@@ -199,7 +181,7 @@ class StoredError:
     def _load(self, part: int | None, otherwise: Any) -> Any:
         with contextlib.suppress(*_OWN_FAULTS):
             if part is not None:
-                return self._codec.load_verified(self._parts[part], self._trusted)
+                return self._codec.load_verified(starred(self._codec.whole(self._parts[part])), self._trusted)
         return otherwise
 
     def _rebuild(self, record: dict[str, Any]) -> BaseException:
@@ -210,8 +192,7 @@ class StoredError:
             error.__dict__["__notes__"] = list(record["notes"])
         entry = None
         for frame in reversed(record["frames"]):
-            variables = {name: self._load(part, Preview(text)) for name, (part, text) in frame["locals"].items()}
-            entry = _traceback_entry(frame, variables, entry)
+            entry = _traceback_entry(frame, LazyVariables.of(frame["locals"], self._load), entry)
         return error.with_traceback(entry)
 
 
@@ -255,16 +236,16 @@ def _stub(frame: dict[str, Any]) -> CodeType:
     return code.replace(co_name=frame["name"], co_qualname=frame["name"])
 
 
-def _traceback_entry(frame: dict[str, Any], variables: dict[str, Any], inner: TracebackType | None) -> TracebackType:
+def _traceback_entry(frame: dict[str, Any], variables: LazyVariables, inner: TracebackType | None) -> TracebackType:
     sources.install(frame["file"], frame["first"], frame["lines"])
     names = {**getattr(sys.modules.get(frame["module"]), "__dict__", {}), "__name__": frame["module"]}
-    given = dict(variables)
+    given = set(variables)
     try:
         exec(_stub(frame), names, variables)
     except TypeError as error:
         entry = error.__traceback__ and error.__traceback__.tb_next
     assert entry
-    for name in variables.keys() - given.keys():  # what a class body sets for itself
+    for name in set(variables) - given:  # what a class body sets for itself
         del variables[name]
     entry.tb_next = inner
     return entry

@@ -10,10 +10,12 @@ import importlib.util
 import pickle
 import sys
 import types
+import typing
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any, Final
 
+from nbtasks.codec.annotations import annotations_of
 from nbtasks.codec.classes import own_attributes
 from nbtasks.codec.pickling import CACHED_FUNCTION, PYTHON, is_dispatcher, variables_of
 from nbtasks.codec.sources import is_users
@@ -22,6 +24,7 @@ _ATOMS: Final = (type(None), bool, float, complex, type(Ellipsis))
 _CLASS_NOISE: Final = frozenset(
     {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl"}
     | {"__dataclass_fields__", "__dataclass_params__", "__annotations__", "__static_attributes__", "__orig_bases__"}
+    | {"__annotate__", "__annotate_func__", "__annotations_cache__"}
     | {"_value2member_map_", "_member_map_", "_hashable_values_", "_unhashable_values_", "_unhashable_values_map_"}
 )
 
@@ -108,6 +111,8 @@ class Fingerprinter:
                 *(value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_freevars),
                 *(value.co_argcount, value.co_kwonlyargcount, value.co_exceptiontable),
             )
+        if kind is typing.ForwardRef:
+            return [value.__forward_arg__]
         if kind is types.ModuleType:
             return self._module(value)
         if kind is types.FunctionType or isinstance(value, type):
@@ -160,7 +165,7 @@ class Fingerprinter:
         self.classes.append(cls)
         fields = vars(cls).get("__dataclass_fields__", {}).values()
         yield cls.__qualname__, cls.__bases__, [(field.name, field.metadata) for field in fields]
-        yield repr(vars(cls).get("__annotations__", {}))
+        yield repr(annotations_of(cls))
         for name, value in sorted(vars(cls).items()):
             if name in _CLASS_NOISE or (name == "__doc__" and fields):  # a dataclass's may show addresses
                 continue

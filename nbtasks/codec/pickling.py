@@ -12,33 +12,46 @@ import importlib
 import marshal
 import sys
 import types
+import typing
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Final
 
 import cloudpickle
 
-from nbtasks.codec import classes, sources
+from nbtasks.codec import annotations, classes, sources
 from nbtasks.exceptions import DecodeError
 
 PYTHON: Final = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 CACHED_FUNCTION: Final = type(functools.cache(len))
+SMALL_CODE: Final = 1 << 14  # bytes; code with a large literal is not kept once it is out of use
+
+_reduced_code: weakref.WeakKeyDictionary[types.CodeType, dict[str, tuple[Any, ...]]] = weakref.WeakKeyDictionary()
 
 
-@functools.lru_cache(maxsize=1024)
 def _load_code(python: str, data: bytes, lines: tuple[str, ...]) -> types.CodeType:
     if python != PYTHON:
         raise DecodeError(
             f"This code was sent from {python} and cannot run on {PYTHON}. "
             "Use the same Python version on both sides, or put the task in a module that both import."
         )
+    return _unmarshal_small(data, lines) if len(data) < SMALL_CODE else _unmarshal(data, lines)
+
+
+def _unmarshal(data: bytes, lines: tuple[str, ...]) -> types.CodeType:
     code: types.CodeType = marshal.loads(data)
     sources.install(code.co_filename, code.co_firstlineno, list(lines))
     return code
 
 
-@functools.lru_cache(maxsize=1024)
-def _reduce_code(code: types.CodeType, filename: str) -> tuple[Any, ...]:  # equal code may be in two files
-    return _load_code, (PYTHON, marshal.dumps(code, 2), tuple(sources.lines_of(code)))
+_unmarshal_small: Final = functools.lru_cache(maxsize=512)(_unmarshal)
+
+
+def _reduce_code(code: types.CodeType) -> tuple[Any, ...]:
+    by_file = _reduced_code.setdefault(code, {})  # equal code may be in two files
+    if code.co_filename not in by_file:
+        by_file[code.co_filename] = _load_code, (PYTHON, marshal.dumps(code), tuple(sources.lines_of(code)))
+    return by_file[code.co_filename]
 
 
 def _load_exception(cls: type[BaseException], args: tuple[Any, ...]) -> BaseException:
@@ -108,7 +121,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """After a dump, `variables` lists what its functions carry, as (function, name, value)."""
 
     dispatch_table: ClassVar[Any] = collections.ChainMap(
-        {types.CodeType: lambda code: _reduce_code(code, code.co_filename)}, *cloudpickle.Pickler.dispatch_table.maps
+        {types.CodeType: _reduce_code, typing.ForwardRef: annotations.reduce_forward_reference},
+        *cloudpickle.Pickler.dispatch_table.maps,
     )
 
     def __init__(self, file: Any, buffer_callback: Callable[[Any], bool] | None = None) -> None:
@@ -119,6 +133,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.classes: list[type] = []
         self.has_state = False  # whether a class or a module went by value
         self.tasks: list[str] = []
+
+    def _dynamic_function_reduce(self, function: types.FunctionType) -> Any:
+        return super()._dynamic_function_reduce(annotations.with_annotations_evaluated(function))
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)

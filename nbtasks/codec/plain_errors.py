@@ -3,12 +3,14 @@
 import json
 from typing import Any, Final
 
+from nbtasks.credentials import masked
+
 LONGEST_TEXT: Final = 1 << 16
 
 
 def error_record(error: BaseException) -> dict[str, Any]:
     try:
-        message = str(error)[:LONGEST_TEXT]
+        message = masked(str(error))[:LONGEST_TEXT]
     except BaseException:
         message = "<the exception's str() failed>"
     kind = type(error)

@@ -6,7 +6,11 @@ import sys
 import sysconfig
 from functools import cache, lru_cache
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, Final
+
+from nbtasks.credentials import masked
+
+LONGEST_LINE: Final = 2000  # lines stay in every process that has run them, and one may be a pasted data set
 
 
 def lines_of(code: CodeType) -> list[str]:
@@ -14,13 +18,18 @@ def lines_of(code: CodeType) -> list[str]:
     if code.co_name == "<module>":
         return []
     last = max(end or 0 for _, end, _, _ in code.co_positions())
-    return linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last]
+    return list(map(_shortened, linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last]))
+
+
+def _shortened(line: str) -> str:
+    return line if len(line) <= LONGEST_LINE else f"{line[: LONGEST_LINE - 2]}…\n"
 
 
 def install(filename: str, first: int, lines: list[str]) -> None:
     """Put lines where tracebacks and debuggers look, unless the real ones are there."""
     known = list(linecache.getlines(filename))
-    if not lines or os.path.exists(filename) or known[first - 1 : first - 1 + len(lines)] == lines:
+    there = map(_shortened, known[first - 1 : first - 1 + len(lines)])
+    if not lines or os.path.exists(filename) or list(map(masked, there)) == list(map(masked, lines)):
         return
     known += ["\n"] * (first - 1 + len(lines) - len(known))
     known[first - 1 : first - 1 + len(lines)] = lines
@@ -35,7 +44,9 @@ def _library_folders() -> tuple[str, ...]:
 
 def user_file(module: ModuleType | None) -> str | None:
     """A module's file if a user may edit it: it is not Python's own, nbtasks', or an installed package's."""
-    path = object.__getattribute__(module, "__dict__").get("__file__") if isinstance(module, ModuleType) else None
+    if not issubclass(type(module), ModuleType):  # a cffi library only claims to be one
+        return None
+    path = object.__getattribute__(module, "__dict__").get("__file__")  # without waking a lazy module
     if not isinstance(path, str) or path.startswith(_library_folders()):
         return None
     return None if "site-packages" in path or "dist-packages" in path else path

@@ -8,8 +8,13 @@ The first byte says what follows:
     r  a value that is itself a blob: its digest, then a short text that shows it
     m  several values: a JSON header with their lengths, a newline, the values
     s  an HMAC-SHA256 over the purpose and the value that follows it
+    0xFF  an encrypted value: see `nbtasks.codec.encryption`
 
-A digest is the first half of a SHA-256, in hex, so a signature over it covers the blob too.
+With a secret, values and blobs are encrypted. Code is signed, which gives equal code an equal digest, and is then a
+blob. Format 1 signed all pickles, and encrypted nothing.
+
+A digest is the first half of a SHA-256 or, for an encrypted blob, of an HMAC, in hex. So whatever vouches for a digest
+vouches for its blob too.
 """
 
 import hashlib
@@ -24,6 +29,7 @@ from typing import Any, Final
 from nbtasks import current
 from nbtasks.codec import json_values
 from nbtasks.codec.blame import blame
+from nbtasks.codec.encryption import ENCRYPTED, Cipher, EncryptedBlob
 from nbtasks.codec.json_values import ATOMS
 from nbtasks.codec.pickling import Pickler
 from nbtasks.exceptions import DecodeError, EncodeError, LimitExceededError, TrustError
@@ -41,6 +47,7 @@ ARGUMENTS: Final = b"arguments"
 RESULT: Final = b"result"
 CODE: Final = b"code"
 ERROR: Final = b"error"
+HEADERS: Final = b"headers"
 
 JSON_FIX: Final = "Convert it to lists, dicts, strings and numbers, or set `secret` on both sides to send pickles."
 
@@ -63,7 +70,14 @@ def split_parts(data: bytes) -> tuple[Any, list[bytes]]:
     return header, parts
 
 
-def _buffer_digests(data: bytes) -> list[str]:
+def blob_of(data: bytes) -> str | None:
+    """The digest of the blob that a value is, if it is one."""
+    return data[1 : 1 + DIGEST].decode() if data[:1] == b"r" else None
+
+
+def buffer_digests(data: bytes) -> list[str]:
+    if data[:1] != b"b":
+        return []
     return [data[at : at + DIGEST].decode() for at in range(5, 5 + DIGEST * int.from_bytes(data[1:5]), DIGEST)]
 
 
@@ -78,7 +92,7 @@ class Preview:
 
 
 class Codec:
-    """`private` says that nobody else can write to the store. `fetch` gives a blob by its digest."""
+    """`private` says that nobody else can read or write the store. `fetch` gives a blob by its digest."""
 
     def __init__(self, private: bool, secret: str | None, max_size: int, fetch: Callable[[str], Any]) -> None:
         self.private = private
@@ -87,18 +101,33 @@ class Codec:
         self.can_pickle = private or bool(secret)
         self.json_only = not self.can_pickle  # for values; an eager run still loads its code
         self._key = secret.encode() if secret and not private else None
+        self.cipher = Cipher(self._key) if self._key else None
 
-    def checked_blob(self, digest: str, read: Callable[[str], Any]) -> Any:
-        try:
-            data = read(digest)
-        except KeyError:
-            raise DecodeError("Part of this value is no longer in the store: its run has expired.") from None
-        if not self.private and digest_of(data) != digest:
-            raise TrustError("Part of this value was altered in the store, so it was not loaded.")
-        if isinstance(data, mmap.mmap) and len(data) < MAPPED_SIZE:
-            with data:
-                return bytearray(data)
-        return data
+    def for_reply(self, arguments: bytes) -> "Codec":
+        """The codec for all that a step stores: one that was sent with no secret has to be readable with none."""
+        if self.cipher and arguments[:1] not in (ENCRYPTED, b"s"):
+            return self.without_secret()
+        return self
+
+    def without_secret(self) -> "Codec":
+        return Codec(self.private, None, self.max_size, self.fetch)
+
+    def checked_blob(self, digest: str, data: Any) -> Any:
+        """A blob's content, from what the store has under its digest."""
+        if self.private:
+            if isinstance(data, mmap.mmap) and len(data) < MAPPED_SIZE:
+                with data:
+                    return bytearray(data)
+            return data
+        if self.cipher and data[:1] == ENCRYPTED:
+            content = self.cipher.decrypt(digest.encode(), data)
+            if content is not None:
+                return content
+        if digest_of(data) == digest:
+            return data
+        if data[:1] == ENCRYPTED:
+            raise self._untrusted("value")
+        raise TrustError("Part of this value was altered in the store, so it was not loaded.")
 
     def mac(self, purpose: bytes, data: bytes) -> bytes:
         return hmac.digest(self._key, b"%s\0%s" % (purpose, data), "sha256") if self._key else b""
@@ -106,25 +135,40 @@ class Codec:
     def sign(self, purpose: bytes, data: bytes) -> bytes:
         return b"s" + self.mac(purpose, data) + data if self._key else data
 
+    def encrypt(self, purpose: bytes, data: bytes) -> bytes:
+        return self.cipher.encrypt(purpose, data) if self.cipher else data
+
+    def decrypt(self, purpose: bytes, data: bytes) -> bytes:
+        """What is not encrypted is returned as it is."""
+        if data[:1] != ENCRYPTED:
+            return data
+        content = self.cipher.decrypt(purpose, data) if self.cipher else None
+        if content is None:
+            raise self._untrusted(purpose.decode())
+        return content
+
     def trusts(self, purpose: bytes, data: bytes, mac: bytes) -> bool:
         return self.private or (bool(self._key) and hmac.compare_digest(mac, self.mac(purpose, data)))
 
     def verify(self, purpose: bytes, data: bytes) -> tuple[bytes, bool]:
-        """The value without its signature, and whether its pickles may be loaded."""
-        if data[:1] != b"s":
+        """The value, decrypted or without its signature, and whether its pickles may be loaded."""
+        tag = data[:1]
+        if tag == ENCRYPTED:
+            return self.decrypt(purpose, data), True
+        if tag != b"s":
             return data, self.private
-        what = purpose.decode()
-        if not self.can_pickle:
-            who = "the worker" if current.worker_client else "this process"
-            raise TrustError(
-                f"The {what} came as a signed pickle, and {who} has no secret. Start it with NBTASKS_SECRET set."
-            )
         if not self.trusts(purpose, data[1 + MAC :], data[1 : 1 + MAC]):
-            raise TrustError(
-                f"The signature on the {what} is wrong, so it was not loaded. "
+            raise self._untrusted(purpose.decode())
+        return data[1 + MAC :], True
+
+    def _untrusted(self, what: str) -> TrustError:
+        if self._key:
+            return TrustError(
+                f"The secret does not fit the {what}, so nothing was loaded. "
                 "The secret differs between the two sides, or the data was altered."
             )
-        return data[1 + MAC :], True
+        who = "the worker" if current.worker_client else "this process"
+        return TrustError(f"A secret protects the {what}, and {who} has no secret. Start it with NBTASKS_SECRET set.")
 
     def load(self, purpose: bytes, data: bytes) -> Any:
         return self.load_verified(*self.verify(purpose, data))
@@ -136,7 +180,7 @@ class Codec:
         if tag == b"r":
             if preview:
                 return Preview(data[1 + DIGEST :].decode(errors="replace"))
-            return self.load_verified(bytes(self.fetch(data[1 : 1 + DIGEST].decode())), trusted)
+            return self.load_verified(self.whole(data), trusted)
         if tag not in (b"p", b"b"):
             raise DecodeError("The stored value is damaged: it begins with no known tag.")
         if not trusted:
@@ -145,17 +189,19 @@ class Codec:
             )
         if tag == b"p":
             return pickle.loads(data[1:])
-        blobs = map(self.fetch, _buffer_digests(data))
+        blobs = map(self.fetch, buffer_digests(data))
         buffers = [bytearray(blob) if isinstance(blob, bytes) else blob for blob in blobs]
         return pickle.loads(data[5 + DIGEST * len(buffers) :], buffers=buffers)
 
+    def whole(self, data: bytes) -> bytes:
+        """A value's own bytes, which are fetched if it is a blob."""
+        digest = blob_of(data)
+        return bytes(self.fetch(digest)) if digest else data
+
     def blobs_of(self, purpose: bytes, data: bytes) -> list[str]:
         """The digests of the blobs that a value needs."""
-        data, _ = self.verify(purpose, data)
-        if data[:1] != b"r":
-            return []
-        inner = self.fetch(digest := data[1 : 1 + DIGEST].decode())
-        return [digest, *_buffer_digests(inner)] if inner[:1] == b"b" else [digest]
+        digest = blob_of(self.verify(purpose, data)[0])
+        return [digest, *buffer_digests(self.fetch(digest))] if digest else []
 
     def load_arguments(self, data: bytes, preview: bool = False) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """With `preview`, large arguments are not loaded."""
@@ -188,9 +234,8 @@ class Packer:
 
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
-        self.blobs: dict[str, Any] = {}
+        self.contents: dict[str, Any] = {}  # of its blobs, by digest
         self.tasks: list[str] = []  # the name of each task inside the code that it has packed
-        self.last_size = 0  # of the last value pickled, buffers included
         self._shared: dict[tuple[int, bool], tuple[Any, bytes]] = {}  # holds the object, so its id stays its own
         self._buffers: dict[tuple[int, int], tuple[Any, str]] = {}
 
@@ -200,12 +245,20 @@ class Packer:
         return serializer == "json" or self.codec.json_only
 
     def keep(self, data: Any) -> str:
-        self.blobs.setdefault(digest := digest_of(data), data)
+        cipher = self.codec.cipher
+        digest = cipher.digest(data)[:DIGEST] if cipher else digest_of(data)
+        self.contents.setdefault(digest, data)
         return digest
 
+    def blobs(self) -> dict[str, Any]:
+        """Those that it has collected, as the store is to keep them."""
+        cipher = self.codec.cipher
+        if cipher is None:
+            return dict(self.contents)
+        return {digest: EncryptedBlob(cipher, digest, content) for digest, content in self.contents.items()}
+
     def result(self, value: Any, as_json: bool) -> bytes:
-        data = self.value(value, as_json, INLINE_SIZE)
-        return data if as_json else self.codec.sign(RESULT, data)
+        return self.codec.encrypt(RESULT, self.value(value, as_json, INLINE_SIZE))
 
     def arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], as_json: bool) -> bytes:
         data = b""
@@ -213,7 +266,7 @@ class Packer:
             data = b"j" + json_values.dumps(args) if as_json else b"p" + pickle.dumps(args, 5)
         if not 0 < len(data) < SHARED_SIZE:
             data = join_parts(list(kwargs), [self._argument(value, as_json) for value in (*args, *kwargs.values())])
-        return data if as_json else self.codec.sign(ARGUMENTS, data)
+        return self.codec.encrypt(ARGUMENTS, data)
 
     def _argument(self, value: Any, as_json: bool) -> bytes:
         if known := self._shared.get((id(value), as_json)):
@@ -224,7 +277,7 @@ class Packer:
         return data
 
     def value(self, value: Any, as_json: bool, inline: int, limit: int | None = None) -> bytes:
-        """Unsigned. From `inline` bytes up it becomes a blob."""
+        """Not encrypted. From `inline` bytes up it becomes a blob."""
         limit = limit or self.codec.max_size
         if as_json:
             try:
@@ -236,11 +289,13 @@ class Packer:
                 raise EncodeError(f"{error}. {fix}") from None
         elif type(value) in ATOMS:
             data = b"p" + pickle.dumps(value, 5)
-            self.last_size = len(data)
         else:
             data = self.pickled(value, limit)[0]
         if len(data) > limit:
             raise _too_large(limit)
+        return self.inline_or_kept(data, value, inline)
+
+    def inline_or_kept(self, data: bytes, value: Any, inline: int) -> bytes:
         if len(data) < inline and data[:1] != b"b":
             return data
         return b"r" + self.keep(data).encode() + brief(value).encode(errors="replace")
@@ -264,7 +319,6 @@ class Packer:
             if file.room < 0:
                 raise _too_large(limit) from None
             raise EncodeError(blame(pickler, error)) from None
-        self.last_size = int(limit - file.room)
         digests = "".join(map(self._keep_buffer, buffers)).encode()
         return b"".join([b"b" + len(buffers).to_bytes(4) if buffers else b"p", digests, file.getbuffer()]), pickler
 

@@ -1,16 +1,14 @@
 """Tables of an app's runs, workers and queues."""
 
-import contextlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from nbtasks.control import plain_name
 from nbtasks.display import words
 from nbtasks.display.markup import Html, heading, join, section, table, tag
-from nbtasks.display.watch import state_of
-from nbtasks.exceptions import UnknownResultError
+from nbtasks.display.watch import states_of
 from nbtasks.reprs import format_size
 from nbtasks.results import AsyncResult
 from nbtasks.store.records import RESERVED, Run, served_queues
@@ -50,16 +48,20 @@ class Listed(NamedTuple):
         return tag(f"span.ink.{self.state}", f"{words.SIGNS[self.state]} {self.status}")
 
 
-def _listed(runs: Iterable[AsyncResult[Any]]) -> list[Listed]:
-    found = []
-    for place, handle in enumerate(runs):
-        with contextlib.suppress(UnknownResultError):  # forgotten since the list was made
-            client, run = handle.place.client, handle.reader.info()
-            found.append(Listed(place, run, state_of(client, run), client.store.footprint(run.id)))
-    return found
+def _listed(handles: Sequence[AsyncResult[Any]]) -> list[Listed]:
+    """Without those that were forgotten since the list was made."""
+    if not handles:
+        return []
+    client, ids = handles[0].place.client, [handle.place.run for handle in handles]
+    runs = {place: run for place, run in enumerate(client.store.runs_by_id(ids)) if run}
+    sizes, states = client.store.footprints(ids), states_of(client, list(runs.values()))
+    return [
+        Listed(place, run, state, sizes.get(run.id, 0))
+        for (place, run), state in zip(runs.items(), states, strict=True)
+    ]
 
 
-def runs_html(runs: Iterable[AsyncResult[Any]]) -> Html:
+def runs_html(runs: Sequence[AsyncResult[Any]]) -> Html:
     listed = _listed(runs)
     notebooks = len({one.notebook for one in listed}) > 1
     rows = [
@@ -75,7 +77,7 @@ def runs_html(runs: Iterable[AsyncResult[Any]]) -> Html:
     return join(heading("Runs", hint), table(columns, rows, "None yet."))
 
 
-def runs_text(runs: Iterable[AsyncResult[Any]], whole: bool) -> str:
+def runs_text(runs: Sequence[AsyncResult[Any]], whole: bool) -> str:
     rows = [
         [one.place, one.run.name, one.state]
         + ([one.ended, words.age(one.run.created), one.time, format_size(one.size), one.run.id] if whole else [])
@@ -95,10 +97,8 @@ class Overview:
         ready, served = store.queues(client.owner), served_queues(workers)
         names = sorted({*ready, *served, *client.app.router.queues})
         self.queues = [[name, f"{ready.get(name, 0):,}", self._servers(name, served)] for name in names]
-        self.runs: list[Listed] = []
-        for run in store.runs(RECENT_RUNS):
-            with contextlib.suppress(UnknownResultError):
-                self.runs.append(Listed(len(self.runs), run, state_of(client, run)))
+        runs = store.runs(RECENT_RUNS)
+        self.runs = [Listed(place, runs[place], state) for place, state in enumerate(states_of(client, runs))]
 
     def _worker(self, name: str, info: dict[str, Any]) -> list[Any]:
         local = self.client.owner and not info.get("driver")

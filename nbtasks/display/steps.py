@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from nbtasks import plan
 from nbtasks.codec.errors import StoredError
+from nbtasks.credentials import masked
 from nbtasks.display import values, words
 from nbtasks.display.markup import Html, facts, join, section, tag
 from nbtasks.display.run_html import pill
@@ -15,6 +16,7 @@ from nbtasks.display.timeline import worker_name
 from nbtasks.display.watch import MARKS, Watch, call_text
 from nbtasks.reader import Reader
 from nbtasks.results import AsyncResult
+from nbtasks.store.chores import pieces
 from nbtasks.store.records import ATTEMPT, DISPLAY, OUTPUT, Record, Value
 
 MOST_SEARCHED: Final = 20_000  # steps whose arguments a search reads
@@ -58,7 +60,7 @@ def _matching(watch: Watch, numbers: Iterator[int], texts: list[str]) -> Iterato
 
 def step_html(watch: Watch, number: int) -> Html:
     reader, record = watch.reader, watch.reader.record(number)
-    notes = watch.store.notes(watch.run.id, number)
+    notes = reader.notes([number])
     output = [note for note in notes if note.kind in (OUTPUT, DISPLAY)]
     errors = [StoredError(note.data, reader.codec).summary for note in notes if note.kind == ATTEMPT]
     seconds = _seconds(record) or (
@@ -114,11 +116,11 @@ def dataframe(result: AsyncResult[Any]) -> Any:
     for event in reader.events():
         if event.kind == OUTPUT:
             printed.setdefault(event.step, []).append(event.data)
-    rows = [
-        _row(reader, record, b"".join(printed.get(record.number, ())), interrupted)
-        for start in range(0, len(numbers), PIECE)
-        for record in reader.store.records(reader.run, numbers[start : start + PIECE])
-    ]
+    rows = []
+    for some in pieces(numbers, 20 * PIECE):
+        loaded = reader.preloaded(some)
+        for record in loaded.steps.records(some):
+            rows.append(_row(loaded, record, b"".join(printed.get(record.number, ())), interrupted))
     return pandas.DataFrame(rows, pandas.Index(numbers, name="step"), _COLUMNS)
 
 
@@ -128,12 +130,24 @@ _COLUMNS: Final = [
 ]  # fmt: skip
 
 
+def _without_credentials(value: Any) -> Any:
+    """A data frame is shown, and saved with the notebook, as a view is."""
+    if isinstance(value, str):
+        return masked(value) if type(value) is str else value
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_credentials, value))
+    if type(value) is dict:
+        return {key: _without_credentials(item) for key, item in value.items()}
+    return value
+
+
 def _row(reader: Reader, step: Record, output: bytes, interrupted: bool) -> list[Any]:
     """What does not load is shown as such, so that one step cannot spoil the table."""
     args = kwargs = value = None
     error = reader.summary(step) if step.state in (plan.FAILURE, plan.SKIPPED) else None
     try:
         args, kwargs = reader.codec.load_arguments(step.args, preview=True)
+        args, kwargs = _without_credentials(args), _without_credentials(kwargs)
         if step.state == plan.SUCCESS:
             value = reader.value(step.number, Value(step.state, step.flags, step.value))
     except Exception as cause:

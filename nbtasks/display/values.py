@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from nbtasks import plan
 from nbtasks.codec.values import RESULT, Preview
+from nbtasks.credentials import masked
 from nbtasks.display.markup import Html, join, tag
 from nbtasks.display.words import as_on_a_terminal, encodable
 from nbtasks.reader import Reader
@@ -44,7 +45,7 @@ def glimpse(reader: Reader, record: Record, depth: int = 0) -> Any:
             return Preview(f"‹{reader.summary(record)}›")
         if record.flags & plan.JOIN:
             members = reader.members(record)
-            shown = reader.store.records(reader.run, members[: SHOWN_MEMBERS // 4**depth])
+            shown = reader.steps.records(members[: SHOWN_MEMBERS // 4**depth])
             more = [Preview(f"… {len(members) - len(shown):,} more")] if len(members) > len(shown) else []
             return [glimpse(reader, member, depth + 1) for member in shown] + more
         codec = reader.codec
@@ -77,7 +78,7 @@ def output_html(reader: Reader, events: Iterable[Event], labels: Mapping[int, st
     stretches = [(key, list(same)) for key, same in itertools.groupby(events, lambda event: event[:2])]
     for place, ((kind, step), same) in reversed(list(enumerate(stretches))):
         if kind == OUTPUT:
-            text = b"".join(event.data for event in same).decode(errors="replace")
+            text = masked(b"".join(event.data for event in same).decode(errors="replace"))
             cut = "…" if len(text) > most else ""
             shown = tag("pre", cut + as_on_a_terminal(text[-most:]).rstrip("\n"))
         else:

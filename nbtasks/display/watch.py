@@ -26,13 +26,24 @@ _ANY_MARK: Final = sum(MARKS)
 KEPT_OUTPUTS: Final = 60
 
 
-def state_of(client: "Client", run: Run) -> str:
-    """A whole run's state, in the words that steps have."""
-    if run.open:
-        return "interrupted" if client.is_interrupted(run) else "running"
-    reader = client.reader(run.id)
-    state = reader.origin(reader.record(run.head)).state if run.failed else SUCCESS
-    return {SUCCESS: "done", plan.FAILURE: "failed"}.get(state, "cancelled")
+def states_of(client: "Client", runs: Sequence[Run]) -> list[str]:
+    """Whole runs' states, in the words that steps have."""
+    failed = [run for run in runs if run.failed and not run.open]
+    heads = client.store.records_at([(run.id, run.head) for run in failed]) if failed else []
+    origins = {run.id: head for run, head in zip(failed, heads, strict=True) if head}
+    skipped = [(run, head.cause) for run, head in origins.items() if head.state == plan.SKIPPED and head.cause >= 0]
+    for (run_id, _), cause in zip(skipped, client.store.records_at(skipped) if skipped else [], strict=True):
+        origins[run_id] = cause or origins[run_id]
+    states = []
+    for run in runs:
+        if run.open:
+            states.append("interrupted" if client.is_interrupted(run) else "running")
+        elif run.id in origins:
+            state = client.reader(run.id).origin(origins[run.id]).state
+            states.append({SUCCESS: "done", plan.FAILURE: "failed"}.get(state, "cancelled"))
+        else:
+            states.append("done")
+    return states
 
 
 def call_text(reader: Reader, record: Record) -> str:
@@ -90,10 +101,10 @@ class Watch:
         news = run.events != self._cursor or self._reshaped or run.status != self.run.status
         self.run = run
         if news or run.open:
-            self.state = state_of(self.client, run)
+            [self.state] = states_of(self.client, [run])
         if not news and self.state == before:
             return False
-        while self._cursor < run.events and (events := self.store.events(run.id, self._cursor)):
+        while self._cursor < run.events and (events := self.reader.events_from(self._cursor)):
             self._read(events[: run.events - self._cursor])
         if self._reshaped and (not run.open or time.monotonic() >= self._may_reshape):
             self._read_steps()
@@ -138,7 +149,7 @@ class Watch:
 
     def _note_progress(self, event: Event) -> None:
         with contextlib.suppress(ValueError, TypeError):
-            told = Progress.unpack(event.data)
+            told = Progress.unpack(event.data, self.reader.codec)
             if told.state == "CACHED" and told.current:
                 self.made[event.step] = told.current
                 self._mark(event.step, plan.CACHED)

@@ -71,7 +71,7 @@ class Watcher:
         if echo.lines > MOST_LINES or not store.wait(run, self.result.place.number, 0)[1]:
             return
         info = self.reader.info()
-        while echo.cursor < info.events and (events := store.events(run, echo.cursor)):
+        while echo.cursor < info.events and (events := self.reader.events_from(echo.cursor)):
             for event in events:
                 echo.cursor += 1
                 if event.kind in (OUTPUT, DISPLAY) and echo.lines <= MOST_LINES:

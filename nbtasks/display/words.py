@@ -6,6 +6,8 @@ import unicodedata
 from collections import Counter
 from typing import Final
 
+from nbtasks.credentials import masked
+
 # In the order in which they are listed and stacked in a bar. Each has a sign, so that colour is never needed.
 SIGNS: Final = {
     "done": "✓", "failed": "✕", "cancelled": "■", "skipped": "–", "running": "▸", "interrupted": "‖",
@@ -19,7 +21,8 @@ _UNPRINTABLE: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u206
 
 
 def printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    """With no credential in it, and no character that could disturb a page or a terminal."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], masked(text))
 
 
 def encodable(text: str) -> str:
@@ -33,7 +36,7 @@ def as_on_a_terminal(output: str) -> str:
 
 
 def one_line(text: str, most: int) -> str:
-    text = printable(text[: most + 1]).replace("\n", "\\n").replace("\t", "\\t")
+    text = printable(masked(text)[: most + 1]).replace("\n", "\\n").replace("\t", "\\t")
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 

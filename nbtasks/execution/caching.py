@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Final
 
 from nbtasks import files
 from nbtasks.app import CACHE
@@ -16,6 +16,8 @@ from nbtasks.plan import CACHED
 from nbtasks.request import Attempt, Request
 from nbtasks.store.records import Outcome
 from nbtasks.task import Task
+
+_ENTRY: Final = b"cache entry"
 
 
 class CachedCall:
@@ -31,7 +33,9 @@ class CachedCall:
         code, arguments = Fingerprinter(world=True), Fingerprinter(world=True)
         parts = code.digest(task), arguments.digest([args, kwargs])
         variables = sorted(item for item in os.environ.items() if item[0] in code.texts or item[0] in arguments.texts)
-        self.key = Fingerprinter().digest([*parts, variables, attempt.call.over, attempt.call.json]).hex()
+        key = Fingerprinter().digest([*parts, variables, attempt.call.over, attempt.call.json])
+        self.codec = attempt.codec
+        self.key = self.codec.cipher.digest(key) if self.codec.cipher else key.hex()
         self._texts = arguments.texts, code.texts
         self.named = self._named()
         self.opened: files.Opened = {}
@@ -45,7 +49,8 @@ class CachedCall:
     def recall(self, outcome: Outcome) -> bool:
         claim, client = self.attempt.claim, self.attempt.client
         with contextlib.suppress(KeyError, ValueError, DecodeError):  # no entry, or its blobs have expired
-            (made, named, seen, written), (value,) = split_parts(client.store.entry(self.space, self.key) or b"")
+            entry = self.codec.decrypt(_ENTRY, client.store.entry(self.space, self.key) or b"")
+            (made, named, seen, written), (value,) = split_parts(entry)
             if (
                 files.are_unchanged(seen)
                 and named == self._inputs(self.named, written)
@@ -76,7 +81,7 @@ class CachedCall:
                     }
                 )
                 entry = join_parts([time.time(), named, seen, written], [outcome.value])
-                store.put_entry(self.space, self.key, entry, run=self.attempt.claim.run)
+                store.put_entry(self.space, self.key, self.codec.encrypt(_ENTRY, entry), run=self.attempt.claim.run)
 
 
 def look_up(task: Task[Any, Any], request: Request, attempt: Attempt) -> CachedCall | None:

@@ -3,7 +3,6 @@
 import os
 import shutil
 import tempfile
-import threading
 import time
 import weakref
 from pathlib import Path
@@ -13,6 +12,7 @@ from nbtasks.canvas import Canvas
 from nbtasks.client import Client, Parcel
 from nbtasks.exceptions import CanvasError
 from nbtasks.execution.runner import Runner
+from nbtasks.forks import fork_safe_lock
 from nbtasks.ids import new_id
 from nbtasks.plan import QUEUED
 from nbtasks.request import Attempt
@@ -39,7 +39,7 @@ class EagerClient(Client):
         folder = tempfile.mkdtemp(prefix="nbtasks-eager-")
         weakref.finalize(self, _remove, folder, os.getpid())
         self._skipped = 0.0
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         super().__init__(app, SQLiteStore(Path(folder), lambda: time.time() + self._skipped))
 
     def prepare(

@@ -41,7 +41,7 @@ def _stage(attempt: Attempt, canvas: Canvas[Any], target: int, head_id: str | No
     count = most_steps(canvas, app.conf)
     first = client.store.reserve(run, count)
     check_size(first + count, app.conf)
-    plan = Compiler(app, client.packer(), first).plan(canvas, head_id, attempt.call.join, uses)
+    plan = Compiler(app, client.packer(attempt.claim), first).plan(canvas, head_id, attempt.call.join, uses)
     head = plan.steps[plan.head - first]
     head.next.append(target)
     head.flags |= flags
@@ -51,7 +51,7 @@ def _stage(attempt: Attempt, canvas: Canvas[Any], target: int, head_id: str | No
 
 def resend(task: Task[Any, Any], attempt: Attempt, changes: dict[str, Any]) -> Resend:
     """A retry keeps the step's route and arguments, except for what it names."""
-    claim, request, packer = attempt.claim, task.request, attempt.client.packer()
+    claim, request, packer = attempt.claim, task.request, attempt.client.packer(attempt.claim)
     fields: dict[str, Any] = {name: changes[name] for name in ("time_limit", "soft_time_limit") if name in changes}
     queue, priority = claim.queue, changes.get("priority", claim.priority)
     if destination := {name: changes[name] for name in DESTINATION if name in changes}:
@@ -62,5 +62,5 @@ def resend(task: Task[Any, Any], attempt: Attempt, changes: dict[str, Any]) -> R
         fields["retry_args"] = packer.arguments(changes["args"], {}, attempt.call.json).hex()
     if "kwargs" in changes:
         fields["retry_kwargs"] = packer.arguments((), changes["kwargs"], attempt.call.json).hex()
-    attempt.client.store.put_blobs(claim.run, NO_STEP, packer.blobs)
+    attempt.client.store.put_blobs(claim.run, NO_STEP, packer.blobs())
     return Resend(amend_call(claim.call, **fields), claim.args, queue, priority)

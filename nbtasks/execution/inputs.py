@@ -23,7 +23,6 @@ def arguments_of(task: Task[Any, Any], attempt: Attempt, used: list[int]) -> tup
 def _as_sent(task: Task[Any, Any], attempt: Attempt, used: list[int]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     claim, client = attempt.claim, attempt.client
     args, kwargs = client.codec.load_arguments(claim.args)
-    attempt.trusted = True
     if claim.given is None or attempt.call.immutable:
         return args, kwargs
     if claim.flags & ERRBACK:

@@ -13,9 +13,7 @@ from nbtasks import current, signals
 from nbtasks.calls import read_call
 from nbtasks.client import Client
 from nbtasks.codec import classes
-from nbtasks.codec.errors import pack_error
 from nbtasks.codec.plain_errors import plain_error
-from nbtasks.codec.values import Packer
 from nbtasks.exceptions import (
     EncodeError,
     LimitExceededError,
@@ -24,10 +22,10 @@ from nbtasks.exceptions import (
     TaskRevokedError,
     WorkerLostError,
 )
-from nbtasks.execution import caching, growing
+from nbtasks.execution import caching, failures, growing
 from nbtasks.execution.calling import Coroutines, end_forked_child, soft_limit
 from nbtasks.execution.inputs import arguments_of
-from nbtasks.plan import DELAYED, FAILURE, NO_STEP, RAN_AGAIN, REVOKED, SUCCESS, TRANSIENT, WAITING
+from nbtasks.plan import DELAYED, FAILURE, RAN_AGAIN, REVOKED, SUCCESS, TRANSIENT, WAITING
 from nbtasks.request import Attempt, Request
 from nbtasks.retries import automatic_retry
 from nbtasks.shipping import load_task
@@ -139,6 +137,7 @@ class Runner:
             _announce(task, request, outcome.state, value, error)
         if cached and outcome.state == SUCCESS and not attempt.additions:
             cached.remember(outcome)
+        del value, error  # an error's traceback holds this frame, and with it all of the task's variables
 
     def _call(self, task: Task[Any, Any], request: Request, attempt: Attempt) -> Any:
         call = attempt.call
@@ -192,7 +191,7 @@ class Runner:
             if isinstance(error, Retry):
                 outcome.resend = growing.resend(task, attempt, error.changes) if error.changes else None
                 outcome.state, outcome.delay = DELAYED, error.when
-                outcome.value = self._packed(attempt, error.reason, False)
+                outcome.value = self._saved(attempt, error.reason, is_final=False)
                 attempt.notes.append((ATTEMPT, outcome.value))
                 return error
         except Exception as refusal:
@@ -202,22 +201,15 @@ class Runner:
         return error
 
     def _fail(self, attempt: Attempt, outcome: Outcome, error: BaseException) -> None:
-        wanted = self.client.codec.private if attempt.call.locals is None else attempt.call.locals
-        outcome.state, outcome.growths, outcome.value = FAILURE, (), self._packed(attempt, error, wanted)
+        outcome.state, outcome.growths, outcome.value = FAILURE, (), self._saved(attempt, error, is_final=True)
 
-    def _packed(self, attempt: Attempt, error: BaseException, with_locals: bool) -> bytes:
-        client, packer = self.client, Packer(self.client.codec)
-        # An error about trust has to be readable by a sender whose secret differs from this worker's.
-        as_json = attempt.call.json or not client.codec.can_pickle or not attempt.trusted
+    def _saved(self, attempt: Attempt, error: BaseException, is_final: bool) -> bytes:
         try:
-            data = pack_error(error, packer, as_json, with_locals)
-            if packer.blobs:
-                client.store.put_blobs(attempt.claim.run, NO_STEP, packer.blobs)
+            return failures.save_error(attempt, error, is_final)
         except self.passes:
             raise
         except BaseException:  # the exception's own methods may raise anything
-            return plain_error(error)
-        return data
+            return failures.bare_error(attempt, error)
 
 
 def _has_hooks(task: Task[Any, Any]) -> bool:

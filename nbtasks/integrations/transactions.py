@@ -21,8 +21,8 @@ class Send:
     """A run that was compiled and encoded at the call, and is held back until `send()`."""
 
     def __init__(self, client: "Client", parcel: "Parcel") -> None:
-        blobs = parcel.plan.blobs
-        blobs.update({digest: bytes(data) for digest, data in blobs.items() if isinstance(data, memoryview)})
+        # Copied now, since the caller may change an array before the commit.
+        parcel.plan.blobs = {digest: bytes(data) for digest, data in parcel.plan.blobs.items()}
         self.client, self.parcel, self.name = client, parcel, parcel.run.name
         self.handle = client.handle(parcel)
         self.handle.unsent = f"{self.name} waits for the commit of its transaction. Ask for its result after that."

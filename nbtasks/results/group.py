@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from nbtasks import current, plan
 from nbtasks.plan import SUCCESS
-from nbtasks.store.records import GROWN, STATES
+from nbtasks.quantities import Duration
+from nbtasks.store.records import GROWN, STATES, Event
+from nbtasks.stored_steps import growth_of
 from nbtasks.waiting import Wait
 
 if TYPE_CHECKING:
@@ -41,7 +43,7 @@ class GroupResult(AsyncResult[list[Any]]):
 
     join = join_native = AsyncResult.get
 
-    def iterate(self, timeout: float | None = None, propagate: bool = True) -> Iterator[Any]:
+    def iterate(self, timeout: Duration | None = None, propagate: bool = True) -> Iterator[Any]:
         """Yield the members' values in the order in which they finish."""
         __tracebackhide__ = True
         self._refuse_in_task()
@@ -52,24 +54,26 @@ class GroupResult(AsyncResult[list[Any]]):
             while left:
                 events = wait.for_events(cursor)
                 cursor += len(events)
-                ended: dict[int, None] = {}
-                for event in events:
-                    if event.kind == GROWN and event.step == join:
-                        left |= (added := set(reader.members(self.record)) - seen)
-                        seen |= added
-                    elif event.kind == STATES:
-                        changes = json.loads(event.data)
-                        pairs = zip(changes[::2], changes[1::2], strict=True)
-                        ended.update({number: None for number, state in pairs if state >= SUCCESS and number in left})
-                for number, stored in zip(ended, reader.store.values(reader.run, list(ended)), strict=True):
+                added = self._members_added([event for event in events if event.step == join], seen)
+                left |= added
+                seen |= added
+                ended = list(dict.fromkeys(number for number in _ended_steps(events) if number in left))
+                results = reader.steps.values(ended)
+                loaded = reader.for_results(ended, results)
+                for number, stored in zip(ended, results, strict=True):
                     if stored.state >= SUCCESS:  # not so if it was resumed since
                         left.discard(number)
-                        value, error = self._outcome(number, stored, propagate)
+                        value, error = self._outcome(loaded, number, stored, propagate)
                         if error is not None:
                             raise error
                         paused = time.monotonic()
                         yield value
                         wait.extend(time.monotonic() - paused)
+
+    def _members_added(self, notes: list[Event], seen: set[int]) -> set[int]:
+        growths = [growth_of(note.step, note.data) for note in notes if note.kind == GROWN]
+        new = [growth for growth in growths if growth.head not in seen]
+        return {growth.head for growth in self.reader.steps.in_the_run(new)}
 
     def save(self) -> "GroupResult":
         """Every group is stored from its send, so this only checks that it is there."""
@@ -92,3 +96,10 @@ class GroupResult(AsyncResult[list[Any]]):
 
     def __getitem__(self, index: int) -> AsyncResult[Any]:
         return self._handles([self.reader.members(self.record)[index]])[0]
+
+
+def _ended_steps(events: list[Event]) -> Iterator[int]:
+    for event in events:
+        if event.kind == STATES:
+            changes = json.loads(event.data)
+            yield from (number for number, state in zip(changes[::2], changes[1::2], strict=True) if state >= SUCCESS)

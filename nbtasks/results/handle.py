@@ -1,6 +1,6 @@
 """Handles on a run's steps. A handle holds no state of its own: all that it says comes from the store."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -12,9 +12,10 @@ from nbtasks.codec.values import RESULT
 from nbtasks.exceptions import BlockingInTaskError, NotSentError, UnknownResultError
 from nbtasks.notes import Progress
 from nbtasks.plan import JOIN, SUCCESS
+from nbtasks.quantities import Duration
 from nbtasks.reader import Reader
 from nbtasks.request import running_request
-from nbtasks.store.records import ATTEMPT, CHILD, OUTPUT, Record, Value
+from nbtasks.store.records import ATTEMPT, CHILD, OUTPUT, Record, Run, Value
 from nbtasks.waiting import Wait
 
 if TYPE_CHECKING:
@@ -35,6 +36,13 @@ def handle_for(client: "Client", run: str, number: int, flags: int, call: str) -
     handle = kind(ids.step_id(run, number, read_call(call).id), app=client.app)
     handle._place = Place(client, run, number)
     return handle
+
+
+def handles_of_runs(client: "Client", runs: Iterable[Run | None]) -> list["AsyncResult[Any]"]:
+    """Without those that are not in the store, or have just expired."""
+    places = [(run.id, run.head) for run in runs if run]
+    heads = zip(places, client.store.records_at(places), strict=True)
+    return [handle_for(client, *place, head.flags, head.call) for place, head in heads if head]
 
 
 class AsyncResult(current.Shown, Generic[R]):
@@ -91,8 +99,7 @@ class AsyncResult(current.Shown, Generic[R]):
         ]
 
     def _notes(self, kind: int) -> list[bytes]:
-        client, run, number = self.place
-        return [note.data for note in client.store.notes(run, number) if note.kind == kind]
+        return [note.data for note in self.reader.notes([self.place.number]) if note.kind == kind]
 
     # State
 
@@ -108,7 +115,7 @@ class AsyncResult(current.Shown, Generic[R]):
         if self.place.client.is_interrupted(self.reader.info()):
             return "INTERRUPTED"
         if record.state == plan.STARTED:
-            return Progress.unpack(record.value).state if record.value else "STARTED"
+            return Progress.unpack(record.value, self.reader.codec).state if record.value else "STARTED"
         return "STARTED" if record.flags & plan.REPLACED else "RETRY" if record.retries else "PENDING"
 
     status = state
@@ -138,7 +145,7 @@ class AsyncResult(current.Shown, Generic[R]):
             return None
         if record.state != plan.STARTED:
             return StoredError(record.value, self.reader.codec).exception()
-        told = Progress.unpack(record.value)
+        told = Progress.unpack(record.value, self.reader.codec)
         return (
             self.reader.codec.load(RESULT, told.meta) if told.meta else {"current": told.current, "total": told.total}
         )
@@ -161,14 +168,11 @@ class AsyncResult(current.Shown, Generic[R]):
     @property
     def output(self) -> str:
         """What the step printed or logged. The handle that a send returned has that of the whole run."""
-        number = self.place.number
-        is_head = self.reader.info().head == number
-        if not is_head and not self.record.flags & plan.NO_CODE:
-            return b"".join(self._notes(OUTPUT)).decode(errors="replace")
-        mine = None if is_head else set(self.reader.steps_of(number))
+        reader, number = self.reader, self.place.number
+        events = reader.events() if reader.info().head == number else reader.notes(reader.steps_of(number))
         texts: dict[int, list[bytes]] = {}
-        for event in self.reader.events():
-            if event.kind == OUTPUT and (mine is None or event.step in mine):
+        for event in events:
+            if event.kind == OUTPUT:
                 texts.setdefault(event.step, []).append(event.data)
         return b"".join(text for step in sorted(texts) for text in texts[step]).decode(errors="replace")
 
@@ -197,7 +201,7 @@ class AsyncResult(current.Shown, Generic[R]):
 
     def get(
         self,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
         propagate: bool = True,
         interval: Any = None,
         *,
@@ -212,26 +216,21 @@ class AsyncResult(current.Shown, Generic[R]):
             self._refuse_in_task()
         with Wait(self, timeout) as wait:
             stored = wait.until_ended()
-        value, error = self._outcome(self.place.number, stored, propagate)
+        value, error = self._outcome(self.reader, self.place.number, stored, propagate)
         if error is not None:
             raise error
         return value  # type: ignore[no-any-return]
 
     wait = get
 
-    def _outcome(self, number: int, stored: Value, propagate: bool) -> tuple[Any, BaseException | None]:
-        reader = self.reader
+    def _outcome(self, reader: Reader, number: int, stored: Value, propagate: bool) -> tuple[Any, BaseException | None]:
         if stored.state == SUCCESS:
             return reader.value(number, stored), None
         record = reader.record(number)
         if propagate:
             return None, reader.exception(record)
-        own_members = record.flags & JOIN and record.state == plan.SKIPPED and self._members_ended(record)
+        own_members = record.flags & JOIN and record.state == plan.SKIPPED and _members_ended(reader, record)
         return reader.list_of(record) if own_members else reader.error_result(record), None
-
-    def _members_ended(self, join: Record) -> bool:
-        reader = self.reader
-        return all(stored.state >= SUCCESS for stored in reader.store.values(reader.run, reader.members(join)))
 
     def _refuse_in_task(self) -> None:
         if (request := running_request()) and not self.applied:
@@ -248,7 +247,7 @@ class AsyncResult(current.Shown, Generic[R]):
         self._refuse_in_task()
         with Wait(self, None) as wait:
             stored = await wait.until_ended_later()
-        value, error = self._outcome(self.place.number, stored, True)
+        value, error = self._outcome(self.reader, self.place.number, stored, True)
         if error is not None:
             raise error
         return value  # type: ignore[no-any-return]
@@ -264,7 +263,9 @@ class AsyncResult(current.Shown, Generic[R]):
     @property
     def children(self) -> list["AsyncResult[Any]"]:
         """The runs that this step sent."""
-        return [self.app.AsyncResult(run.decode()) for run in self._notes(CHILD)]
+        client, sent = self.place.client, [run.decode() for run in self._notes(CHILD)]
+        found = {handle.place.run: handle for handle in handles_of_runs(client, client.store.runs_by_id(sent))}
+        return [found.get(run) or AsyncResult(run, app=self.app) for run in sent]
 
     def collect(self, **options: Any) -> Iterator[tuple["AsyncResult[Any]", Any]]:
         """Yield (handle, value) for this step and then, as they are known, for all that descend from it."""
@@ -345,6 +346,10 @@ class AsyncResult(current.Shown, Generic[R]):
 
     def _ipython_display_(self) -> None:
         current.display().show(self)
+
+
+def _members_ended(reader: Reader, join: Record) -> bool:
+    return all(stored.state >= SUCCESS for stored in reader.steps.values(reader.members(join)))
 
 
 class ResultGraph(dict[AsyncResult[Any], list[AsyncResult[Any]]]):

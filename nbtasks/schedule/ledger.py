@@ -1,13 +1,24 @@
-"""What schedulers share through the store: one small JSON value for each entry, changed by compare-and-swap."""
+"""What schedulers share through the store: one small JSON value for each entry, changed by compare-and-swap.
 
+An entry is named after its call unless it has a name, so a name may hold arguments. Its key is therefore a digest, and
+with a secret its name and its other texts are encrypted. The rest is not, so that schedulers with the secret and
+without it still agree on who has taken a tick.
+"""
+
+import contextlib
 import json
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from nbtasks.client import Client, this_notebook
+from nbtasks.codec.values import digest_of
+from nbtasks.exceptions import TrustError
 
 if TYPE_CHECKING:
     from nbtasks.app import App
+
+_PURPOSE: Final = b"schedule entry"
+_KEY_MARK: Final = "\t"  # a name is printable, so no name begins with it
 
 
 class Ticket(NamedTuple):
@@ -37,27 +48,62 @@ class State(NamedTuple):
 class Ledger:
     def __init__(self, app: "App", client: Client) -> None:
         self.store = client.store
+        self.codec = client.codec
         # Notebooks in one folder share their embedded store, and must not take each other's ticks.
         self.space = f"schedule:{app.address.main}:{(not app.conf.broker_url and this_notebook()) or ''}"
 
-    def states(self) -> dict[str, State]:
-        return {name: _load(data) for name, data in self.store.entries(self.space).items()}
+    def states(self, names: Iterable[str] = ()) -> dict[str, State]:
+        """Of all entries whose names can be read, or are among `names`."""
+        known, states = {_key(name): name for name in names}, {}
+        for key, data in self.store.entries(self.space).items():
+            if not key.startswith(_KEY_MARK):
+                self._migrate(key)
+                states[key] = self.change(key, lambda state: state)
+                continue
+            name, state = self._load(data)
+            if name or key in known:
+                states[name or known[key]] = state
+        return states
 
     def change(self, name: str, change: Callable[[State], State]) -> State:
         """Apply a function to an entry's state, again if another process got in between."""
         while True:
-            data = self.store.entry(self.space, name)
-            old = _load(data)
+            data = self.store.entry(self.space, _key(name))
+            if data is None and self._migrate(name):
+                continue
+            _, old = self._load(data)
             new = change(old)
-            if new == old or self.store.swap_entry(self.space, name, data, json.dumps(new._asdict()).encode()):
+            if new == old or self.store.swap_entry(self.space, _key(name), data, self._dump(name, new)):
                 return new
 
+    def _migrate(self, name: str) -> bool:
+        """Format 1 kept an entry under its name, with its texts among its other fields."""
+        data = self.store.entry(self.space, name)
+        if data is not None:
+            self.store.swap_entry(self.space, _key(name), None, self._dump(name, self._load(data)[1]))
+            self.store.delete_entries(self.space, name)
+        return data is not None
 
-def _load(data: bytes | None) -> State:
-    """A damaged value counts as none, so the entry starts afresh."""
-    try:
-        state = State(**json.loads(data or "{}"))
-        newest = Ticket(*state.newest) if state.newest else None
-        return state._replace(last=float(state.last), unsent=tuple(Ticket(*t) for t in state.unsent), newest=newest)
-    except (TypeError, ValueError):
-        return State()
+    def _dump(self, name: str, state: State) -> bytes:
+        fields = state._asdict()
+        texts = json.dumps([name, fields.pop("sends"), fields.pop("error")]).encode()
+        return json.dumps({**fields, "texts": self.codec.encrypt(_PURPOSE, texts).hex()}).encode()
+
+    def _load(self, data: bytes | None) -> tuple[str | None, State]:
+        """Its name, if that can be read, and its state. A damaged value counts as none, so the entry starts afresh."""
+        name = None
+        try:
+            fields = dict(json.loads(data or "{}"))
+            with contextlib.suppress(KeyError, TrustError):
+                texts = self.codec.decrypt(_PURPOSE, bytes.fromhex(fields.pop("texts")))
+                name, fields["sends"], fields["error"] = json.loads(texts)
+            state = State(**fields)
+            unsent = tuple(Ticket(*ticket) for ticket in state.unsent)
+            newest = Ticket(*state.newest) if state.newest else None
+            return name, state._replace(last=float(state.last), unsent=unsent, newest=newest)
+        except (TypeError, ValueError):
+            return None, State()
+
+
+def _key(name: str) -> str:
+    return _KEY_MARK + digest_of(name.encode())

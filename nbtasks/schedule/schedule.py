@@ -15,6 +15,7 @@ from nbtasks import current
 from nbtasks.client import Client
 from nbtasks.connection import Address
 from nbtasks.exceptions import ConfigurationError, NbtasksError, StoreUnavailableError, suggestion
+from nbtasks.forks import fork_safe_lock
 from nbtasks.schedule.entries import Entry, read_canvas, read_entry
 from nbtasks.schedule.ledger import Ledger, State
 from nbtasks.schedule.scheduler import GLANCE, Scheduler, logger
@@ -50,7 +51,7 @@ class Schedule(current.Shown):
         self._scheduler: Scheduler | None = None
         self._fired_at: Address | None = None  # where this process's thread was last started
         self._trouble = ""
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
 
     # Defining
 
@@ -233,7 +234,7 @@ class Schedule(current.Shown):
     def _states(self) -> dict[str, State]:
         """Of the entries that are defined here, or that a scheduler elsewhere has."""
         with self._lock:
-            stored, now = Ledger(self.app, self._client()).states(), self.clock()
+            stored, now = Ledger(self.app, self._client()).states(self._forms()), self.clock()
             own = {name: stored.get(name, State()) for name in self._forms()}
             return own | {name: state for name, state in sorted(stored.items()) if has_scheduler(state, now)}
 

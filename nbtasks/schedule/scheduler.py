@@ -11,6 +11,7 @@ from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING, Final
 
 from nbtasks.client import Client
+from nbtasks.credentials import masked
 from nbtasks.exceptions import StoreUnavailableError
 from nbtasks.ids import new_id
 from nbtasks.schedule.entries import Entry
@@ -33,7 +34,7 @@ class Scheduler:
     def fire_due(self, entries: Mapping[str, Entry], zone: tzinfo) -> float:
         """Fire at most one tick of each entry, and return the seconds until there may be more to do."""
         self.leave(keeping=entries)
-        states, soonest = self.ledger.states(), self.clock() + GLANCE
+        states, soonest = self.ledger.states(entries), self.clock() + GLANCE
         for entry in entries.values():
             state = states.get(entry.name, State())
             if self._enrolled.get(entry.name) is not entry or not state.meaning:
@@ -114,7 +115,7 @@ class Scheduler:
         except StoreUnavailableError:
             raise  # the ticket stays, and is sent later
         except Exception as error:
-            problem = f"{type(error).__name__}: {error}"
+            problem = masked(f"{type(error).__name__}: {error}")
         is_news = False
 
         def struck_off(state: State) -> State:

@@ -10,6 +10,7 @@ import sys
 from typing import Any, Final
 
 from nbtasks.codec.values import Codec
+from nbtasks.credentials import masked
 from nbtasks.exceptions import DecodeError
 from nbtasks.reprs import brief, format_size
 
@@ -57,7 +58,10 @@ def text_of(value: Any) -> str:
         return f"{brief(value)} of length {len(value):,}"
     try:
         text = repr(value)
-        return pprint.pformat(value, width=100, compact=True, sort_dicts=False) if len(text) < LONGEST_TEXT else text
+        safe = masked(text)
+        if len(text) >= LONGEST_TEXT or safe != text:  # pprint may break a credential over two lines
+            return safe
+        return pprint.pformat(value, width=100, compact=True, sort_dicts=False)
     except Exception:
         return brief(value)
 
@@ -69,8 +73,8 @@ def normalized(forms: dict[str, Any]) -> dict[str, str]:
         for mime, form in forms.items()
         if mime in _METHODS and isinstance(form, str | bytes)
     }
-    bundle = {mime: form for mime, form in known.items() if isinstance(form, str)}
-    text = str(forms.get("text/plain", ""))
+    bundle = {mime: form if mime in RASTER else masked(form) for mime, form in known.items() if isinstance(form, str)}
+    text = masked(str(forms.get("text/plain", "")))
     text = text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
     if sum(map(len, bundle.values())) > LARGEST:
         return {"text/plain": f"{text}\n[Its rich form is over {format_size(LARGEST)}, and was left out.]"}
@@ -78,7 +82,7 @@ def normalized(forms: dict[str, Any]) -> dict[str, str]:
 
 
 def pack(bundle: dict[str, str], codec: Codec) -> bytes:
-    return codec.sign(PURPOSE, json.dumps(bundle).encode())
+    return codec.encrypt(PURPOSE, json.dumps(bundle).encode())
 
 
 def unpack(data: bytes, codec: Codec) -> dict[str, str]:

@@ -26,7 +26,7 @@ def attach(app, urls, **options):
 
 def remark(handle):
     value = handle.record.value
-    return Progress.unpack(value).label if value else ""
+    return Progress.unpack(value, handle.reader.codec).label if value else ""
 
 
 @pytest.mark.parametrize(

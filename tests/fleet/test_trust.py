@@ -2,14 +2,13 @@
 
 import hashlib
 import pickle
-import sys
-import types
 from pathlib import Path
 
 import pytest
 import redis
 
 from nbtasks.exceptions import DecodeError, EncodeError, NotRegistered, TrustError
+from tests.support import in_cell
 from tests.tasks import add, identity
 
 SECRET = "correct horse battery staple"
@@ -23,15 +22,6 @@ class Trap:
 
     def __reduce__(self):
         return Path.touch, (self.path,)
-
-
-def in_cell(app, source, monkeypatch):
-    """Run code as a notebook does: in a `__main__` that has no file."""
-    main = types.ModuleType("__main__")
-    main.task = app.task
-    monkeypatch.setitem(sys.modules, "__main__", main)
-    exec(compile(source, "<cell>", "exec"), vars(main))
-    return main
 
 
 CELL = """
@@ -109,8 +99,8 @@ class Intruder:
         self.trap = b"p" + pickle.dumps(Trap(trap))
 
     def forgeries(self, signed):
-        """Unsigned, and behind the signature of what was there."""
-        return self.trap, b"s" + signed[1:33] + self.trap
+        """Bare, as if signed, and as if encrypted."""
+        return self.trap, b"s" + signed[1:33] + self.trap, b"\xff" + signed[1:33] + self.trap
 
     def read(self, run, field):
         return self.redis.hget(f"{self.prefix}run:{run.id}", f"{field}000000")
@@ -130,7 +120,7 @@ def test_an_unsigned_or_altered_argument_or_result_is_never_loaded(make_fleet, t
     fleet = make_fleet(secret=secret)
     intruder, runs = Intruder(fleet, tmp_path / "sprung"), []
     fleet.app()
-    for which in 0, 1:
+    for which in 0, 1, 2:
         runs.append(run := identity.delay(1))
         call, _, arguments = intruder.read(run, "d").partition(b"\0")
         intruder.write(run, "d", call + b"\0" + intruder.forgeries(arguments.ljust(33))[which])

@@ -5,6 +5,9 @@ import time
 from nbtasks.calls import read_call
 from nbtasks.client import Client
 from nbtasks.codec.plain_errors import plain_error
+from nbtasks.codec.values import ERROR
+from nbtasks.credentials import starred
+from nbtasks.exceptions import TrustError
 from nbtasks.execution.inputs import arguments_of
 from nbtasks.integrations.celery.backend import News
 from nbtasks.integrations.celery.errors import stored_failure
@@ -34,6 +37,7 @@ class Errand:
         self.waits, self.watches = True, False
         self.queue: str | None = None  # the fleet's, unless an exchange decides
         self._used: list[int] = []
+        self._codec = client.codec.for_reply(claim.args)
 
     @property
     def celery_id(self) -> str:
@@ -65,9 +69,9 @@ class Errand:
         elif state == "REVOKED" and self.revoked:
             pass  # some versions of Celery say so at once, even of a task that goes on running
         elif state in ("FAILURE", "REVOKED"):
-            self._end(FAILURE if state == "FAILURE" else REVOKED, stored_failure(result, traceback, self.celery_id))
+            self._end(FAILURE if state == "FAILURE" else REVOKED, self._failure(result, traceback))
         elif state == "RETRY":
-            error = stored_failure(result, traceback, self.celery_id)
+            error = self._failure(result, traceback)
             self._report(Progress(state, meta=self._saved(result)), (ATTEMPT, error))
         else:
             told = result if isinstance(result, dict) else {}
@@ -84,7 +88,8 @@ class Errand:
         self._end(SUCCESS, b"" if unwanted else self._saved(value))
 
     def fail(self, error: Exception, state: int = FAILURE) -> None:
-        self._end(state, plain_error(error))
+        data = plain_error(error)
+        self._end(state, data if isinstance(error, TrustError) else self._codec.encrypt(ERROR, data))
 
     def hand_back(self) -> None:
         """The store ends a revoked step as such. One that was resumed meanwhile is queued again."""
@@ -94,8 +99,11 @@ class Errand:
         used = self._used if state == SUCCESS else ()
         self.outcome = self.outcome or Outcome(*self.key, self.claim.token, state, value, used=used)
 
+    def _failure(self, told: object, traceback: str | None) -> bytes:
+        return self._codec.encrypt(ERROR, starred(stored_failure(told, traceback, self.celery_id)))
+
     def _saved(self, value: object) -> bytes:
         return self.client.save_value(self.claim, value, True)
 
     def _report(self, progress: Progress, *notes: tuple[int, bytes]) -> None:
-        self.client.store.report(*self.key, self.claim.token, [*notes, (PROGRESS, progress.pack())])
+        self.client.store.report(*self.key, self.claim.token, [*notes, (PROGRESS, progress.pack(self._codec))])

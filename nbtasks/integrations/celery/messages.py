@@ -43,7 +43,7 @@ def message_for(attempt: Attempt, args: tuple[Any, ...], kwargs: dict[str, Any])
         raise EncodeError(f"An argument of {claim.task} cannot go to the fleet: {error}. Convert it first.") from None
     hard, soft = call.foreign["limits"]
     headers = {
-        **(call.headers or {}),
+        **(attempt.headers() or {}),
         "lang": "py",
         "task": name,
         "shadow": call.shadow,
