@@ -4,7 +4,7 @@ VENV ?= .venv
 unexport PYTHONDONTWRITEBYTECODE  # every worker process would compile the package anew
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test lint bench soak tutorials
+.PHONY: demo test test-conda lint bench soak tutorials
 
 demo: $(VENV)/.has-tutorials
 	jupyter lab --ServerApp.root_dir=. notebooks/01-quickstart.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(JUPYTER_ARGS)
@@ -12,6 +12,12 @@ demo: $(VENV)/.has-tutorials
 test: lint
 	scripts/install-servers.sh
 	pytest -n 2 --dist loadfile -ra --nbval --nbval-current-env tests notebooks
+	scripts/test-on-conda.sh short 3.11 3.14
+
+# The README's example and every tutorial, from a wheel, on conda-forge's Pythons.
+test-conda: $(VENV)/.has-test
+	scripts/install-servers.sh
+	scripts/test-on-conda.sh tutorials 3.11 3.14
 
 lint: $(VENV)/.has-test
 	ruff check
