@@ -49,7 +49,11 @@ class Backend:
             raise ConfigurationError(
                 f"The fleet's backend URL ({self.shown}) cannot be read. Percent-encode any / ? # or @ in its password."
             ) from None
-        self.database = int(self._redis.connection_pool.connection_kwargs.get("db", 0))
+        options = self._redis.connection_pool.connection_kwargs
+        if scheme(url) == "rediss":  # redis-py 5 checks the host name only if it is asked to
+            verifies = options.get("ssl_cert_reqs") != "none"
+            options["ssl_check_hostname"] = verifies and options.get("ssl_check_hostname", True)
+        self.database = int(options.get("db", 0))
         joint = "_" if key_prefix and key_prefix[-1] not in ":_-." else ""  # as Celery joins them
         self._prefix = f"{key_prefix}{joint}celery-task-meta-"
 

@@ -4,7 +4,8 @@ import contextlib
 import hashlib
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Final
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import kombu
 from kombu.exceptions import OperationalError
@@ -15,6 +16,48 @@ from nbtasks.exceptions import ConfigurationError
 from nbtasks.integrations.celery.errors import reaching
 from nbtasks.integrations.celery.messages import Message
 from nbtasks.integrations.celery.publishing import PATIENCE, Answer, publish_amqp, publish_redis
+
+CERT_REQS: Final = {"required": ssl.CERT_REQUIRED, "optional": ssl.CERT_OPTIONAL, "none": ssl.CERT_NONE}
+FALSE: Final = ("false", "f", "no", "n", "0")  # as redis-py reads the backend's URL
+AMQP_TLS_OPTIONS: Final = ("ssl_ca_certs", "ssl_cert_reqs", "ssl_certfile", "ssl_check_hostname", "ssl_keyfile")
+
+
+def _split_tls_options(url: str) -> tuple[str, dict[str, str]]:
+    """The URL without its TLS options, and those. Left in it, they would replace all that kombu is given as `ssl`."""
+    addresses: list[str] = []
+    tls: dict[str, str] = {}
+    for alternate in url.split(";"):
+        address, _, query = alternate.partition("?")
+        others = {}
+        for name, value in parse_qsl(query):
+            if name == "ssl" or name.startswith("ssl_"):
+                tls.setdefault(name, value)
+            else:
+                others[name] = value
+        if others:
+            address += f"?{urlencode(others)}"
+        addresses.append(address)
+    return ";".join(addresses), tls
+
+
+def _tls_settings(url: str, given: Mapping[str, str]) -> dict[str, Any] | None:
+    """The certificate and its host name are checked unless the URL says not to. kombu's defaults check neither."""
+    if scheme(url) not in ("amqps", "rediss") and not given:
+        return None
+    settings: dict[str, Any] = {name: value for name, value in given.items() if name != "ssl"}
+    cert_reqs = CERT_REQS.get(settings.pop("ssl_cert_reqs", "required").lower().removeprefix("cert_"))
+    if cert_reqs is None:
+        raise ConfigurationError("In the fleet's broker URL, ssl_cert_reqs must be required, optional or none.")
+    checks_name = settings.pop("ssl_check_hostname", "true").lower() not in FALSE and cert_reqs != ssl.CERT_NONE
+    if scheme(url) not in AMQP:
+        return settings | {"ssl_cert_reqs": cert_reqs, "ssl_check_hostname": checks_name}
+    if settings.keys() - AMQP_TLS_OPTIONS:
+        raise ConfigurationError(f"The TLS options of a fleet's AMQP URL are {', '.join(AMQP_TLS_OPTIONS)}.")
+    settings = {name.removeprefix("ssl_"): value for name, value in settings.items()}
+    settings["cert_reqs"] = cert_reqs
+    if checks_name:
+        settings["server_hostname"] = urlsplit(url.partition(";")[0]).hostname or "localhost"
+    return settings
 
 
 class Broker:
@@ -28,16 +71,16 @@ class Broker:
         self.timeout = timeout
         options = {"max_retries": 0, "socket_connect_timeout": PATIENCE, "socket_timeout": PATIENCE}
         options |= {**transport_options, "confirm_publish": False}  # that would wait for each message in turn
-        # Left to itself, kombu would check no certificate.
-        tls: Any = {"amqps": {"cert_reqs": ssl.CERT_REQUIRED}, "rediss": {"ssl_cert_reqs": ssl.CERT_REQUIRED}}
         try:
-            model = kombu.Connection(url, ssl=tls.get(scheme(url)), transport_options=options, connect_timeout=PATIENCE)
+            address, tls_options = _split_tls_options(url)
+            tls = _tls_settings(address, tls_options)
+            model = kombu.Connection(address, ssl=tls, transport_options=options, connect_timeout=PATIENCE)
+        except ConfigurationError:
+            raise
         except (ValueError, TypeError):
             raise ConfigurationError(
                 f"The fleet's broker URL ({self.shown}) cannot be read. Percent-encode any / ? # or @ in its password."
             ) from None
-        if scheme(url) == "amqps":
-            model.ssl.setdefault("server_hostname", model.hostname)
         place = model.hostname, model.port, model.virtual_host, options.get("global_keyprefix")
         self.identity = hashlib.sha256(repr(place).encode()).hexdigest()[:8]  # tells fleets apart, and no more
         self._model = model
