@@ -193,6 +193,29 @@ class RabbitServer(Server):
         self.epmd = self._spawn([self.epmd_binary], env=self.environment)
         return self._spawn([self.binary], env=self.environment)
 
+    def control(self, *words):
+        """Run `rabbitmqctl` on this server, and return the lines that it prints."""
+        command = [program("rabbitmqctl", str(Path(self.binary).parent)), "--silent", *map(str, words)]
+        done = subprocess.run(command, env=self.environment, cwd=self.folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.splitlines()
+
+    @contextlib.contextmanager
+    def memory_alarm(self):
+        self.control("set_vm_memory_high_watermark", 0)
+        try:
+            yield
+        finally:
+            self.control("set_vm_memory_high_watermark", 0.4)
+
+    @contextlib.contextmanager
+    def frozen(self):
+        os.killpg(self.process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.killpg(self.process.pid, signal.SIGCONT)
+
     def kill(self):
         super().kill()
         if self.epmd:

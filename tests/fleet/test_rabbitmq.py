@@ -4,34 +4,15 @@ import os
 import socket
 import traceback
 
-import kombu
 import pytest
 from kombu import Exchange, Queue
 
 from nbtasks import group
 from nbtasks.exceptions import StoreError, StoreUnavailableError
+from tests.fleet.outsider import Outsider
 from tests.servers import LOOPBACK, RabbitServer, free_port
 from tests.support import eventually, is_running
 from tests.tasks import add, gated, mark, xsum
-
-
-class Outsider:
-    """Looks at a fleet's default queue as any AMQP client would."""
-
-    def __init__(self, fleet):
-        self.connection = kombu.Connection(fleet.rabbit.url, transport_options={"confirm_publish": True})
-        self.channel, self.prefix = self.connection.channel(), f"{fleet.settings['key_prefix']}."
-        self.queue = self.prefix + "default"
-
-    def state(self):
-        """How many messages wait, and how many consumers."""
-        return self.channel.queue_declare(self.queue, passive=True)[1:]
-
-    def take(self):
-        return self.channel.basic_get(self.queue, no_ack=True)
-
-    def put(self, message):
-        self.channel.basic_publish(message, routing_key=self.queue)
 
 
 @pytest.fixture
@@ -138,6 +119,8 @@ def test_amqps_checks_the_certificate(fleet):
     assert fleet.app(broker_url=fleet.rabbit.tls_url).send_task("add", [1, 1]).get(60) == 2
     with pytest.raises(StoreError, match=r"not trusted.*ssl_ca_certs"):
         fleet.app(broker_url=fleet.rabbit.tls_url.partition("?")[0]).send_task("add", [1, 1])
+    with pytest.raises(StoreError, match=r"not trusted.*not valid for 'localhost'"):
+        fleet.app(broker_url=fleet.rabbit.tls_url.replace(LOOPBACK, "localhost")).send_task("add", [1, 1])
 
 
 @pytest.mark.parametrize(
@@ -160,7 +143,7 @@ def test_a_broker_that_cannot_be_used_fails_the_send_and_shows_no_password(fleet
 
 
 def test_a_broker_that_never_answers_fails_the_send(fleet, monkeypatch):
-    monkeypatch.setattr("nbtasks.amqp.link.TIMEOUT", 0.2)
+    monkeypatch.setattr("nbtasks.amqp.connection.TIMEOUT", 0.2)
     with socket.create_server((LOOPBACK, 0)) as silent, pytest.raises(StoreUnavailableError, match="timed out"):
         url = f"amqp://{LOOPBACK}:{silent.getsockname()[1]}//"
         fleet.app(broker_url=url, broker_connection_timeout=0.1).send_task("add", [1, 1])
