@@ -1,4 +1,7 @@
-"""The bridge checks certificates and their host names. These tests need no Celery, and matter most with redis-py 5."""
+"""The bridge checks certificates and their host names.
+
+These tests need no Celery. They matter most with redis-py 5, which needs kombu 5.5: kombu 5.7 refuses it.
+"""
 
 import contextlib
 
