@@ -2,9 +2,7 @@
 
 import contextlib
 import math
-import os
 import queue
-import signal
 import sys
 import threading
 import time
@@ -12,9 +10,12 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from nbtasks import processes
-from nbtasks.worker.journal import Journal
-from nbtasks.worker.scratch import Spawned, spawn_executor
+from nbtasks.worker import output
+from nbtasks.worker.journal import JournalReader
+from nbtasks.worker.launching import ExecutorProcess
+from nbtasks.worker.startup import Startup
 
+LAST_WORDS: Final = 1 << 16
 THREAD_CAPS: Final = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -40,7 +41,7 @@ class Child:
         serial: int,
         environment: dict[str, str],
         inbox: "queue.SimpleQueue[Any]",
-        spawned: Spawned | None = None,
+        spare: ExecutorProcess | None = None,
     ) -> None:
         self.holder = f"{config.name}/{serial}"
         self.ready = False
@@ -51,18 +52,11 @@ class Child:
         self.verdict: tuple[int, Exception] | None = None  # why it was killed: its step's state and error
         caps = thread_caps(config.concurrency, environment)
         began = time.time()
-        self.files, self.process = spawned or spawn_executor({**environment, **caps})
-        with contextlib.ExitStack() as opened:
-            opened.callback(self.files.close)
-            self.journal = opened.enter_context(contextlib.closing(Journal(self.files.journal)))
-            self.clean_up = opened.pop_all().close
+        self._launched = spare or ExecutorProcess({**environment, **caps})
+        self.process = self._launched.process
+        self.journal = JournalReader(self._launched.journal)
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._outbox.put(
-            {
-                **{"config": config, "holder": self.holder, "files": self.files},
-                **{"environment": caps, "began": began, "path": sys.path},
-            }
-        )
+        self._outbox.put(Startup(config, self.holder, self._launched.handles, caps, sys.path, began))
         self._heard_out = threading.Event()
         for job in (self._write, self._read, self._wait):
             threading.Thread(target=job, args=(inbox,), daemon=True).start()
@@ -80,21 +74,24 @@ class Child:
     def _read(self, inbox: Any) -> None:
         assert self.process.stdout
         with self.process.stdout:
-            for message in processes.messages(self.process.stdout) if processes.greeted(self.process) else ():
-                inbox.put((self, message))
+            if processes.greeted(self.process):
+                for message in processes.messages(self.process.stdout):
+                    inbox.put((self, message))
         self._heard_out.set()
 
     def _wait(self, inbox: Any) -> None:
         self.process.wait()
-        self._kill_group()
+        self._launched.group.kill()
         self._outbox.put(None)
         self._heard_out.wait(0.2)  # a child that it forked, and that left its group, may hold the pipe open
         inbox.put((self, ("ended",)))
 
-    def _kill_group(self) -> None:
-        if hasattr(os, "killpg"):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.SIGKILL)
+    def unread_output(self) -> str:
+        """The end of what it printed and did not live to save."""
+        return output.unread(self._launched.output, self.journal.output_position(), LAST_WORDS)
+
+    def clean_up(self) -> None:
+        self._launched.close()
 
     @contextlib.contextmanager
     def suspended(self) -> Iterator[None]:
@@ -119,8 +116,10 @@ class Child:
         """With all its descendants, also those that have left its process group."""
         import psutil
 
+        if not self.is_alive:
+            return
         with contextlib.suppress(psutil.Error):
-            for descendant in psutil.Process(self.process.pid).children(recursive=True) if self.is_alive else ():
+            for descendant in psutil.Process(self.process.pid).children(recursive=True):
                 with contextlib.suppress(psutil.Error):
                     descendant.kill()
         self.process.kill()

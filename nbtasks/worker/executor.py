@@ -5,13 +5,12 @@ import faulthandler
 import logging
 import math
 import os
-import signal
 import sys
 import threading
 import time
 from typing import IO, Any, Final
 
-from nbtasks import current, processes, signals
+from nbtasks import current, processes, signals, spawning
 from nbtasks.app import App
 from nbtasks.client import Client
 from nbtasks.codec import classes
@@ -20,15 +19,16 @@ from nbtasks.connection import open_store, patient_store, patiently
 from nbtasks.exceptions import DecodeError
 from nbtasks.execution.runner import Runner
 from nbtasks.plan import FAILURE, QUEUED
+from nbtasks.request import Attempt
 from nbtasks.settings import import_object
-from nbtasks.store.records import Appetite, Claim, Outcome, lane
+from nbtasks.store.records import OUTPUT, Appetite, Claim, Outcome, lane
 from nbtasks.task import Task
-from nbtasks.worker import logs, rich_output
+from nbtasks.worker import lifeline, logs, rich_output
 from nbtasks.worker.blob_cache import BlobCache
 from nbtasks.worker.habitat import Habitat, set_up_django
-from nbtasks.worker.journal import Journal
+from nbtasks.worker.journal import JournalWriter
 from nbtasks.worker.output import Capture
-from nbtasks.worker.scratch import Scratch
+from nbtasks.worker.startup import Startup
 
 BATCH_TIME: Final = 0.008  # what a batch should take; past twice this the rest is handed back
 LARGEST_BATCH: Final = 256
@@ -46,12 +46,13 @@ class ExecutorClient(Client):
 
 
 class Executor:
-    def __init__(self, start: dict[str, Any], to_supervisor: IO[bytes]) -> None:
-        self.config: processes.WorkerConfig = start["config"]
-        self.holder: str = start["holder"]
-        files: Scratch = start["files"]
+    def __init__(self, startup: Startup, to_supervisor: IO[bytes]) -> None:
+        self.config = startup.config
+        self.holder = startup.holder
         self.to_supervisor = to_supervisor
-        self.journal = Journal(files.journal)
+        self.journal = JournalWriter(spawning.descriptor_of(startup.handles.journal))
+        output_reader = spawning.descriptor_of(startup.handles.output_reader)
+        output_writer = spawning.descriptor_of(startup.handles.output_writer, os.O_APPEND)
         self.stopping = False
         self.steps_done = 0
         self.batches: dict[str, int] = {}
@@ -59,14 +60,16 @@ class Executor:
         self.serve(self.config.queues)
         self.log = logs.set_up_executor(self.config, os.dup(2))
         self.app = self._load_app()
-        self.habitat = Habitat(self.app, start["environment"], start["began"]) if self.config.owner else None
+        self.habitat = Habitat(self.app, startup.thread_caps, startup.began) if self.config.owner else None
         store = patient_store(patiently(open_store, math.inf)(self.config.address), math.inf)
         self.client = current.worker_client = ExecutorClient(self.app, store, self.config.owner)
         self.client.codec.fetch = BlobCache(self.client.codec.fetch)
         self.client.habitat = self.habitat
         self.runner = Runner(self.client, self.holder, self._watch)
         self.runner.after_call = rich_output.after_step
-        self.capture = Capture(files, self.app.conf.max_output_size)
+        self.capture = Capture(
+            output_reader, output_writer, self.journal.note_output_position, self.app.conf.max_output_size
+        )
 
     def _load_app(self) -> App:
         config = self.config
@@ -111,17 +114,19 @@ class Executor:
 
     def _run_batch(self, claims: list[Claim]) -> list[Outcome]:
         outcomes: list[Outcome] = []
-        began = time.monotonic()
+        began = time.perf_counter()  # on Windows the monotonic clock ticks more slowly than a batch runs
         if not self.stopping and (self.config.owner or claims[0].queue in self.lanes):
             self.journal.begin(claims)
             if len(claims) > 1:
                 self.tell("batch")
             for claim in claims:
-                outcomes.append(outcome := self._run(claim))
-                last = outcome.state == QUEUED or time.monotonic() - began > 2 * BATCH_TIME or self.stopping
+                outcome = self._run(claim)
+                outcomes.append(outcome)
+                is_late = time.perf_counter() - began > 2 * BATCH_TIME
+                last = claim is claims[-1] or outcome.state == QUEUED or is_late or self.stopping
                 if not self.journal.record(outcome, last):
                     break
-            self._size_next_batch(claims[0].task, len(outcomes), time.monotonic() - began)
+            self._size_next_batch(claims[0].task, len(outcomes), time.perf_counter() - began)
         return outcomes + [Outcome(claim.run, claim.number, claim.token, QUEUED) for claim in claims[len(outcomes) :]]
 
     def _size_next_batch(self, task: str, count: int, seconds: float) -> None:
@@ -143,26 +148,42 @@ class Executor:
             return Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(refusal))
         self.capture.limit = self.app.conf.max_output_size
         outcome, attempt = self.runner.run(claim)
-        with self.capture.lock:
-            outcome.notes = self.capture.finish()
-            if attempt and (attempt.notes or attempt.progress):
-                outcome.notes += attempt.take_notes()
+        if attempt:
+            with self.capture.lock:
+                outcome.notes = self._take_notes(attempt, self.capture.finish())
         self.steps_done += 1
         if self.log:
             self.log(self.client, claim, outcome)
         return outcome
+
+    def _take_notes(self, attempt: Attempt, printed: str) -> list[tuple[int, bytes]]:
+        """What the step has to report since the last call. Hold the capture's lock."""
+        notes = [self._output_note(attempt, printed)] if printed else []
+        if attempt.notes or attempt.progress:
+            notes += attempt.take_notes()
+        return notes
+
+    def _output_note(self, attempt: Attempt, text: str) -> tuple[int, bytes]:
+        """All that a step prints leaves the executor through here."""
+        return OUTPUT, text.encode()
 
     def report_forever(self) -> None:
         """Stream the running step's output and progress."""
         while True:
             time.sleep(REPORT_EVERY)
             with self.capture.lock, contextlib.suppress(Exception):
-                attempt = request.attempt if (request := self.client.running) else None
-                if attempt and (notes := self.capture.so_far() + attempt.take_notes()):
-                    claim = attempt.claim
-                    self.client.store.report(claim.run, claim.number, claim.token, notes)
-                    if self.log:
-                        self.log.output(claim, notes)
+                self._report()
+
+    def _report(self) -> None:
+        request = self.client.running
+        if request is None or request.attempt is None:
+            return
+        claim = request.attempt.claim
+        notes = self._take_notes(request.attempt, self.capture.so_far())
+        if notes:
+            self.client.store.report(claim.run, claim.number, claim.token, notes)
+            if self.log:
+                self.log.output(claim, notes)
 
     def find_in_main(self, name: str) -> Any:
         """The running step's cell functions and classes, for `pickle` and `multiprocessing` to find by name."""
@@ -174,15 +195,12 @@ class Executor:
         return found
 
 
-def _listen(commands: Any, executor: list[Executor], ready: threading.Event, files: Scratch) -> None:
+def _listen(commands: Any, executor: list[Executor], ready: threading.Event) -> None:
     """Obey the supervisor. When it is gone, however it went, end at once with all children."""
     for command in commands:
         ready.wait()
         executor[0].obey(*command)
-    files.remove_names()
-    if hasattr(os, "killpg"):
-        os.killpg(0, signal.SIGKILL)
-    os._exit(1)
+    lifeline.die_with_group()
 
 
 def main() -> None:
@@ -192,24 +210,24 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     to_supervisor.write(processes.GREETING)
-    start = next(commands, None) or sys.exit()
-    start["files"].inherit()
+    startup: Startup = next(commands, None) or sys.exit()
+    lifeline.die_when_closed(spawning.descriptor_of(startup.handles.lifeline))
     try:
-        _serve(start, commands, to_supervisor)
+        _serve(startup, commands, to_supervisor)
     except BaseException as error:
         processes.tell(to_supervisor, ("trouble", f"{type(error).__name__}: {error}"))
-        logging.getLogger("nbtasks.worker").exception("Executor %s failed.", start["holder"])
+        logging.getLogger("nbtasks.worker").exception("Executor %s failed.", startup.holder)
         os._exit(1)
     os._exit(0)  # threads that tasks left running must not keep it alive
 
 
-def _serve(start: dict[str, Any], commands: Any, to_supervisor: IO[bytes]) -> None:
+def _serve(startup: Startup, commands: Any, to_supervisor: IO[bytes]) -> None:
     made: list[Executor] = []
     ready = threading.Event()
-    threading.Thread(target=_listen, args=(commands, made, ready, start["files"]), daemon=True).start()
-    sys.path[:] = start["path"]
-    os.environ.update(start["environment"])  # the first executor is started before its caps are known
-    made.append(executor := Executor(start, to_supervisor))
+    threading.Thread(target=_listen, args=(commands, made, ready), daemon=True).start()
+    sys.path[:] = startup.path
+    os.environ.update(startup.thread_caps)  # the first executor is started before its caps are known
+    made.append(executor := Executor(startup, to_supervisor))
     ready.set()
     faulthandler.enable(2, all_threads=False)
     main_module = sys.modules["__main__"]

@@ -71,7 +71,9 @@ class Habitat:
     def _has_edited_modules(self) -> bool:
         for file in self._users_modules().values():
             with contextlib.suppress(OSError):
-                if self.began < os.stat(file).st_ctime <= time.time():
+                status = os.stat(file)
+                moments = status.st_ctime, status.st_mtime  # on Windows the first is when it was created
+                if any(self.began < moment <= time.time() for moment in moments):
                     return True
         return False
 

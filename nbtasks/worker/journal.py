@@ -3,21 +3,44 @@
 Any step of a batch may turn out slow or fatal. From the journal the supervisor can tell which step is running,
 save the outcomes before it, and hand back the steps after it.
 
-Both sides only append, so the file puts their writes in one order and they need no lock. The supervisor
-appends a mark and reads up to it. The executor sees, by where its next record lands, that a mark came
-first, and then starts no more of the batch.
+The file has a fixed size. Each part has one writer, so the two sides need no lock:
+
+    0   the serial of the batch that the supervisor has seized
+    8   how far the executor has read its output
+    16  the serial of the executor's batch
+    24  that batch's records: its tickets, then its outcomes
+
+A record is its length, a CRC that is seeded by the serial, and its marshalled fields. So the records end at the first
+that is half written, or left over from an earlier batch.
+
+The supervisor marks a batch as seized and then reads its outcomes. The executor writes an outcome and then looks for
+the mark. So whichever comes first, the executor starts no step that the supervisor hands back.
 """
 
 import marshal
 import os
-from collections.abc import Sequence
-from pathlib import Path
+import struct
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
 from nbtasks.store.records import Claim, Growth, Outcome, Resend
+from nbtasks.worker.scratch import JOURNAL_SIZE
 
-BATCH, OUTCOME, LAST_OUTCOME, MARK = range(4)
-RESTART_SIZE: Final = 1 << 16
+SEIZED_AT: Final = 0
+OUTPUT_POSITION_AT: Final = 8
+SERIAL_AT: Final = 16
+NUMBER_SIZE: Final = 8
+RECORD_HEAD: Final = struct.Struct(">II")  # length and CRC
+OUTCOMES_END: Final = JOURNAL_SIZE - 64  # leaves room for a record with no fields
+
+# Kinds of record. All but the first two end the batch.
+TICKETS: Final = 0
+OUTCOME: Final = 1
+LAST_OUTCOME: Final = 2
+TOO_LARGE: Final = 3  # the step has finished, and its outcome does not fit
+STOPPED: Final = 4  # the executor has seen that the batch is seized
 
 
 class Ticket(NamedTuple):
@@ -27,87 +50,133 @@ class Ticket(NamedTuple):
 
 
 class Batch(NamedTuple):
-    done: list[Outcome]
-    running: Ticket | None
-    rest: list[Ticket]
+    done: Sequence[Outcome] = ()
+    running: Ticket | None = None
+    rest: Sequence[Ticket] = ()
+    unrecorded: Ticket | None = None  # it has finished, and only the executor has its outcome
 
 
-class Journal:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._file = os.open(path, os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0))
-        self._end = 0  # where this side's last record ended
+class _File:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._lock = threading.Lock()  # for the file position: Windows has no `pread`
 
-    def close(self) -> None:
-        os.close(self._file)
+    def _read(self, at: int, size: int) -> bytes:
+        with self._lock:
+            os.lseek(self._descriptor, at, os.SEEK_SET)
+            return os.read(self._descriptor, size)
 
-    def _append(self, record: tuple[Any, ...]) -> bool:
-        """False if the other side has written since this one last did."""
-        data = marshal.dumps(record)
-        expected = self._end + len(data) + 4
-        if os.write(self._file, len(data).to_bytes(4) + data) < len(data) + 4:
-            raise OSError("the journal's disk is full")
-        self._end = os.lseek(self._file, 0, os.SEEK_CUR)
-        return self._end == expected
+    def _write(self, at: int, data: bytes) -> None:
+        with self._lock:
+            os.lseek(self._descriptor, at, os.SEEK_SET)
+            if os.write(self._descriptor, data) < len(data):
+                raise OSError("the journal could not be written")
 
-    # The executor's side
+
+class JournalWriter(_File):
+    """The executor's side."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor)
+        self._serial = 0
+        self._end = SERIAL_AT
 
     def begin(self, claims: Sequence[Claim]) -> None:
-        if self._end > RESTART_SIZE:
-            os.ftruncate(self._file, 0)
-        self._append((BATCH, [(claim.run, claim.number, claim.token) for claim in claims]))
+        self._serial += 1
+        self._end = SERIAL_AT
+        tickets = [(claim.run, claim.number, claim.token) for claim in claims]
+        self._append(self._serial.to_bytes(NUMBER_SIZE) + self._packed((TICKETS, tickets)))
 
     def record(self, outcome: Outcome, last: bool) -> bool:
         """Says whether the next step of the batch may start."""
-        o = outcome
-        record: tuple[Any, ...] = LAST_OUTCOME if last else OUTCOME, o.state, o.value, o.started, o.ended
-        if o.flags or o.notes or o.used or o.growths or o.delay or o.resend:
-            record += o.flags, o.delay, o.resend and tuple(o.resend), o.notes, o.used, list(map(tuple, o.growths))
-        return self._append(record) and not last
+        data = self._packed((LAST_OUTCOME if last else OUTCOME, *_fields(outcome)))
+        if self._end + len(data) > OUTCOMES_END:
+            self._append(self._packed((TOO_LARGE,)))
+            return False
+        self._append(data)
+        if last:
+            return False
+        if int.from_bytes(self._read(SEIZED_AT, NUMBER_SIZE)) == self._serial:
+            self._append(self._packed((STOPPED,)))
+            return False
+        return True
 
-    # The supervisor's side
+    def note_output_position(self, position: int) -> None:
+        self._write(OUTPUT_POSITION_AT, position.to_bytes(NUMBER_SIZE))
+
+    def _packed(self, record: tuple[Any, ...]) -> bytes:
+        data = marshal.dumps(record)
+        return RECORD_HEAD.pack(len(data), zlib.crc32(data, self._serial)) + data
+
+    def _append(self, data: bytes) -> None:
+        self._write(self._end, data)
+        self._end += len(data)
+
+
+class JournalReader(_File):
+    """The supervisor's side."""
 
     def seize(self) -> Batch:
         """The executor's batch. It will start none of the `rest`."""
-        self._append(mark := (MARK, os.urandom(8)))
-        return self._read(mark) or Batch([], None, [])
+        serial = self._read(SERIAL_AT, NUMBER_SIZE)
+        self._write(SEIZED_AT, serial)
+        data = self._read(SERIAL_AT, JOURNAL_SIZE)
+        if not data.startswith(serial):  # it has gone on to another batch
+            return Batch()
+        return _batch(data)
 
     def read(self) -> Batch:
         """The batch of an executor that is suspended or dead."""
-        return self._read(None) or Batch([], None, [])
+        return _batch(self._read(SERIAL_AT, JOURNAL_SIZE))
 
-    def _read(self, until: Any) -> Batch | None:
-        """None if the mark is gone, because the executor has begun the file anew."""
-        data, at = self.path.read_bytes(), 0
-        tickets: list[Ticket] = []
-        records: list[Any] = []
-        stopped = marked = False
-        while at + 4 <= len(data) and (end := at + 4 + int.from_bytes(data[at : at + 4])) <= len(data):
-            try:
-                record, at = marshal.loads(data[at + 4 : end]), end
-                kind = record[0]
-            except (ValueError, EOFError, TypeError, IndexError):
-                return None
-            if record == until:
-                break
-            if kind == BATCH:
-                tickets, records, stopped, marked = [Ticket(*ticket) for ticket in record[1]], [], False, False
-            elif kind == MARK:
-                marked = True
-            else:
-                records.append(record)
-                stopped = marked or kind == LAST_OUTCOME
-        else:
-            if until is not None:
-                return None
-        done = [_outcome(ticket, record) for ticket, record in zip(tickets, records, strict=False)]
-        rest = tickets[len(done) :]
-        return Batch(done, None, rest) if stopped or not rest else Batch(done, rest[0], rest[1:])
+    def output_position(self) -> int:
+        return int.from_bytes(self._read(OUTPUT_POSITION_AT, NUMBER_SIZE))
 
 
-def _outcome(ticket: Ticket, record: Any) -> Outcome:
-    outcome = Outcome(*ticket, *record[1:5])
-    if len(record) > 5:
-        outcome.flags, outcome.delay, resend, outcome.notes, outcome.used, growths = record[5:]
-        outcome.resend, outcome.growths = resend and Resend(*resend), [Growth(*growth) for growth in growths]
+def _records(data: bytes) -> Iterator[Any]:
+    """`data` begins with the batch's serial."""
+    serial, at = int.from_bytes(data[:NUMBER_SIZE]), NUMBER_SIZE
+    while at + RECORD_HEAD.size <= len(data):
+        length, crc = RECORD_HEAD.unpack_from(data, at)
+        at += RECORD_HEAD.size
+        record = data[at : at + length]
+        if not record or zlib.crc32(record, serial) != crc:
+            return
+        yield marshal.loads(record)
+        at += length
+
+
+def _batch(data: bytes) -> Batch:
+    open_tickets: list[Ticket] = []
+    done: list[Outcome] = []
+    for kind, *fields in _records(data):
+        if kind == TICKETS:
+            open_tickets = [Ticket(*ticket) for ticket in fields[0]]
+        elif kind == TOO_LARGE:
+            return Batch(done, rest=open_tickets[1:], unrecorded=open_tickets[0])
+        elif kind in (OUTCOME, LAST_OUTCOME):
+            done.append(_outcome(open_tickets.pop(0), fields))
+        if kind in (LAST_OUTCOME, STOPPED):
+            return Batch(done, rest=open_tickets)
+    if not open_tickets:
+        return Batch(done)
+    return Batch(done, running=open_tickets[0], rest=open_tickets[1:])
+
+
+def _fields(outcome: Outcome) -> tuple[Any, ...]:
+    """Most outcomes have only the first four."""
+    usual = outcome.state, outcome.value, outcome.started, outcome.ended
+    if not (outcome.flags or outcome.notes or outcome.used or outcome.growths or outcome.delay or outcome.resend):
+        return usual
+    resend = outcome.resend and tuple(outcome.resend)
+    growths = [tuple(growth) for growth in outcome.growths]
+    return *usual, outcome.flags, outcome.delay, resend, outcome.notes, outcome.used, growths
+
+
+def _outcome(ticket: Ticket, fields: Sequence[Any]) -> Outcome:
+    outcome = Outcome(*ticket, *fields[:4])
+    if len(fields) > 4:
+        outcome.flags, outcome.delay, resend, outcome.notes, outcome.used, growths = fields[4:]
+        outcome.resend = resend and Resend(*resend)
+        outcome.growths = [Growth(*growth) for growth in growths]
     return outcome

@@ -2,14 +2,14 @@
 
 import contextlib
 
-from nbtasks.worker.scratch import spawn_executor
+from nbtasks.worker.launching import ExecutorProcess
 
 
 def main() -> None:
     """Most of the wait for a first result is imports, so the first executor's run beside the supervisor's own."""
     spare = None
     with contextlib.suppress(OSError):  # the supervisor tries again, and reports it
-        spare = spawn_executor()
+        spare = ExecutorProcess()
     from nbtasks.worker.local_supervisor import serve
 
     serve(spare)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nbtasks import processes
-from nbtasks.worker.scratch import Spawned
+from nbtasks.worker.launching import ExecutorProcess
 from nbtasks.worker.supervisor import Supervisor
 
 
@@ -37,7 +37,7 @@ def _obey(supervisor: Supervisor, order: dict[str, Any]) -> None:
     obey(supervisor, order)
 
 
-def serve(spare: Spawned | None) -> None:
+def serve(spare: ExecutorProcess | None) -> None:
     commands = processes.messages(sys.stdin.buffer)
     config, surroundings = next(commands, None) or sys.exit()
     logging.basicConfig(format="nbtasks: %(message)s", level=logging.ERROR)  # this lands in the user's cell

@@ -1,7 +1,7 @@
 """What a step prints.
 
 An executor's standard output and error are one file, which also catches C code and child processes, and
-never blocks them. A second file says how far the first has been read, so that the supervisor can save the
+never blocks them. The journal says how far it has been read, so that the supervisor can save the
 last words of an executor that dies.
 """
 
@@ -13,20 +13,20 @@ import mmap
 import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any, Final
-
-from nbtasks.store.records import OUTPUT
-from nbtasks.worker.scratch import Scratch
 
 RESTART_SIZE: Final = 1 << 23
 LARGEST_FILE: Final = 1 << 30  # where the file system cannot have holes
 
 
-def unread(files: Scratch, limit: int) -> bytes:
-    with contextlib.suppress(OSError), files.output.open("rb") as file:
-        file.seek(max(int.from_bytes(files.position.read_bytes()), os.fstat(file.fileno()).st_size - limit))
-        return file.read(limit)
-    return b""
+def unread(descriptor: int, position: int, limit: int) -> str:
+    """In the supervisor: the last `limit` bytes of what a dead executor's output has from `position` on."""
+    try:
+        os.lseek(descriptor, max(position, os.fstat(descriptor).st_size - limit), os.SEEK_SET)
+        return os.read(descriptor, limit).decode(errors="replace")
+    except OSError:
+        return ""
 
 
 class _Stream(io.FileIO):
@@ -44,15 +44,20 @@ class _Stream(io.FileIO):
             return len(data)
 
 
+def _text_stream(descriptor: int) -> io.TextIOWrapper:
+    raw = _Stream(descriptor, "w", closefd=False)
+    return io.TextIOWrapper(raw, "utf-8", "backslashreplace", newline="\n", write_through=True)
+
+
 class Capture:
     """Keeps the first and the last `limit // 2` bytes of each step's output."""
 
-    def __init__(self, files: Scratch, limit: int) -> None:
+    def __init__(self, reader: int, writer: int, note_position: Callable[[int], None], limit: int) -> None:
         self.limit = limit
         self.lock = threading.Lock()
-        self._writer = os.open(files.output, os.O_WRONLY | os.O_APPEND)
-        self._reader = os.open(files.output, os.O_RDWR)
-        self._position = os.open(files.position, os.O_WRONLY)
+        self._reader = reader
+        self._writer = writer
+        self._note_position = note_position
         self._read_to = self._freed_to = 0
         self._begin()
         self.attach()
@@ -66,21 +71,18 @@ class Capture:
         """Point the standard streams at the file; again after a step has closed or replaced them."""
         os.dup2(self._writer, 1)
         os.dup2(self._writer, 2)
-        self._streams = [
-            io.TextIOWrapper(_Stream(number, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
-            for number in (1, 2)
-        ]
+        self._streams = _text_stream(1), _text_stream(2)
         sys.stdout, sys.stderr = self._streams
 
     def _read(self, start: int, size: int) -> bytes:
         os.lseek(self._reader, start, os.SEEK_SET)
         return os.read(self._reader, size)
 
-    def so_far(self) -> list[tuple[int, bytes]]:
-        """Notes for the output since the last call, as far as it is within the first half. Hold the lock."""
+    def so_far(self) -> str:
+        """The output since the last call, as far as it is within the first half. Hold the lock."""
         size = os.lseek(self._reader, 0, os.SEEK_END)
         if size == self._read_to:
-            return []
+            return ""
         half, start = self.limit // 2, self._read_to if size > self._read_to else 0  # `> /dev/stdout` empties it
         head = self._read(start, min(size - start, max(half - self._kept, 0)))
         self._kept += len(head)
@@ -91,15 +93,14 @@ class Capture:
         self._freed_to = min(self._freed_to, start - start % RESTART_SIZE)
         if size - self._freed_to > RESTART_SIZE:
             self._free_what_was_read()
-        self._note_position()
-        text = self._decoder.decode(head)
-        return [(OUTPUT, text.encode())] if text else []
+        self._note_position(self._read_to)
+        return self._decoder.decode(head)
 
     def _free_what_was_read(self) -> None:
         """By making a hole of it. Emptying the file would drop what a step has written since it was read."""
         end = self._read_to - self._read_to % RESTART_SIZE
         with contextlib.suppress(OSError, ValueError):
-            if sys.platform == "linux":
+            if hasattr(mmap, "MADV_REMOVE"):
                 with mmap.mmap(self._reader, end - self._freed_to, offset=self._freed_to) as part:
                     part.madvise(mmap.MADV_REMOVE)
                 self._freed_to = end
@@ -108,13 +109,11 @@ class Capture:
 
     def _restart(self) -> None:
         os.ftruncate(self._writer, 0)
+        os.lseek(self._writer, 0, os.SEEK_SET)  # on Windows, child processes write here and do not append
         self._read_to = self._freed_to = 0
+        self._note_position(0)
 
-    def _note_position(self) -> None:
-        os.lseek(self._position, 0, os.SEEK_SET)
-        os.write(self._position, self._read_to.to_bytes(8))
-
-    def finish(self) -> list[tuple[int, bytes]]:
+    def finish(self) -> str:
         """The rest of a step's output. Hold the lock."""
         out, err = self._streams
         try:
@@ -126,19 +125,17 @@ class Capture:
             os.dup2(self._writer, 2)
         else:
             self.attach()
-        notes = self.so_far()
+        text = self.so_far()
         if self._kept:
             left_out = self._cut - len(self._tail)
-            mark = f"\n[… {left_out:,} bytes of output left out …]\n" if left_out else ""
-            if rest := mark + self._decoder.decode(self._tail, final=True):
-                notes.append((OUTPUT, rest.encode()))
+            if left_out:
+                text += f"\n[… {left_out:,} bytes of output left out …]\n"
+            text += self._decoder.decode(self._tail, final=True)
             self._begin()
             if self._read_to > RESTART_SIZE:
                 self._restart()
-                self._note_position()
         if _Stream.has_dropped:
             _Stream.has_dropped = False
-            notes.append((OUTPUT, "\n[… output left out: the worker's temporary folder is full …]\n".encode()))
+            text += "\n[… output left out: the worker's temporary folder is full …]\n"
             self._restart()
-            self._note_position()
-        return notes
+        return text

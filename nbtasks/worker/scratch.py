@@ -1,83 +1,51 @@
-"""What an executor shares with its supervisor: three files, and on Linux a pipe that ties its life to theirs.
+"""The temporary files that an executor shares with its supervisor.
 
-On Linux the files have no name, so that no cleaner can take them away and no kill leaves them behind. The two
-that an executor cannot work without are in memory, where a full disk does not reach them.
+Each is opened once for every use, so that each use has its own file position, and is then deleted. The executor
+inherits its descriptors. So no cleaner can take the files away, and no kill leaves them behind.
 """
 
 import contextlib
 import os
-import signal
-import subprocess
-import sys
 import tempfile
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Sequence
+from typing import Final
 
-from nbtasks import spawning
+JOURNAL_SIZE: Final = 1 << 18
+# None is the temporary folder. The journal is best kept in memory; output can be large, and is best kept out of it.
+JOURNAL_FOLDERS: Final = ("/dev/shm", None, "/tmp")
+OUTPUT_FOLDERS: Final = (None, "/tmp", "/dev/shm")
+WINDOWS_FLAGS: Final[int] = getattr(os, "O_BINARY", 0) | getattr(os, "O_TEMPORARY", 0)
 
 
-class Scratch:
-    """Made by the supervisor. The executor gets a copy, and inherits `shared` under the same numbers."""
+def open_journal() -> list[int]:
+    """The supervisor's descriptor and the executor's. All of its room is taken now, in case the disk fills later."""
+    return _open_in_any(JOURNAL_FOLDERS, [os.O_RDWR, os.O_RDWR], JOURNAL_SIZE)
 
-    def __init__(self) -> None:
-        self.shared: list[int] = []
-        self._lifeline = -1
+
+def open_output() -> list[int]:
+    """The supervisor's descriptor, and the executor's for reading and for writing."""
+    return _open_in_any(OUTPUT_FOLDERS, [os.O_RDONLY, os.O_RDWR, os.O_WRONLY | os.O_APPEND], 0)
+
+
+def _open_in_any(folders: Sequence[str | None], modes: Sequence[int], size: int) -> list[int]:
+    reasons = []
+    for folder in folders:
         try:
-            self.journal, self.position, self.output = self._file(False), self._file(False), self._file(True)
-            if sys.platform == "linux":
-                far_end, self._lifeline = os.pipe()
-                self.shared.append(far_end)
-        except OSError:
-            self.close()
-            raise
-
-    def _file(self, on_disk: bool) -> Path:
-        if sys.platform != "linux":
-            os.makedirs(tempfile.gettempdir(), exist_ok=True)
-            number, name = tempfile.mkstemp(prefix="nbtasks-worker-")
-            os.close(number)
-            return Path(name)
-        try:
-            with tempfile.TemporaryFile() if on_disk else open(os.memfd_create("nbtasks"), "rb") as file:
-                self.shared.append(os.dup(file.fileno()))
-        except OSError:
-            if not on_disk:
-                raise
-            return self._file(False)
-        return Path(f"/proc/self/fd/{self.shared[-1]}")
-
-    def inherit(self) -> None:
-        """In the executor. The system kills its process group when the supervisor's end of the pipe closes, which
-        a thread could not do while a step holds the GIL."""
-        if sys.platform == "linux":
-            import fcntl
-
-            for number in self.shared:
-                os.set_inheritable(number, False)
-            fcntl.fcntl(self.shared[-1], fcntl.F_SETOWN, -os.getpid())
-            fcntl.fcntl(self.shared[-1], fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(self.shared[-1], fcntl.F_SETFL, os.O_ASYNC)
-
-    def remove_names(self) -> None:
-        for path in () if sys.platform == "linux" else vars(self).values():
-            with contextlib.suppress(OSError):
-                if isinstance(path, Path):
-                    path.unlink()
-
-    def close(self) -> None:
-        self.remove_names()
-        for number in {*self.shared, self._lifeline} - {-1}:
-            os.close(number)
+            return _open_in(folder, modes, size)
+        except OSError as error:
+            reasons.append(f"{folder or 'the temporary folder'}: {error.strerror}")
+    raise OSError(f"there is nowhere to keep a temporary file; {'; '.join(reasons)}")
 
 
-Spawned = tuple[Scratch, "subprocess.Popen[bytes]"]
-
-
-def spawn_executor(environment: Mapping[str, str] | None = None) -> Spawned:
-    """It imports what it needs, and then waits to be told what it is for."""
-    files = Scratch()
-    try:
-        return files, spawning.start("nbtasks.worker.executor", environment, files.shared)
-    except BaseException:
-        files.close()
-        raise
+def _open_in(folder: str | None, modes: Sequence[int], size: int) -> list[int]:
+    descriptors = []
+    with contextlib.ExitStack() as on_failure:
+        with tempfile.NamedTemporaryFile(prefix="nbtasks-worker-", dir=folder) as named:
+            for mode in modes:
+                descriptors.append(os.open(named.name, mode | WINDOWS_FLAGS))
+                on_failure.callback(os.close, descriptors[-1])
+        if size:
+            with open(descriptors[0], "wb", closefd=False) as file:
+                file.write(bytes(size))
+        on_failure.pop_all()
+    return descriptors

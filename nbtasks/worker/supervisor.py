@@ -18,17 +18,21 @@ from nbtasks.connection import open_store, patiently
 from nbtasks.exceptions import StoreError, StoreUnavailableError, TaskRevokedError, TimeLimitExceeded, WorkerLostError
 from nbtasks.plan import AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN, REVOKED
 from nbtasks.processes import WorkerConfig
-from nbtasks.store.records import OUTPUT, Outcome
-from nbtasks.worker import losses, output
+from nbtasks.store.records import OUTPUT, Claim, Outcome
+from nbtasks.worker import losses
 from nbtasks.worker.child import Child
 from nbtasks.worker.housekeeping import Housekeeper
-from nbtasks.worker.scratch import Spawned
+from nbtasks.worker.launching import ExecutorProcess
 
 logger = logging.getLogger("nbtasks.worker")
 RESCUE_AFTER: Final = 0.025  # a batch that is still running then has met a slow step
-LAST_WORDS: Final = 1 << 16
 STOP_PATIENCE: Final = 2.0
 MOST_FAILED_STARTS: Final = 3  # for each executor, before local workers fail what waits for them
+
+
+def _last_words(claim: Claim, text: str) -> tuple[int, bytes]:
+    """The note for what a step printed just before its executor died."""
+    return OUTPUT, text.encode()
 
 
 class Supervisor:
@@ -40,7 +44,7 @@ class Supervisor:
         self.config = config
         self.on_mail = on_mail
         self.store = open_store(config.address)
-        self.spare: Spawned | None = None  # an executor that was started ahead of it
+        self.spare: ExecutorProcess | None = None  # an executor that was started ahead of it
         self.children: list[Child] = []
         self.surroundings: dict[str, Any] = {}
         self.environment = dict(os.environ)
@@ -82,8 +86,6 @@ class Supervisor:
             for child in self.children:
                 child.kill()
             self._housekeeper.stop()
-            for child in self.children + self._unburied:
-                child.files.remove_names()
 
     def _take_back_inherited(self) -> None:
         """Its executors get the names of its dead predecessor's, and would be handed their steps with no loss noted."""
@@ -254,21 +256,20 @@ class Supervisor:
         outcomes = {(outcome.run, outcome.number, outcome.token): outcome for outcome in batch.done}
         for claim in (claim for lease in self.store.leases(holder=child.holder) for claim in lease.claims):
             ticket = claim.run, claim.number, claim.token
-            if ticket != batch.running:
+            if ticket not in (batch.running, batch.unrecorded):
                 outcomes.setdefault(ticket, Outcome(*ticket, QUEUED))
                 continue
             if child.verdict and child.verdict[0] != QUEUED:
                 outcome = Outcome(*ticket, child.verdict[0], plain_error(child.verdict[1]))
             elif child.verdict and not claim.flags & AT_MOST_ONCE:
-                outcome = Outcome(
-                    *ticket, QUEUED, flags=0 if self.config.owner else RAN_AGAIN
-                )  # local ones await a resume
+                flags = 0 if self.config.owner else RAN_AGAIN  # local ones await a resume
+                outcome = Outcome(*ticket, QUEUED, flags=flags)
             else:
                 outcome = losses.blamed(claim, child.how_it_ended())
             if not child.verdict or child.verdict[0] == FAILURE:
                 logger.info("Executor %s %s while it ran %s.", child.holder, child.how_it_ended(), claim.task)
-            if words := output.unread(child.files, LAST_WORDS):
-                outcome.notes = [(OUTPUT, words.decode(errors="replace").encode()), *outcome.notes]
+            if words := child.unread_output():
+                outcome.notes = [_last_words(claim, words), *outcome.notes]
             outcomes[ticket] = outcome
         self.store.trip(child.holder, list(outcomes.values()))
         self.store.retire(child.holder)

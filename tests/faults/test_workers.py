@@ -1,6 +1,8 @@
 """Workers whose own machine turns against them."""
 
 import contextlib
+import glob
+import os
 import shutil
 import signal
 import time
@@ -34,6 +36,15 @@ def test_workers_go_on_when_their_temporary_folder_is_cleaned_away(make_app, tmp
     assert outlives_its_executor()
 
 
+def test_a_workers_files_have_no_names_that_a_kill_could_leave_behind(make_app):
+    app = make_app()
+    executor = app.task(os.getpid).delay().get(60)
+    for pid in executor, app.client.workers.process.pid:
+        targets = [os.path.realpath(link) for link in glob.glob(f"/proc/{pid}/fd/*")]
+        shared_files = [target for target in targets if "nbtasks-worker-" in target]
+        assert shared_files and all(target.endswith("(deleted)") for target in shared_files)
+
+
 def test_workers_go_on_when_their_temporary_folder_is_full(tmp_path, monkeypatch):
     with contextlib.closing(Disk(tmp_path / "tmp", 1)) as disk:
         if not disk.is_mounted:
@@ -53,7 +64,7 @@ def test_workers_go_on_when_their_temporary_folder_is_full(tmp_path, monkeypatch
 @pytest.fixture
 def at_start(tmp_path, monkeypatch):
     """Sets code that each new Python process runs first. `command` is its command line."""
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     return lambda code: (tmp_path / "sitecustomize.py").write_text(
         f"import os, sys\ncommand = sys.orig_argv[4]\n{code}"
@@ -64,7 +75,7 @@ def at_start(tmp_path, monkeypatch):
     ("code", "said"),
     [
         ("os._exit(7)", "exited with code 7"),
-        ("os.environ['NBTASKS_NO_SUCH'] = '1'", "no setting 'no_such'"),
+        ("os.environ['NBTASKS_WORKER_LEASE'] = 'soon'", "soon"),
     ],
 )
 def test_when_no_executor_can_start_the_steps_fail_and_can_be_resumed(make_app, at_start, code, said):
@@ -111,6 +122,18 @@ def test_an_at_most_once_step_is_not_started_again_by_restarted_local_workers(ma
     with pytest.raises(WorkerLostError, match="acks_late=False"):
         run.get(60)
     assert len(gate.arrivals()) == 1
+
+
+def test_outcomes_that_overflow_the_journal_are_saved_and_none_runs_twice(make_app, log):
+    @make_app().task
+    def step(number):
+        log.add(number)
+        print("x" * (400_000 if number % 100 == 99 else 20_000))
+        return number
+
+    run = step.each(range(300)).delay()
+    assert run.get(60) == sorted(map(int, log.lines())) == list(range(300))
+    assert len(run.results[199].output) == 400_001
 
 
 def test_after_a_sleep_the_first_worker_to_wake_takes_nothing_from_the_others(tmp_path, gate):

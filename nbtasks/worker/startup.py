@@ -1,0 +1,15 @@
+"""A supervisor's first message to an executor."""
+
+from typing import NamedTuple
+
+from nbtasks.processes import WorkerConfig
+from nbtasks.worker.launching import Handles
+
+
+class Startup(NamedTuple):
+    config: WorkerConfig
+    holder: str  # the executor's name
+    handles: Handles
+    thread_caps: dict[str, str]  # environment variables
+    path: list[str]  # the supervisor's `sys.path`
+    began: float  # a module that was edited after this may be stale in the executor
