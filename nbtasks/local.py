@@ -11,6 +11,7 @@ from typing import Any, Final, TypeVar
 
 from nbtasks import processes, spawning, surroundings
 from nbtasks.connection import Address
+from nbtasks.cores import usable_cores
 from nbtasks.exceptions import WorkerLostError
 from nbtasks.settings import Settings
 
@@ -52,7 +53,7 @@ class LocalWorkers:
 
     @property
     def concurrency(self) -> int:
-        return self.conf.worker_concurrency or processes.usable_cores()
+        return self.conf.worker_concurrency or usable_cores()
 
     def surroundings_token(self) -> str:
         """Names the sender's surroundings as they are now, and makes sure that the workers have them."""

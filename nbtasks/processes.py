@@ -1,14 +1,11 @@
 """Talking to nbtasks' own processes over their standard input and output."""
 
 import contextlib
-import math
-import os
 import pickle
 import signal
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO, Any
 
 from nbtasks.connection import Address
@@ -59,14 +56,3 @@ def messages(pipe: IO[bytes] | None) -> Iterator[Any]:
     with contextlib.suppress(EOFError, pickle.UnpicklingError, OSError, ValueError):
         while True:
             yield pickle.load(pipe)
-
-
-def usable_cores() -> int:
-    """Cores that this process may use, within its container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    groups = Path("/sys/fs/cgroup")
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # no such controller, or "max"
-            quota, period = map(int, " ".join((groups / name).read_text() for name in files).split())
-            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
-    return cores

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from nbtasks import processes
+from nbtasks.cores import usable_cores
 from nbtasks.worker import output
 from nbtasks.worker.journal import JournalReader
 from nbtasks.worker.launching import ExecutorProcess
@@ -23,12 +24,16 @@ THREAD_CAPS: Final = (
     "BLIS_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
     "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "RAYON_NUM_THREADS",
 )
 
 
 def thread_caps(concurrency: int, environment: dict[str, str]) -> dict[str, str]:
     """Each executor's share of the cores. Libraries fall back on OMP_NUM_THREADS, so a user's caps them all."""
-    share = environment.get("OMP_NUM_THREADS") or str(max(processes.usable_cores() // concurrency, 1))
+    share = environment.get("OMP_NUM_THREADS", "").partition(",")[0]  # it may list a number for each level of nesting
+    share = share or str(max(usable_cores() // concurrency, 1))
     return {name: share for name in THREAD_CAPS if name not in environment}
 
 

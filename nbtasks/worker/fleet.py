@@ -11,6 +11,7 @@ from nbtasks import processes, quantities, rate_limits
 from nbtasks.app import App
 from nbtasks.connection import check_reachable, patiently
 from nbtasks.control import NAME_END
+from nbtasks.cores import usable_cores
 from nbtasks.exceptions import ConfigurationError
 from nbtasks.routing import queue_name
 from nbtasks.settings import checked
@@ -36,7 +37,7 @@ def configure(app: App, name: str, queues: Sequence[str], excluded: Sequence[str
     return processes.WorkerConfig(
         unique_name(name),
         app.address,
-        conf.worker_concurrency or processes.usable_cores(),
+        conf.worker_concurrency or usable_cores(),
         served,
         secret=conf.secret,
         lease=conf.worker_lease,

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from nbtasks import group
+from nbtasks.cores import usable_cores
 from nbtasks.exceptions import WorkerLostError
 from nbtasks.plan import RAN_AGAIN
-from nbtasks.processes import usable_cores
 from tests.support import ended, eventually, is_running
 from tests.tasks import add, gated
 
@@ -140,13 +140,12 @@ def test_an_edited_and_reloaded_module_reaches_the_workers(app, tmp_path, monkey
 
 
 def test_threads_are_capped_to_each_executors_share_unless_the_user_set_them(make_app, monkeypatch):
-    for name in [name for name in os.environ if name.endswith("_NUM_THREADS")]:
+    for name in [name for name in os.environ if name.endswith("_THREADS")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("MKL_NUM_THREADS", "7")
-    caps = make_app(worker_concurrency=None).task(
-        lambda: [os.environ[f"{name}_NUM_THREADS"] for name in ("OMP", "MKL")]
-    )
-    assert caps.delay().get(60) == ["1", "7"]
+    names = "MKL_NUM_THREADS", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS"
+    caps = make_app(worker_concurrency=None).task(lambda: [os.environ[name] for name in names])
+    assert caps.delay().get(60) == ["7", "1", "1", "1", "1"]
     assert len(psutil.Process(caps.app.client.workers.process.pid).children()) == usable_cores()
 
 

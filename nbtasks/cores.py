@@ -1,0 +1,48 @@
+"""How many cores a process may use."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Final
+
+QUOTA_FILES_V2: Final = ("cpu.max",)
+QUOTA_FILES_V1: Final = ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+
+
+def usable_cores() -> int:
+    """Cores that this process may run on, within the CPU quota of its container or its service."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *cpu_quotas()])
+
+
+def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
+    """In cores: those of this process's cgroup and of each one above it, which all apply."""
+    try:
+        memberships = os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines()
+    except OSError:
+        return
+    for membership in memberships:
+        _, controllers, name = membership.split(":", 2)
+        files: tuple[str, ...]
+        if not controllers:
+            mount, files = root / "sys/fs/cgroup", QUOTA_FILES_V2
+        elif "cpu" in controllers.split(","):
+            mount, files = root / "sys/fs/cgroup/cpu", QUOTA_FILES_V1
+        else:
+            continue
+        # A container may be told its group's path on the host, while it has that group at the top of the mount.
+        group = Path(name.lstrip("/"))
+        for level in group, *group.parents:
+            quota = _quota(mount / level, files)
+            if quota:
+                yield quota
+
+
+def _quota(folder: Path, files: tuple[str, ...]) -> int | None:
+    try:
+        text = " ".join((folder / name).read_text() for name in files)
+        quota, period = map(int, text.split())
+    except (OSError, ValueError):  # no such group or controller, or "max"
+        return None
+    return math.ceil(quota / period) if quota > 0 else None
