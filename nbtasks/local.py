@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
-from nbtasks import processes, spawning, surroundings
+from nbtasks import forks, processes, spawning, surroundings
 from nbtasks.connection import Address
 from nbtasks.cores import usable_cores
-from nbtasks.exceptions import WorkerLostError
+from nbtasks.exceptions import StoreError, WorkerLostError
 from nbtasks.settings import Settings
 
 T = TypeVar("T")
@@ -35,6 +35,11 @@ def _uninterrupted(action: Callable[[], T]) -> T:
             handler(*held[0])
 
 
+def _tell(process: "subprocess.Popen[bytes]", message: Any) -> None:
+    with forks.no_fork():  # a child would find the pipe's buffer locked, or write its contents a second time
+        _uninterrupted(lambda: processes.tell(process.stdin, message))
+
+
 class LocalWorkers:
     def __init__(self, address: Address, owner: str, conf: Settings) -> None:
         self.address = address
@@ -46,7 +51,7 @@ class LocalWorkers:
         self._glance: tuple[Any, ...] = ()
         self._token = ""
         self._concurrency = 0
-        self._lock = threading.RLock()
+        self._lock = forks.fork_safe_lock()
         self._pid = os.getpid()
         self._starts = self._failed_starts = 0
         self._next_look = 0.0
@@ -63,11 +68,15 @@ class LocalWorkers:
                 found = surroundings.capture(self.conf)
                 token = next((token for token, known in self._known.items() if known == found), None)
                 if token is None:
-                    self._tell("surroundings", token := os.urandom(6).hex(), found)
+                    token = os.urandom(6).hex()
+                    self._tell("surroundings", token, found)
                     self._known[token] = found
                 self.resize()
                 self._glance, self._token = glance, token
-            self.keep_running()
+            try:
+                self.keep_running()
+            except StoreError:  # it is from before this send, and may have been cured since
+                self.keep_running()
             return self._token
 
     def resize(self) -> None:
@@ -77,15 +86,18 @@ class LocalWorkers:
             self._concurrency = self.concurrency
 
     def _tell(self, *message: Any) -> None:
-        if process := self.process:
-            _uninterrupted(lambda: processes.tell(process.stdin, message))
+        if self.process:
+            _tell(self.process, message)
 
     def is_running(self) -> bool:
         process = self.process
         return process is not None and _uninterrupted(process.poll) is None
 
     def keep_running(self) -> None:
-        """Start them, or start them again if something has killed them."""
+        """Start them, or start them again if something has killed them.
+
+        Raises the `StoreError` that stopped them, if one did. The next call starts them again.
+        """
         if self._pid != os.getpid():  # to a forked child they look dead, and they are not its own
             return
         with self._lock:
@@ -94,27 +106,38 @@ class LocalWorkers:
 
     def _start_unless_running(self) -> None:
         self._next_look = time.monotonic() + LOOK_EVERY
-        if self.process and self.process.poll() is None:
-            return
-        if dead := self.process:
-            self._failed_starts = 0 if processes.greeted(dead) else self._failed_starts + 1
-            self.stop()
-            if self._failed_starts >= MOST_FAILED_STARTS:
-                self._failed_starts = 0
-                raise WorkerLostError(
-                    f"The local workers cannot start: their process {processes.how_it_ended(dead.returncode)}, and "
-                    "its standard error may say why. The next send or get() tries again."
-                )
+        if self.process:
+            if self.process.poll() is None:
+                return
+            self._clear_away(self.process)
         config = processes.WorkerConfig(self.name, self.address, self.concurrency, [], self.owner)
         config.lease, config.max_tasks_per_child = self.conf.worker_lease, self.conf.worker_max_tasks_per_child
         config.is_restart, self._starts = self._starts > 0, self._starts + 1
-        self.process = spawning.start("nbtasks.worker.local")
-        processes.tell(self.process.stdin, (config, self._known))
+        with forks.no_fork():  # a child would keep the far ends of the new pipes open
+            self.process = spawning.start("nbtasks.worker.local")
+        _tell(self.process, (config, self._known))
+
+    def _clear_away(self, dead: "subprocess.Popen[bytes]") -> None:
+        """Raises if it ended for a reason that starting another at once would not cure."""
+        assert dead.stdout
+        with forks.no_fork():
+            said = dead.stdout.read()
+        self.stop()
+        _, has_failed, message = said.partition(processes.STORE_ERROR)
+        if has_failed:
+            raise StoreError(message.decode(errors="replace"))
+        self._failed_starts = 0 if processes.GREETING in said else self._failed_starts + 1
+        if self._failed_starts >= MOST_FAILED_STARTS:
+            self._failed_starts = 0
+            raise WorkerLostError(
+                f"The local workers cannot start: their process {processes.how_it_ended(dead.returncode)}, and "
+                "its standard error may say why. The next send or get() tries again."
+            )
 
     def stop(self) -> None:
         with self._lock:
             process, self.process = self.process, None
         if process:
-            processes.tell(process.stdin, ("stop",))  # a forked child may be holding the pipe open
+            _tell(process, ("stop",))  # a forked child may be holding the pipe open
             with contextlib.suppress(OSError), process:
                 pass

@@ -12,6 +12,7 @@ from nbtasks.connection import Address
 
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 GREETING = b"\0nbtasks\n"
+STORE_ERROR = b"\0nbtasks store error: "  # a local supervisor's last output: this, and then the message
 
 
 @dataclass

@@ -16,7 +16,7 @@ from nbtasks.client import Client
 from nbtasks.codec import classes
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.connection import open_store, patient_store, patiently
-from nbtasks.exceptions import DecodeError
+from nbtasks.exceptions import DecodeError, StoreError, StoreUnavailableError
 from nbtasks.execution.runner import Runner
 from nbtasks.plan import FAILURE, QUEUED
 from nbtasks.request import Attempt
@@ -215,8 +215,11 @@ def main() -> None:
     try:
         _serve(startup, commands, to_supervisor)
     except BaseException as error:
-        processes.tell(to_supervisor, ("trouble", f"{type(error).__name__}: {error}"))
-        logging.getLogger("nbtasks.worker").exception("Executor %s failed.", startup.holder)
+        if isinstance(error, StoreError) and not isinstance(error, StoreUnavailableError):
+            processes.tell(to_supervisor, ("store error", str(error)))
+        else:
+            processes.tell(to_supervisor, ("trouble", f"{type(error).__name__}: {error}"))
+            logging.getLogger("nbtasks.worker").exception("Executor %s failed.", startup.holder)
         os._exit(1)
     os._exit(0)  # threads that tasks left running must not keep it alive
 

@@ -12,7 +12,7 @@ from nbtasks.app import App
 from nbtasks.connection import check_reachable, patiently
 from nbtasks.control import NAME_END
 from nbtasks.cores import usable_cores
-from nbtasks.exceptions import ConfigurationError
+from nbtasks.exceptions import ConfigurationError, StoreError
 from nbtasks.routing import queue_name
 from nbtasks.settings import checked
 from nbtasks.worker.commands import obey
@@ -80,7 +80,11 @@ class Worker:
         )
         if self.with_beat:
             threading.Thread(target=self._beat, args=(self.app.schedule,), daemon=True).start()
-        self.supervisor.run()
+        try:
+            self.supervisor.run()
+        except StoreError as error:
+            logger.critical("Worker %s has stopped, since its store cannot be used. %s", config.name, error)
+            raise SystemExit(1) from None
         logger.info("Worker %s has stopped.", config.name)
 
     def _beat(self, schedule: Any) -> None:

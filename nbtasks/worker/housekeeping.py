@@ -19,13 +19,22 @@ TIDY_TIME: Final = 0.1  # of the time between two beats, at most
 
 
 class Housekeeper:
+    """`on_failure` is told of a store error that waiting cannot cure, which ends the housekeeping."""
+
     def __init__(
-        self, store: Store, config: WorkerConfig, describe: Callable[[], str], holders: Callable[[], list[str]]
+        self,
+        store: Store,
+        config: WorkerConfig,
+        describe: Callable[[], str],
+        holders: Callable[[], list[str]],
+        on_failure: Callable[[StoreError], None],
     ) -> None:
         self.store = store
         self.config = config
         self._describe = describe
         self._holders = holders
+        self._on_failure = on_failure
+        self._tidy_error = ""
         self._wake = threading.Event()
         self._stopped = False
         self._renewed: set[str] = set()  # the holders of the last heartbeat
@@ -59,6 +68,9 @@ class Housekeeper:
                 if not away:
                     logger.warning("%s Waiting for it.", error)
                 away = True
+            except StoreError as error:
+                self._on_failure(error)
+                return
             except Exception:
                 logger.exception("Housekeeping failed, and will be tried again.")
             self._wake.wait(self.config.lease / BEATS_PER_LEASE)
@@ -85,5 +97,17 @@ class Housekeeper:
                 with contextlib.suppress(StoreUnavailableError):  # one paused run must not hold up the rest
                     losses.take_back(store, expired)
         until = time.monotonic() + TIDY_TIME * lease / BEATS_PER_LEASE
-        while (store.drain() | store.tidy(lambda owner: owners.is_gone(owner, store))) and time.monotonic() < until:
+        while (store.drain() | self._tidy()) and time.monotonic() < until:
             pass
+
+    def _tidy(self) -> bool:
+        """No step waits for this, so an old run that cannot be deleted does not stop the worker."""
+        try:
+            return self.store.tidy(lambda owner: owners.is_gone(owner, self.store))
+        except StoreUnavailableError:
+            raise
+        except StoreError as error:
+            if str(error) != self._tidy_error:
+                self._tidy_error = str(error)
+                logger.error("Expired runs cannot be deleted. %s", error)
+            return False

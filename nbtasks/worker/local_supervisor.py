@@ -8,11 +8,14 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 from nbtasks import processes
+from nbtasks.exceptions import StoreError, StoreUnavailableError
 from nbtasks.worker.launching import ExecutorProcess
 from nbtasks.worker.supervisor import Supervisor
+
+LONGEST_MESSAGE: Final = 2000  # it has to fit in the pipe, which the parent reads only after this process has ended
 
 
 def _listen(supervisor: Supervisor, commands: Iterator[Any]) -> None:
@@ -37,7 +40,24 @@ def _obey(supervisor: Supervisor, order: dict[str, Any]) -> None:
     obey(supervisor, order)
 
 
+def _tell_parent(data: bytes) -> None:
+    with contextlib.suppress(OSError):  # it has died
+        os.write(1, data)
+
+
 def serve(spare: ExecutorProcess | None) -> None:
+    """It ends with `os._exit`, since a thread is still blocked on standard input."""
+    try:
+        _supervise(spare)
+    except StoreUnavailableError:  # as it starts: the parent tries again
+        raise
+    except StoreError as error:
+        _tell_parent(processes.STORE_ERROR + str(error).encode(errors="replace")[:LONGEST_MESSAGE])
+        os._exit(1)
+    os._exit(0)
+
+
+def _supervise(spare: ExecutorProcess | None) -> None:
     commands = processes.messages(sys.stdin.buffer)
     config, surroundings = next(commands, None) or sys.exit()
     logging.basicConfig(format="nbtasks: %(message)s", level=logging.ERROR)  # this lands in the user's cell
@@ -48,7 +68,5 @@ def serve(spare: ExecutorProcess | None) -> None:
     signal.signal(signal.SIGTERM, lambda *_: supervisor.soon(supervisor.stop, True))
     threading.Thread(target=_listen, args=(supervisor, commands), daemon=True).start()
     threading.Thread(target=_watch_parent, args=(supervisor,), daemon=True).start()
-    with contextlib.suppress(BrokenPipeError):
-        os.write(1, processes.GREETING)
+    _tell_parent(processes.GREETING)
     supervisor.run()
-    os._exit(0)  # a thread is still blocked on standard input

@@ -50,13 +50,14 @@ class Supervisor:
         self.environment = dict(os.environ)
         self.began = time.time()
         self.stopping = False
+        self._failure: StoreError | None = None
         self._give_up_at = math.inf
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._serials = itertools.count(1)
         self._unburied: list[Child] = []  # dead, with steps that the store has yet to be told about
         self._start_after = 0.0
         self._failed_starts = 0  # since one last succeeded
-        self._housekeeper = Housekeeper(self.store, config, self.describe, self.holders)
+        self._housekeeper = Housekeeper(self.store, config, self.describe, self.holders, self._fail_soon)
 
     def soon(self, action: Callable[..., None], *args: Any) -> None:
         self._inbox.put((action, args))
@@ -74,6 +75,7 @@ class Supervisor:
         )
 
     def run(self) -> None:
+        """Work until it is stopped. Raises a `StoreError` that waiting cannot cure, once its executors have ended."""
         try:
             if self.config.is_restart:
                 patiently(self._take_back_inherited, STOP_PATIENCE)()
@@ -86,6 +88,16 @@ class Supervisor:
             for child in self.children:
                 child.kill()
             self._housekeeper.stop()
+        if self._failure:
+            raise self._failure
+
+    def _fail(self, error: StoreError) -> None:
+        if self._failure is None:
+            self._failure = error
+            self.stop(now=True)
+
+    def _fail_soon(self, error: StoreError) -> None:
+        self.soon(self._fail, error)
 
     def _take_back_inherited(self) -> None:
         """Its executors get the names of its dead predecessor's, and would be handed their steps with no loss noted."""
@@ -114,6 +126,8 @@ class Supervisor:
                 self._bury(child)
             except StoreUnavailableError:
                 continue
+            except StoreError as error:
+                self._fail(error)
             except Exception:
                 logger.exception("The steps of executor %s will be taken back when its lease ends.", child.holder)
             self._unburied.remove(child)
@@ -127,6 +141,8 @@ class Supervisor:
             child.ready, self._failed_starts = True, 0
         elif what == "trouble":
             [child.trouble] = details
+        elif what == "store error":
+            self._fail(StoreError(*details))
         elif what == "batch":
             child.rescue_at = time.monotonic() + RESCUE_AFTER
         elif what == "limit":
@@ -150,10 +166,15 @@ class Supervisor:
         hopeless = self._failed_starts >= MOST_FAILED_STARTS * config.concurrency
         if config.owner and hopeless and not any(child.ready for child in self.children):
             error = WorkerLostError(f"No executor could start ({why}). Once that is fixed, resume() runs the step.")
-            with contextlib.suppress(StoreError):
-                self.store.heartbeat(config.name, self.describe(), [holder := f"{config.name}/0"], config.lease)
+            holder = f"{config.name}/0"
+            try:
+                self.store.heartbeat(config.name, self.describe(), [holder], config.lease)
                 losses.fail_queued(self.store, holder, [config.owner], error)
                 self.store.retire(holder)
+            except StoreUnavailableError:
+                pass  # the next failed start tries again
+            except StoreError as failure:
+                self._fail(failure)
 
     def _staff(self) -> None:
         staying = [child for child in self.children if not child.leaving]
@@ -211,13 +232,17 @@ class Supervisor:
 
     def _collect_mail(self) -> None:
         while True:
+            letters = []
             try:
                 letters = self.store.collect(self.config.name, 30)
-            except Exception as error:
-                if not isinstance(error, StoreError):
-                    logger.warning("Set aside control messages that could not be read: %r", error)
+            except StoreUnavailableError:
                 time.sleep(0.5)
-                continue
+            except StoreError as error:
+                self._fail_soon(error)
+                return
+            except Exception as error:
+                logger.warning("Set aside control messages that could not be read: %r", error)
+                time.sleep(0.5)
             for letter in letters:
                 self.soon(self._open_letter, letter)
 
@@ -240,8 +265,10 @@ class Supervisor:
         if batch.running and (batch.done or batch.rest):
             try:
                 self.store.trip(child.holder, [*batch.done, *(Outcome(*ticket, QUEUED) for ticket in batch.rest)])
-            except StoreError:
+            except StoreUnavailableError:
                 child.rescue_at = time.monotonic() + 0.2
+            except StoreError as error:
+                self._fail(error)
 
     def _enforce_limit(self, child: Child) -> None:
         assert child.limit
@@ -262,7 +289,8 @@ class Supervisor:
             if child.verdict and child.verdict[0] != QUEUED:
                 outcome = Outcome(*ticket, child.verdict[0], plain_error(child.verdict[1]))
             elif child.verdict and not claim.flags & AT_MOST_ONCE:
-                flags = 0 if self.config.owner else RAN_AGAIN  # local ones await a resume
+                awaits_resume = self.config.owner and not self._failure
+                flags = 0 if awaits_resume else RAN_AGAIN
                 outcome = Outcome(*ticket, QUEUED, flags=flags)
             else:
                 outcome = losses.blamed(claim, child.how_it_ended())
