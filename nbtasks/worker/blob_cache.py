@@ -3,15 +3,23 @@
 import contextlib
 import mmap
 import tempfile
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import IO, Any, Final
+
+from cachetools import LRUCache
 
 from nbtasks.codec.values import MAPPED_SIZE
 
 IN_MEMORY: Final = 64 << 20
-MOST_ENTRIES: Final = 256
+ENTRY_OVERHEAD: Final = 1 << 12  # counted for each blob, which bounds the number of tiny ones
 MOST_FILES: Final = 8
+
+
+class _Files(LRUCache[str, IO[bytes]]):
+    def popitem(self) -> tuple[str, IO[bytes]]:
+        digest, file = super().popitem()
+        file.close()
+        return digest, file
 
 
 class BlobCache:
@@ -19,40 +27,36 @@ class BlobCache:
 
     def __init__(self, fetch: Callable[[str], Any]) -> None:
         self._fetch = fetch
-        self._small: OrderedDict[str, bytes] = OrderedDict()
-        self._large: OrderedDict[str, IO[bytes]] = OrderedDict()
-        self._size = 0
+        self._small: LRUCache[str, bytes] = LRUCache(IN_MEMORY, getsizeof=lambda data: len(data) + ENTRY_OVERHEAD)
+        self._large = _Files(MOST_FILES)
+        self.handed_out = 0  # bytes, in all
 
     def __call__(self, digest: str) -> Any:
-        if (known := self._small.get(digest)) is not None:
-            self._small.move_to_end(digest)
-            return known
+        data = self._get(digest)
+        self.handed_out += len(data)
+        return data
+
+    def _get(self, digest: str) -> Any:
+        if digest in self._small:
+            return self._small[digest]
         if digest not in self._large:
             data = self._fetch(digest)
             if isinstance(data, mmap.mmap):  # the store's own file, which the system caches
                 return data
             if len(data) < MAPPED_SIZE:
-                return self._keep_small(digest, bytes(data))
+                small = self._small[digest] = bytes(data)
+                return small
             try:
-                self._keep_large(digest, data)
+                self._large[digest] = _file_with(data)
             except OSError:  # the temporary folder is full or gone, so each step fetches a copy of its own
                 return bytes(data)
-        self._large.move_to_end(digest)
         return mmap.mmap(self._large[digest].fileno(), 0, access=mmap.ACCESS_COPY)
 
-    def _keep_small(self, digest: str, data: bytes) -> bytes:
-        self._small[digest] = data
-        self._size += len(data)
-        while self._size > IN_MEMORY or len(self._small) > MOST_ENTRIES:
-            self._size -= len(self._small.popitem(last=False)[1])
-        return data
 
-    def _keep_large(self, digest: str, data: bytes) -> None:
-        with contextlib.ExitStack() as opened:
-            file = opened.enter_context(tempfile.TemporaryFile())
-            file.write(data)
-            file.flush()
-            opened.pop_all()
-        self._large[digest] = file
-        if len(self._large) > MOST_FILES:
-            self._large.popitem(last=False)[1].close()
+def _file_with(data: bytes) -> IO[bytes]:
+    with contextlib.ExitStack() as on_failure:
+        file = on_failure.enter_context(tempfile.TemporaryFile())
+        file.write(data)
+        file.flush()
+        on_failure.pop_all()
+    return file

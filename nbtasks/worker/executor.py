@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import gc
 import logging
 import math
 import os
@@ -13,7 +14,6 @@ from typing import IO, Any, Final
 from nbtasks import current, processes, signals, spawning
 from nbtasks.app import App
 from nbtasks.client import Client
-from nbtasks.codec import classes
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.connection import open_store, patient_store, patiently
 from nbtasks.exceptions import DecodeError, StoreError, StoreUnavailableError
@@ -27,6 +27,8 @@ from nbtasks.worker import lifeline, logs, rich_output
 from nbtasks.worker.blob_cache import BlobCache
 from nbtasks.worker.habitat import Habitat, set_up_django
 from nbtasks.worker.journal import JournalWriter
+from nbtasks.worker.main_module import MainModule
+from nbtasks.worker.memory import GarbageCollector
 from nbtasks.worker.output import Capture
 from nbtasks.worker.startup import Startup
 
@@ -63,10 +65,12 @@ class Executor:
         self.habitat = Habitat(self.app, startup.thread_caps, startup.began) if self.config.owner else None
         store = patient_store(patiently(open_store, math.inf)(self.config.address), math.inf)
         self.client = current.worker_client = ExecutorClient(self.app, store, self.config.owner)
-        self.client.codec.fetch = BlobCache(self.client.codec.fetch)
+        self.blobs = self.client.codec.fetch = BlobCache(self.client.codec.fetch)
         self.client.habitat = self.habitat
         self.runner = Runner(self.client, self.holder, self._watch)
         self.runner.after_call = rich_output.after_step
+        self.main_module = MainModule(self.runner)
+        self.garbage = GarbageCollector()
         self.capture = Capture(
             output_reader, output_writer, self.journal.note_output_position, self.app.conf.max_output_size
         )
@@ -105,11 +109,16 @@ class Executor:
         store, limit = self.client.store, self.config.max_tasks_per_child or math.inf
         outcomes: list[Outcome] = []
         while not self.stopping and self.steps_done < limit:
-            if len(lanes := self.lanes) > 1:
+            lanes = self.lanes
+            if len(lanes) > 1:
                 lanes.append(lanes.pop(0))  # each queue is asked first in turn
             appetite = Appetite(lanes[:], self.batches if limit - self.steps_done >= LARGEST_BATCH else {})
             claims = store.trip(self.holder, outcomes, appetite, IDLE_WAIT)
-            outcomes = self._run_batch(claims) if claims else []
+            if claims:
+                outcomes = self._run_batch(claims)
+            else:
+                outcomes = []
+                self.garbage.when_idle()
         store.trip(self.holder, outcomes)
 
     def _run_batch(self, claims: list[Claim]) -> list[Outcome]:
@@ -147,7 +156,11 @@ class Executor:
             )
             return Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(refusal))
         self.capture.limit = self.app.conf.max_output_size
+        self.garbage.before_step()
+        began, handed_out = time.perf_counter(), self.blobs.handed_out
         outcome, attempt = self.runner.run(claim)
+        self.garbage.note_step(time.perf_counter() - began, self.blobs.handed_out - handed_out)
+        self._forget_step()
         if attempt:
             with self.capture.lock:
                 outcome.notes = self._take_notes(attempt, self.capture.finish())
@@ -155,6 +168,12 @@ class Executor:
         if self.log:
             self.log(self.client, claim, outcome)
         return outcome
+
+    def _forget_step(self) -> None:
+        """Let go of its code and globals."""
+        self.runner.task = None
+        self.main_module.forget_step()
+        rich_output.forget_step()
 
     def _take_notes(self, attempt: Attempt, printed: str) -> list[tuple[int, bytes]]:
         """What the step has to report since the last call. Hold the capture's lock."""
@@ -184,15 +203,6 @@ class Executor:
             self.client.store.report(claim.run, claim.number, claim.token, notes)
             if self.log:
                 self.log.output(claim, notes)
-
-    def find_in_main(self, name: str) -> Any:
-        """The running step's cell functions and classes, for `pickle` and `multiprocessing` to find by name."""
-        task = self.runner.task
-        known = getattr(task and task.function, "__globals__", {})
-        found = (classes.scope.get() or {}).get(classes.MAIN + name) or known.get(name)
-        if name.startswith("__") or found is None:
-            raise AttributeError(name)
-        return found
 
 
 def _listen(commands: Any, executor: list[Executor], ready: threading.Event) -> None:
@@ -233,10 +243,9 @@ def _serve(startup: Startup, commands: Any, to_supervisor: IO[bytes]) -> None:
     made.append(executor := Executor(startup, to_supervisor))
     ready.set()
     faulthandler.enable(2, all_threads=False)
-    main_module = sys.modules["__main__"]
-    del main_module.main, main_module.sys
-    main_module.__getattr__ = executor.find_in_main  # type: ignore[method-assign]
+    executor.main_module.install()
     rich_output.install()
+    gc.freeze()  # what is loaded by now stays, and full collections need not go through it
     signals.worker_process_init.send()
     threading.Thread(target=executor.report_forever, daemon=True).start()
     executor.tell("ready")

@@ -5,17 +5,16 @@ None of their libraries is imported here. Each is adapted if and when a task imp
 
 import builtins
 import functools
-import importlib.machinery
 import io
 import logging
 import sys
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, Final
 
 from nbtasks.reprs import format_size
 from nbtasks.request import Attempt, report_progress, running_request
 from nbtasks.store.records import DISPLAY
+from nbtasks.worker import import_hooks
 
 MOST_DISPLAYED: Final = 16 << 20  # bytes, by one attempt
 _displayed: tuple[Attempt | None, int] = None, 0
@@ -25,16 +24,19 @@ _show_figures: Callable[[], None] | None = None
 def install() -> None:
     """Called once as an executor starts."""
     vars(builtins).setdefault("display", display)
-    sys.meta_path.insert(0, _Adapting())
     for name, adapt in _ADAPTERS.items():
-        if name in sys.modules:
-            adapt(sys.modules[name])
+        import_hooks.when_imported(name, adapt)
 
 
 def after_step() -> None:
     """Called when a step's function has ended, before its notes are saved."""
     if _show_figures:
         _show_figures()
+
+
+def forget_step() -> None:
+    global _displayed
+    _displayed = None, 0
 
 
 def display(*objects: Any, raw: bool = False, **options: Any) -> None:
@@ -116,22 +118,3 @@ _ADAPTERS: Final[dict[str, Callable[[Any], None]]] = {
     "tqdm.std": _adapt_tqdm,
     "tqdm.notebook": _adapt_tqdm_notebook,
 }
-
-
-class _Adapting:
-    """A finder that lets those modules load as ever, and then adapts them."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        if name not in _ADAPTERS:
-            return None
-        found = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
-        spec: Any = next(filter(None, found), None)
-        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):  # each module has its own
-            load = spec.loader.exec_module
-
-            def load_and_adapt(module: ModuleType) -> None:
-                load(module)
-                _ADAPTERS[name](module)
-
-            vars(spec.loader)["exec_module"] = load_and_adapt
-        return spec  # type: ignore[no-any-return]
