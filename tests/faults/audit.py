@@ -1,7 +1,6 @@
 """What must be true once the faults are over: of every run, of every execution, and of what is left."""
 
 import contextlib
-import sqlite3
 import time
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from nbtasks.store.redis import RedisStore
 from nbtasks.store.sqlite import SQLiteStore, blobs
 from tests.canvases import expect, verify
 from tests.faults.sender import spec_of
+from tests.store.inspecting import connect
 
 
 class Execution(NamedTuple):
@@ -115,7 +115,7 @@ def lasting_keys(url):
 
 
 def rows_and_files(folder, besides=()):
-    with contextlib.closing(sqlite3.connect(folder / "store.db")) as database:
+    with connect(folder) as database:
         tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
         used = [name for name in tables - {*besides} if database.execute(f"SELECT 1 FROM {name}").fetchone()]
     return used + [file.name for file in folder.glob("blobs/*")]

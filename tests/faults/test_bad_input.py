@@ -1,9 +1,7 @@
 """Limits, addresses and mail, through a real app."""
 
-import contextlib
 import json
 import socket
-import sqlite3
 import subprocess
 import sys
 
@@ -12,6 +10,7 @@ import redis
 
 from nbtasks.exceptions import ConfigurationError, StoreError
 from tests.servers import LOOPBACK, RedisServer, free_port, shared
+from tests.store.inspecting import connect
 from tests.support import eventually
 from tests.tasks import add
 from tests.workers import ROOT, Fleet
@@ -108,7 +107,7 @@ def test_malformed_mail_is_set_aside_and_the_worker_still_answers(kind, tmp_path
             with redis.Redis.from_url(fleet.redis.url) as client:
                 client.rpush(f"{app.conf.key_prefix}:/mail:{box}", b"\xff")
         else:
-            with contextlib.closing(sqlite3.connect(tmp_path / "store/store.db", timeout=60)) as database, database:
+            with connect(tmp_path / "store") as database:
                 database.execute("INSERT INTO mail VALUES (NULL, ?, CAST(x'ff' AS TEXT), 9e99)", [box])
         for letter in LETTERS:
             fleet.store.post(box, letter)

@@ -1,8 +1,6 @@
 """Stores as the first format wrote them. Whatever comes later has to open them."""
 
-import contextlib
 import json
-import sqlite3
 
 import pytest
 import redis
@@ -11,6 +9,7 @@ from nbtasks import group
 from nbtasks.exceptions import RunInterruptedError
 from tests.faults.format_1.make import HERE, SETTINGS
 from tests.servers import RedisServer
+from tests.store.inspecting import alter
 from tests.workers import Fleet
 
 
@@ -30,8 +29,7 @@ def test_an_sqlite_store_of_format_1_is_read_and_resumed_on_local_workers(make_a
     app = make_app()
     (folder := tmp_path / app.address.folder).mkdir(0o700, parents=True)
     (folder / "store.db").touch(0o600)
-    with contextlib.closing(sqlite3.connect(folder / "store.db")) as database:
-        database.executescript((HERE / "sqlite.sql").read_text())
+    alter(folder, (HERE / "sqlite.sql").read_text())
     check(app, lambda: None)
 
 

@@ -2,22 +2,25 @@
 
 import contextlib
 import os
-import sqlite3
+import socket
 import subprocess
 import sys
 
+import machineid
 import pytest
 
 from nbtasks.exceptions import StoreUnavailableError
-from nbtasks.store.sqlite import hosts
+from nbtasks.store.sqlite import SQLiteStore, hosts
+from tests.store.inspecting import connect
 from tests.tasks import add
 from tests.workers import ROOT
 
 OTHER_HOST = """
-import pathlib, socket, sys
+import socket, sys
 from nbtasks import App
-from nbtasks.store.sqlite import hosts
-hosts.BOOT_ID, hosts.RENEW_AFTER, socket.gethostname = pathlib.Path("absent"), float(sys.argv[2]), lambda: "node7"
+from nbtasks.store.sqlite import database, hosts
+hosts.this_host, hosts.RENEW_AFTER, socket.gethostname = lambda folder: "7", float(sys.argv[2]), lambda: "node7"
+database.Database.session_for_writing = database.Database.session  # NFS can go on showing the old inode
 store = App(broker=sys.argv[1], broker_connection_timeout=0.01).client.store
 for line in sys.stdin:
     try:
@@ -91,6 +94,24 @@ def test_a_host_that_wakes_and_writes_unawares_cannot_reach_the_store(make_app):
         for number in range(60):  # enough for it to copy its log into its database
             write(f"late{number}")
     app.client.store.put_entry("notes", "c", b"")
-    with contextlib.closing(sqlite3.connect(f"{app.address.folder}/store.db")) as database:
+    with connect(app.address.folder) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         assert database.execute("SELECT key FROM entries ORDER BY key").fetchall() == [("a",), ("b",), ("c",)]
+
+
+def test_a_machine_with_no_boot_id_keeps_its_store_when_its_name_changes(tmp_path, monkeypatch, request):
+    def be(machine, name):
+        hosts._machine_id.cache_clear()
+        monkeypatch.setattr(machineid, "id", lambda: machine)
+        monkeypatch.setattr(socket, "gethostname", lambda: name)
+
+    request.addfinalizer(hosts._machine_id.cache_clear)
+    monkeypatch.setattr(hosts, "BOOT_ID", tmp_path / "absent")
+    be("laptop", "at-home.local")
+    first = SQLiteStore(tmp_path / "store")
+    be("laptop", "dhcp-17.office")
+    SQLiteStore(tmp_path / "store").put_entry("notes", "a", b"")
+    assert first.entries("notes") == {"a": b""}
+    be("desktop", "at-home.local")
+    with pytest.raises(StoreUnavailableError, match="another host"):
+        SQLiteStore(tmp_path / "store")

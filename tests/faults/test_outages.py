@@ -1,16 +1,15 @@
 """What a person sees while the store is locked, away or damaged."""
 
-import contextlib
 import os
-import sqlite3
 import threading
 from pathlib import Path
 
 import pytest
 
 from nbtasks.exceptions import DecodeError, StoreUnavailableError
-from nbtasks.store.sqlite import database
+from nbtasks.store.sqlite import session
 from tests.servers import RedisServer
+from tests.store.inspecting import connect
 from tests.support import eventually
 from tests.tasks import add, gated, identity
 from tests.workers import Fleet
@@ -21,11 +20,11 @@ def test_a_process_that_keeps_the_write_lock_stops_sends_and_loses_nothing(make_
     done, running = add.delay(1, 2), gated.delay(1, gate.path)
     done.get(60)
     gate.arrived()
-    with contextlib.closing(sqlite3.connect(f"{app.address.folder}/store.db", timeout=60)) as frozen:
+    with connect(app.address.folder) as frozen:
         frozen.execute("BEGIN IMMEDIATE")
         gate.open()
         with monkeypatch.context() as patch, pytest.raises(StoreUnavailableError, match="keeps it locked"):
-            patch.setattr(database, "LOCK_TIMEOUT", 0.1)
+            patch.setattr(session, "LOCK_TIMEOUT", 0.1)
             add.delay(2, 2)
         assert app.AsyncResult(done.id).result == 3
     assert (running.get(60), len(gate.arrivals()), len(app.runs())) == (1, 1, 2)

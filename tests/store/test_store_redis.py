@@ -102,9 +102,9 @@ def test_a_server_that_could_evict_a_run_is_refused(server, client):
 
 
 def test_a_newer_format_is_refused_untouched(server, client):
-    client.set("app:/format", 2)
-    assert "format 2" in refusal(server.url)
-    assert (client.keys(), client.get("app:/format")) == ([b"app:/format"], b"2")
+    client.set("app:/format", 3)
+    assert "format 3" in refusal(server.url)
+    assert (client.keys(), client.get("app:/format")) == ([b"app:/format"], b"3")
 
 
 def test_a_server_that_is_absent_or_silent_is_unavailable():

@@ -1,8 +1,6 @@
 """What only the SQLite store has: files."""
 
-import contextlib
 import os
-import sqlite3
 import stat
 
 import pytest
@@ -12,6 +10,7 @@ from nbtasks.plan import FAILURE, REVOKED, SUCCESS
 from nbtasks.store.records import CANCELLED
 from nbtasks.store.sqlite import SQLiteStore
 from tests.store.driving import DAY, Driver, chain, step
+from tests.store.inspecting import alter
 
 BIG = bytes(300_000)
 
@@ -21,20 +20,15 @@ def store(tmp_path, clock):
     return SQLiteStore(tmp_path / "store", clock)
 
 
-def alter(store, script):
-    with contextlib.closing(sqlite3.connect(store.folder / "store.db")) as db:
-        db.executescript(script)
-
-
 def files(store):
     return [path for path in store.folder.rglob("*") if path.is_file()]
 
 
 def test_a_newer_format_is_refused_untouched(store):
     store.close()
-    alter(store, "PRAGMA user_version = 2")
+    alter(store.folder, "PRAGMA user_version = 3")
     before = (store.folder / "store.db").read_bytes()
-    with pytest.raises(StoreError, match=r"format 2.*Upgrade"):
+    with pytest.raises(StoreError, match=r"format 3.*Upgrade"):
         SQLiteStore(store.folder)
     assert (store.folder / "store.db").read_bytes() == before
 
@@ -116,7 +110,7 @@ def test_a_forked_child_s_writes_outlast_its_parent_s_connection(store, drive):
 def test_a_malformed_step_cancels_its_run_and_no_other(store, drive, caplog, garbage):
     drive.send(chain(2), "bad")
     drive.send(chain(2))
-    alter(store, f"UPDATE steps SET {garbage} WHERE key = 1 << 24")
+    alter(store.folder, f"UPDATE steps SET {garbage} WHERE key = 1 << 24")
     drive.work()
     assert (drive.states(), drive.states("bad")) == ([SUCCESS] * 2, [REVOKED] * 2)
     assert (store.run("bad").status, store.run("bad").open) == (CANCELLED, 0)
@@ -136,7 +130,7 @@ def test_a_malformed_step_cancels_its_run_and_no_other(store, drive, caplog, gar
 def test_other_malformed_rows_are_set_aside(store, drive, caplog, damage):
     drive.send(chain(1), "other")
     drive.send(chain(2))
-    alter(store, damage)
+    alter(store.folder, damage)
     drive.work()
     assert drive.states() == [SUCCESS] * 2
     assert "Set aside" in caplog.text

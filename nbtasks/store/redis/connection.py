@@ -12,7 +12,8 @@ from redis import exceptions
 
 from nbtasks.exceptions import StoreError, StoreUnavailableError
 from nbtasks.store.chores import pieces_by_size
-from nbtasks.store.redis.layout import BELL_SIZE, FORMAT
+from nbtasks.store.redis import formats
+from nbtasks.store.redis.layout import BELL_SIZE
 
 LONGEST_SLEEP: Final = 1.0  # a ring is lost with an executor that dies on hearing it
 TIMEOUT: Final = 4.0
@@ -102,7 +103,7 @@ class Server:
             return StoreUnavailableError(f"{where} cannot be used for now: {said}.")
         return StoreError(f"{where} refused a command: {said}.")
 
-    def check(self, info: bytes, found_format: bytes | None) -> None:
+    def check(self, info: bytes) -> None:
         facts = dict(line.split(":", 1) for line in info.decode(errors="replace").splitlines() if ":" in line)
         where, version, policy = f"Redis at {self.location}", facts["redis_version"], facts.get("maxmemory_policy", "")
         if int(version.split(".")[0]) < 7:
@@ -113,11 +114,6 @@ class Server:
             raise StoreError(
                 f"{where} has maxmemory-policy {policy}, so it could drop an unfinished run. "
                 "Set that to noeviction, or to one of the volatile policies."
-            )
-        if found_format not in (None, b"%d" % FORMAT):
-            raise StoreError(
-                f"The store in {where} has format {(found_format or b'').decode(errors='replace')}, and this nbtasks "
-                f"reads up to {FORMAT}. Upgrade nbtasks, or use another database or prefix."
             )
 
 
@@ -132,6 +128,7 @@ class Session:
         self.serial = 0
         self.unanswered: object = None  # the last call that must not be done twice, until its reply has come
         self._explain, self._check, self._format_key = server.explain, server.check, server.prefix + b"format"
+        self._location = server.location
         self._connection = server.connection()
         self._is_ready = False
 
@@ -176,9 +173,10 @@ class Session:
     def _connect(self) -> None:
         self._connection.disconnect()
         info, found_format = self._send((command(b"INFO") + command(b"GET", self._format_key),), 2, 0)
-        self._check(info, found_format)
-        if found_format is None:
-            self._send((command(b"SETNX", self._format_key, b"%d" % FORMAT),), 1, 0)
+        self._check(info)
+        if formats.needs_upgrade(found_format):
+            [found_format] = self._send((command(b"EVAL", formats.UPGRADE, b"1", self._format_key),), 1, 0)
+        formats.check_format(found_format, self._location)
 
     def _send(self, parts: Iterable[Any], count: int, sleep: float) -> list[Any]:
         connection = self._connection

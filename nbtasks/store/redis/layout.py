@@ -9,7 +9,6 @@ from nbtasks.plan import NO_CAUSE, NO_STEP, STAGED, Plan
 from nbtasks.store.chores import NARROW, WIDE, pieces
 from nbtasks.store.records import Change, Claim, Outcome, Value
 
-FORMAT: Final = 1
 BELL_SIZE: Final = 16
 FIELD_OVERHEAD: Final = 60  # about what Redis adds to a field of a hash
 

@@ -3,26 +3,57 @@
 import contextlib
 import mmap
 import os
+import shutil
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
 
+from nbtasks.exceptions import LimitExceededError
 from nbtasks.store.chores import PIECE
-from nbtasks.store.sqlite.database import Session, explain
+from nbtasks.store.sqlite.database import Database
+from nbtasks.store.sqlite.files import private
 from nbtasks.store.sqlite.transaction import Transaction
 
 FILE_SIZE: Final = 1 << 18  # from here up a blob is a file, which readers map instead of copying
 ABANDONED: Final = 3600.0
 
 
+def _is_whole(path: Path, size: int) -> bool:
+    """A power cut can leave a file short."""
+    try:
+        return path.stat().st_size == size
+    except FileNotFoundError:
+        return False
+
+
+def _try_to_delete(path: Path) -> None:
+    """Windows refuses while the file is mapped. It is then found again among the abandoned files."""
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
 class Blobs:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder / "blobs"
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.folder = database.folder / "blobs"
+
+    def check_size(self, blobs: Mapping[str, Any]) -> None:
+        """Refuse blobs for which no amount of waiting would make room."""
+        size = sum(len(data) for data in blobs.values() if data is not None)
+        if size < FILE_SIZE:
+            return
+        self._database.session_for_writing()  # which makes the folder again, if it was deleted
+        disk = shutil.disk_usage(self._database.folder).total
+        if 0 < disk < size:  # some file systems give no size
+            raise LimitExceededError(
+                f"{size / 1e6:,.1f} MB cannot be stored in {self._database.folder}, whose whole disk has "
+                f"{disk / 1e6:,.1f} MB. Put the store on a larger disk, with NBTASKS_HOME or in the sqlite:/// URL."
+            )
 
     @contextlib.contextmanager
     def drafts(self, blobs: Mapping[str, Any]) -> Iterator[dict[str, Path]]:
-        """Write the large ones before the transaction, so that nobody waits for that."""
+        """Write the large ones before the transaction, so that nobody waits for that. Call `check_size` first."""
         drafts: dict[str, Path] = {}
         try:
             for digest, data in blobs.items():
@@ -32,23 +63,21 @@ class Blobs:
             yield drafts
         finally:
             for draft in drafts.values():
-                draft.unlink(missing_ok=True)
+                _try_to_delete(draft)
 
     def _draft(self, draft: Path, stored: Path, data: Any) -> None:
-        try:
-            draft.parent.mkdir(mode=0o700, exist_ok=True)
-            with contextlib.suppress(OSError):
-                if stored.stat().st_size == len(data):  # a power cut can leave it short
-                    return os.link(stored, draft)  # keeps its content even if its last run expires meanwhile
-            with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(data)
-        except OSError as error:
-            raise explain(error) from error
+        draft.parent.mkdir(mode=0o700, exist_ok=True)
+        with contextlib.suppress(OSError):
+            if _is_whole(stored, len(data)):
+                return os.link(stored, draft)  # keeps its content even if its last run expires meanwhile
+        with open(draft, "xb", opener=private) as file:
+            file.write(data)
 
     def keep(self, tx: Transaction, run: int, step: int, blobs: Mapping[str, Any], drafts: Mapping[str, Path]) -> None:
         for digest, data in blobs.items():
-            if draft := drafts.get(digest):
-                draft.replace(draft.with_name(digest))
+            draft = drafts.get(digest)
+            if draft and not _is_whole(self.folder / digest, len(data)):  # Windows cannot replace a mapped file
+                draft.replace(self.folder / digest)
             if not tx.sql("SELECT 1 FROM blobs WHERE digest = ?", (digest,)).fetchone():
                 if data is None:
                     raise KeyError(digest)
@@ -59,8 +88,7 @@ class Blobs:
         """In a change of its own: a file must outlive a deletion that is rolled back."""
         for digest in digests:
             if not tx.sql("SELECT 1 FROM blobs WHERE digest = ?", (digest,)).fetchone():
-                with contextlib.suppress(OSError):
-                    (self.folder / digest).unlink()
+                _try_to_delete(self.folder / digest)
 
     def abandoned_files(self) -> list[str]:
         """Old files, among which are any that a killed process left with no row."""
@@ -72,8 +100,8 @@ class Blobs:
                         old.append(entry.name)
         return old
 
-    def read(self, session: Session, digest: str) -> Any:
-        rows = session.rows("SELECT data, size FROM blobs WHERE digest = ?", (digest,))
+    def read(self, digest: str) -> Any:
+        rows = self._database.session().rows("SELECT data, size FROM blobs WHERE digest = ?", (digest,))
         if rows and rows[0][0] is not None:
             return rows[0][0]
         if rows:

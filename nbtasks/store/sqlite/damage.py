@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from typing import Final
+from typing import Any, Final
 
 from nbtasks.plan import NO_CAUSE, NO_STEP, STAGED, SUCCESS, WAITING
 from nbtasks.store.chores import COUNT_USES, WIDE
@@ -16,9 +16,9 @@ TEXTS: Final = ("lane", "queue", "holder", "task", "call", "next")
 logger = logging.getLogger("nbtasks.store")
 
 
-def _is_text(data: bytes) -> bool:
+def _is_text(*values: Any) -> bool:
     with contextlib.suppress(UnicodeDecodeError):
-        data.decode()
+        values[0].decode()
         return True
     return False
 
@@ -42,7 +42,7 @@ def set_damage_aside(tx: Transaction) -> None:
         ("an executor's hold", f"UPDATE leases SET held = '' WHERE {_not_list('held')}"),
         ("a rate limit", f"UPDATE gates SET opens = 0, wake = 0 WHERE {_not_numbers('opens', 'coalesce(wake, 0)')}"),
     ):
-        if tx.sql(statement).rowcount:
+        if tx.changes(statement):
             found.append(what)
     for what in found:
         logger.error("Set aside malformed data in the SQLite store: %s", what)
@@ -50,7 +50,7 @@ def set_damage_aside(tx: Transaction) -> None:
 
 def _replace_steps(tx: Transaction) -> list[str]:
     """Nothing says what an unreadable step led to, so its run is cancelled rather than left waiting."""
-    tx.session.db.create_function("is_text", 1, _is_text)
+    tx.session.db.create_scalar_function("is_text", _is_text, 1)
     garbled = " OR ".join(f"NOT is_text(CAST({column} AS BLOB))" for column in TEXTS)
     rows = tx.sql(
         f"SELECT key FROM steps AS step WHERE key >> {STEP_BITS} IN (SELECT key FROM runs WHERE open > 0)"

@@ -1,194 +1,106 @@
-"""The database file, each thread's connection to it, and the wake-up signals between processes."""
+"""The database, and each thread's session with it, which is made anew when the files are no longer the same."""
 
-import contextlib
-import errno
 import os
-import select
-import socket
-import sqlite3
-import stat
 import threading
 import time
-import weakref
-from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Final
 
-from nbtasks.exceptions import StoreError, StoreUnavailableError
-from nbtasks.store.sqlite import hosts
+import apsw
 
-FORMAT = 1
-LOCK_TIMEOUT = 30.0
-LONGEST_PATH = 504
-LOOPBACK = "127.0.0.1"
+from nbtasks.exceptions import StoreError
+from nbtasks.forks import no_fork
+from nbtasks.store.sqlite import files, hosts
+from nbtasks.store.sqlite.errors import explain
+from nbtasks.store.sqlite.formats import bring_up_to_date
+from nbtasks.store.sqlite.session import Session
 
-
-class Session:
-    """One thread's connection, and its bell: a loopback datagram that only says "look again"."""
-
-    def __init__(self, path: Path) -> None:
-        self.pid = os.getpid()
-        self.db = sqlite3.connect(
-            path,
-            timeout=0,
-            isolation_level=None,
-            check_same_thread=False,
-            cached_statements=512,
-        )
-        self.bell = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        self.close = weakref.finalize(self, _close, self.db, self.bell)
-        self.close.atexit = False  # a script still waits for its runs at exit
-        self.bell.bind((LOOPBACK, 0))
-        self.bell.setblocking(False)
-        self.port: int = self.bell.getsockname()[1]
-        self.rows("PRAGMA synchronous = normal")
-        self.rows("PRAGMA temp_store = memory")
-        self.rows("PRAGMA journal_size_limit = 16777216")
-
-    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        """Run a statement that may have to wait for a lock.
-
-        SQLite's own wait sleeps for a millisecond or more, which is longer than a whole round trip.
-        """
-        pause, waited = 2e-5, 0.0
-        while True:
-            try:
-                return self.db.execute(sql, parameters).fetchall()
-            except sqlite3.DatabaseError as error:
-                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY or waited > LOCK_TIMEOUT:
-                    raise explain(error) from error
-            time.sleep(pause)
-            waited += pause
-            pause = min(pause * 1.3, 0.002)
-
-    def ring(self, ports: Iterable[int]) -> None:
-        for port in ports:
-            with contextlib.suppress(OSError):  # a lost ring only delays its listener's next look
-                self.bell.sendto(b".", (LOOPBACK, port))
-
-    def listen(self, timeout: float) -> None:
-        with contextlib.suppress(BlockingIOError, ConnectionResetError):
-            if hasattr(select, "poll"):  # select() fails on descriptors above 1023
-                poller = select.poll()
-                poller.register(self.bell, select.POLLIN)
-                poller.poll(max(timeout, 0) * 1000)
-            else:
-                select.select([self.bell], [], [], max(timeout, 0))
-            while True:
-                self.bell.recv(1)
+LONGEST_PATH: Final = 504
 
 
-def _close(db: sqlite3.Connection, bell: socket.socket) -> None:
-    bell.close()
-    db.close()
+@dataclass(slots=True)
+class _Opened:
+    """A session, and what the store was when it was opened."""
 
-
-def explain(error: Exception) -> Exception:
-    if isinstance(error, sqlite3.Error) and not hasattr(error, "sqlite_errorcode"):
-        return ValueError(str(error))  # from Python's side: a stored text is not UTF-8, say
-    if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
-        return StoreUnavailableError(
-            "The SQLite store cannot be used for now: another process keeps it locked. If one is suspended (Ctrl-Z, "
-            "a debugger), continue it or end it."
-        )
-    if isinstance(error, sqlite3.OperationalError | OSError):
-        return StoreUnavailableError(f"The SQLite store cannot be used for now: {error}.")
-    return StoreError(f"The SQLite store cannot be used: {error}. If it is damaged, move its folder away.")
+    session: Session
+    inodes: files.Inodes
+    claim: bytes
+    checked_at: float  # by the wall clock, since the monotonic one stands still during a sleep
 
 
 class Database:
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.path = folder / "store.db"
-        self._local = threading.local()
         if os.name == "posix" and len(os.fsencode(self.path.resolve())) > LONGEST_PATH:
             raise StoreError(
                 f"SQLite cannot open a path of over {LONGEST_PATH} bytes. Use a shorter one than {folder}."
             )
-        self._claimed_at = 0.0
-        self._claim = b""
-        try:
-            _make_private(self.path)
-            self._host = hosts.this_host(folder)
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise explain(error) from error
-            raise StoreError(
-                f"The store cannot be kept in {folder}: {error.strerror}. Name another folder, with NBTASKS_HOME or "
-                "in the sqlite:/// URL."
-            ) from error
-        try:
-            self._create()
-        finally:
-            self.roll_back()
-
-    def _renew_claim(self) -> None:
-        now = time.time()  # the wall clock, since the monotonic one stands still during a sleep
-        try:
-            claim = hosts.claim(self.path, self._host)
-        except FileNotFoundError:  # the folder was deleted, and only open connections can reach the store
-            claim = self._claim
-        except OSError as error:
-            raise explain(error) from error
-        if claim != self._claim:  # another host has had it in between
-            self.close()
-        self._claimed_at, self._claim = now, claim
-
-    def roll_back(self) -> None:
-        session: Session | None = getattr(self._local, "session", None)
-        if session and session.pid == os.getpid():
-            session.db.rollback()
+        self._name = str(self.path)
+        self._local = threading.local()
+        self._inode: int | None = None  # of the file that any thread opened last
+        self.session()
 
     def session(self) -> Session:
-        if not 0 <= time.time() - self._claimed_at < hosts.RENEW_AFTER:
-            self._renew_claim()
-        session: Session | None = getattr(self._local, "session", None)
-        if session is None or session.pid != os.getpid():
-            if session:
-                session.close()  # while it is open, SQLite believes that this process has its parent's locks
-                self._local.session = None
-            try:
-                session = self._local.session = Session(self.path)
-            except (OSError, sqlite3.Error) as error:
-                raise explain(error) from error
-        return session
+        """For reading. It may show a store that was deleted or taken over up to `hosts.RENEW_AFTER` ago."""
+        opened = self._opened()
+        if opened and 0 <= time.time() - opened.checked_at < hosts.RENEW_AFTER:
+            return opened.session
+        return self._checked_session(opened)
+
+    def session_for_writing(self) -> Session:
+        """With the database that is there now. If it was deleted, this makes a fresh one."""
+        opened = self._opened()
+        if opened and files.inode(self._name) != opened.inodes.database:
+            return self._checked_session(opened)
+        return self.session()
+
+    def roll_back(self) -> None:
+        opened = self._opened()
+        if opened:
+            opened.session.roll_back()
 
     def close(self) -> None:
         # Another thread may be inside a call, so its session closes when the thread lets go of it.
         self._local = threading.local()
 
-    def _create(self) -> None:
-        session = self.session()
-        [(found,)] = session.rows("PRAGMA user_version")
-        if found > FORMAT:
-            raise StoreError(
-                f"The store at {self.path} has format {found}, and this nbtasks reads up to {FORMAT}. "
-                "Upgrade nbtasks, or set NBTASKS_HOME to another folder."
-            )
-        if found:
-            return
-        session.rows("PRAGMA page_size = 1024")  # a small change writes several pages, each whole
-        session.rows("PRAGMA auto_vacuum = incremental")
-        session.rows("PRAGMA journal_mode = wal")
-        session.rows("BEGIN IMMEDIATE")
-        if session.rows("PRAGMA user_version") == [(0,)]:
-            for statement in Path(__file__).with_name("schema.sql").read_text("utf-8").split(";\n"):
-                session.rows(statement)
-            session.rows(f"PRAGMA user_version = {FORMAT}")
-        session.rows("COMMIT")
+    def _opened(self) -> _Opened | None:
+        opened: _Opened | None = getattr(self._local, "opened", None)
+        return opened if opened and opened.session.pid == os.getpid() else None
 
+    def _checked_session(self, opened: _Opened | None) -> Session:
+        now = time.time()
+        with no_fork():  # a child would also inherit the lock on the claim's file
+            try:
+                files.make_folder(self.folder)
+                claim = hosts.claim(self.path)
+                if opened is None or claim != opened.claim or files.inodes(self.path) != opened.inodes:
+                    opened = self._open(claim, opened)
+            except (apsw.Error, OSError) as error:
+                raise explain(error, self.folder) from error
+        opened.checked_at = now
+        return opened.session
 
-def _make_private(path: Path) -> None:
-    """Create the store for this user alone. SQLite gives its side files the database's mode."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # Never open a database that is there: closing any descriptor of it drops this process's locks.
-    with contextlib.suppress(FileExistsError):
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    if os.name != "posix":
-        return
-    for item in (path.parent, path):
-        status = item.stat()
-        if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-            raise StoreError(
-                f"Other users can write to {item}, and loading what they put there would run their code. "
-                "Make it yours alone (chmod go-w), or use another folder."
-            )
+    def _open(self, claim: bytes, stale: _Opened | None) -> _Opened:
+        # SQLite opens its three files one by one, by name. The lock makes sure that they belong together.
+        with hosts.open_claim(self.folder) as file:
+            files.lock(file)
+            files.create_if_absent(self.path)
+            files.check_private(self.path)
+            found = files.inodes(self.path)
+            if stale and found.database == stale.inodes.database and found != stale.inodes:
+                files.move_to_fresh_files(self.path)  # its log was deleted, and two logs would corrupt it
+            database = files.inode(self._name)  # taken first, so that a deletion from here on is noticed
+            session = Session(self.path)
+            try:
+                bring_up_to_date(session)
+            except BaseException:
+                session.close()
+                raise
+            opened = _Opened(session, files.inodes(self.path)._replace(database=database), claim, 0)
+        if database != self._inode:  # no other thread may go on reading the old one
+            self._inode = database
+            self.close()
+        self._local.opened = opened
+        return opened

@@ -5,14 +5,14 @@ until that has stopped, and then takes over. The old one may only have been asle
 database to a fresh file, where the old one's open connections cannot reach.
 """
 
-import contextlib
 import functools
 import os
 import socket
 from pathlib import Path
-from typing import Final
+from typing import BinaryIO, Final
 
 from nbtasks.exceptions import StoreUnavailableError
+from nbtasks.store.sqlite import files
 
 RENEW_AFTER: Final = 2.0
 LAPSES_AFTER: Final = 10.0
@@ -20,20 +20,37 @@ BOOT_ID: Final = Path("/proc/sys/kernel/random/boot_id")
 
 
 def this_host(folder: Path) -> str:
-    """Containers that share a kernel and a mount count as one host, whatever their names."""
-    return f"{BOOT_ID.read_text().strip()}:{folder.stat().st_dev}" if BOOT_ID.exists() else socket.gethostname()
+    """Never its name, which a laptop changes with its network.
+
+    Containers that share a kernel and a mount count as one host.
+    """
+    if BOOT_ID.exists():
+        return f"{BOOT_ID.read_text().strip()}:{folder.stat().st_dev}"
+    return _machine_id()
 
 
-def claim(database: Path, host: str) -> bytes:
+@functools.cache  # on macOS it runs a program
+def _machine_id() -> str:
+    try:
+        import machineid
+
+        return str(machineid.hashed_id("nbtasks"))
+    except (ImportError, RuntimeError):  # Linux with no /proc, or a system that has no id: the name is all there is
+        return socket.gethostname()
+
+
+def open_claim(folder: Path) -> BinaryIO:
+    """The claim's file. Its lock is also the lock for opening or replacing the database's files."""
+    return open(folder / "host", "r+b", buffering=0, opener=files.private)
+
+
+def claim(database: Path) -> bytes:
     """Take or renew this host's claim, or raise. What it returns changes whenever the store changes hands."""
-    path, mine = database.with_name("host"), f"{host}\n".encode()
-    with open(path, "r+b", buffering=0, opener=_private) as file:
+    path, mine = database.with_name("host"), f"{this_host(database.parent)}\n".encode()
+    with open_claim(path.parent) as file:
         found, age = _read(file.fileno(), path.parent)
         if not found.startswith(mine) or age > LAPSES_AFTER / 2:  # another host may be about to take it
-            if os.name == "posix":
-                import fcntl
-
-                fcntl.flock(file, fcntl.LOCK_EX)
+            files.lock(file)
             found, age = _read(file.fileno(), path.parent)
         if not found.startswith(mine):
             if found and age < LAPSES_AFTER:
@@ -43,8 +60,8 @@ def claim(database: Path, host: str) -> bytes:
                     f"{LAPSES_AFTER:g} s after its last use there. To work on both, give each a folder of its own "
                     "(NBTASKS_HOME), or use Redis."
                 )
-            if found:
-                _move_to_fresh_files(database)
+            if found and files.inodes(database).log is not None:  # with no log, every connection was closed
+                files.move_to_fresh_files(database)
             file.seek(0)
             file.write(found := mine + f"{os.urandom(8).hex()}\n{socket.gethostname()}\n".encode())
             file.truncate()
@@ -52,30 +69,8 @@ def claim(database: Path, host: str) -> bytes:
     return found
 
 
-def _private(name: str, flags: int) -> int:
-    return os.open(name, flags | os.O_CREAT, 0o600)
-
-
 def _read(file: int, folder: Path) -> tuple[bytes, float]:
     """The claim, and its age by the file server's clock, which is the only one that the hosts share."""
     os.utime(folder)
     os.lseek(file, 0, os.SEEK_SET)
     return os.read(file, 1000), abs(folder.stat().st_mtime - os.fstat(file).st_mtime)
-
-
-def _move_to_fresh_files(database: Path) -> None:
-    """Each step leaves a whole store, so a takeover that is cut short is simply done again."""
-    log, draft = Path(f"{database}-wal"), Path(f"{database}-draft")
-    if not log.exists():  # every connection was closed
-        return
-    try:
-        for path in database, log:
-            with path.open("rb") as old, open(draft, "wb", opener=_private) as new:
-                new.writelines(iter(functools.partial(old.read, 1 << 20), b""))
-                new.flush()
-                os.fsync(new.fileno())
-            draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(f"{database}-shm")

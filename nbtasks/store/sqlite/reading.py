@@ -24,7 +24,7 @@ ROW_OVERHEAD: Final = 120
 class SQLiteReader(Store):
     def __init__(self, folder: Path, clock: Callable[[], float]) -> None:
         self._database = Database(folder)
-        self._blobs = Blobs(folder)
+        self._blobs = Blobs(self._database)
         self._clock = clock
         self._dropped_files: list[str] = []
 
@@ -32,7 +32,7 @@ class SQLiteReader(Store):
         return self._database.session().rows(sql, parameters)
 
     def _change(self) -> Transaction:
-        return Transaction(self._database.session(), self._clock, self._dropped_files)
+        return Transaction(self._database.session_for_writing(), self._clock, self._dropped_files)
 
     def _key(self, run: str) -> int:
         rows = self._rows(f"SELECT key FROM runs WHERE id = ? AND status != {STAGING}", run)
@@ -127,7 +127,7 @@ class SQLiteReader(Store):
             yield key - base, [int(number) for number in text.split()]
 
     def blob(self, digest: str) -> Any:
-        return self._blobs.read(self._database.session(), digest)
+        return self._blobs.read(digest)
 
     def blobs(self, digests: Sequence[str]) -> dict[str, Any]:
         # Reading ahead would save no round trip, and each mapped file holds a descriptor.
@@ -167,9 +167,10 @@ class SQLiteReader(Store):
 
     def _wait(self, select: str, run: str, number: int, goal: int, timeout: float) -> Any:
         """Wait until the query's second column reaches `goal`, listening for that step of the run."""
-        session, deadline = self._database.session(), time.monotonic() + timeout
-        listener = f"{number}:{session.port}"
+        deadline = time.monotonic() + timeout
         while True:
+            session = self._database.session()  # each time, as the store may be replaced during a long wait
+            listener = f"{number}:{session.port}"
             rows = session.rows(f"{select} WHERE id = ? AND status != {STAGING}", (run,))
             if not rows:
                 raise UnknownResultError(f"The store has no run {run}, or the run has no such step.")

@@ -1,4 +1,4 @@
--- Format 1. The numbers for states, statuses and event kinds are in plan.py and store/records.py.
+-- Format 2; formats.py migrates to it. States, statuses and event kinds are numbered in plan.py and store/records.py.
 -- A step's key is (run key << 24) + its number, and an event's (run key << 32) + its position, so that
 -- all of a run's rows lie together and are found by range.
 

@@ -22,6 +22,7 @@ from nbtasks.store.records import ACTIVE, ANY_STEP, PAUSED, RESUMED, STAGING, Ch
 from nbtasks.store.sqlite.blobs import release_blobs
 from nbtasks.store.sqlite.chores import cancel, do_chore, drop_value, visit_all
 from nbtasks.store.sqlite.damage import set_damage_aside
+from nbtasks.store.sqlite.guarding import guarded
 from nbtasks.store.sqlite.reading import SQLiteReader
 from nbtasks.store.sqlite.transaction import EVENT_BITS, STEP_BITS, RunRow, Transaction
 
@@ -35,6 +36,7 @@ def first_review(now: float, keep_success: float, keep_failure: float) -> float:
 
 
 class SQLiteSteering(SQLiteReader):
+    @guarded
     def _despite_damage(self, action: Callable[..., Result], *arguments: Any) -> Result:
         """For changes that all workers make, where one malformed row would stop them all."""
         try:
@@ -204,9 +206,7 @@ class SQLiteSteering(SQLiteReader):
         self._delete_dropped_files()
         free_pages = self._rows("PRAGMA freelist_count")[0][0]
         if free_pages > PIECE // 10:
-            with self._change() as tx:
-                for _ in range(min(free_pages, PIECE)):
-                    tx.sql("PRAGMA incremental_vacuum(1)").fetchall()
+            self._rows(f"PRAGMA incremental_vacuum({PIECE})")
         [(needed,)] = self._rows("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
         if self._database.path.stat().st_size > needed:  # the file shrinks only when the log is copied into it
             self._rows("PRAGMA wal_checkpoint(passive)")
@@ -252,7 +252,7 @@ class SQLiteSteering(SQLiteReader):
             ("entries", "rowid", "run = ?", (run.key,)),
         ):
             some = f"SELECT {row_id} FROM {table} WHERE {which} LIMIT {PIECE}"
-            if tx.sql(f"DELETE FROM {table} WHERE {row_id} IN ({some})", bounds).rowcount == PIECE:
+            if tx.changes(f"DELETE FROM {table} WHERE {row_id} IN ({some})", bounds) == PIECE:
                 return
         if not release_blobs(tx, run.key, None):
             tx.sql("DELETE FROM runs WHERE key = ?", (run.key,))

@@ -1,6 +1,5 @@
 """The SQLite store: sending and working, on top of its reads and its steering."""
 
-import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any, Final
 from nbtasks.exceptions import DuplicateIdError, StoreUnavailableError, UnknownResultError
 from nbtasks.plan import ERRBACK, NO_CODE, NO_STEP, STAGED, STARTED, WAITING, Plan, Step
 from nbtasks.store.chores import NARROW, OPEN, PATIENCE, PIECE, REOPEN, WIDE, pieces
-from nbtasks.store.contract import Store
 from nbtasks.store.records import (
     ACTIVE,
     PROGRESS,
@@ -22,6 +20,7 @@ from nbtasks.store.records import (
     lane,
 )
 from nbtasks.store.sqlite.chores import do_chore
+from nbtasks.store.sqlite.guarding import guard_contract
 from nbtasks.store.sqlite.reading import LONGEST_SLEEP
 from nbtasks.store.sqlite.steering import SQLiteSteering, first_review
 from nbtasks.store.sqlite.transaction import STEP_BITS, RunRow, Transaction
@@ -30,26 +29,7 @@ from nbtasks.store.sqlite.trips import Claimer, held_claims, save_outcomes
 AT_ONCE: Final = 10_000  # steps written in one change
 
 
-def _never_left_locked(store: type["SQLiteStore"]) -> type["SQLiteStore"]:
-    """An interrupt can land as a transaction's `__exit__` is entered, and would leave every other process waiting."""
-
-    def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def call(self: "SQLiteStore", *args: Any, **kwargs: Any) -> Any:
-            try:
-                return method(self, *args, **kwargs)
-            except BaseException:
-                self._database.roll_back()
-                raise
-
-        return call
-
-    for name in Store.__abstractmethods__:
-        setattr(store, name, guarded(getattr(store, name)))
-    return store
-
-
-@_never_left_locked
+@guard_contract
 class SQLiteStore(SQLiteSteering):
     private = True
     max_value_size = 4 << 30
@@ -61,6 +41,7 @@ class SQLiteStore(SQLiteSteering):
         self.location = str(folder)
 
     def submit(self, run: NewRun, plan: Plan) -> None:
+        self._blobs.check_size(plan.blobs)
         if len(plan.steps) + len(plan.blobs) > AT_ONCE:
             self._submit_in_pieces(run, plan)
             return
@@ -97,7 +78,7 @@ class SQLiteStore(SQLiteSteering):
         size = len(plan.steps)
         review = first_review(tx.now, run.keep_success, run.keep_failure) if status else tx.now + PATIENCE
         # The sender's thread is the likeliest to wait for the result, so it listens from the start.
-        cursor = tx.sql(
+        is_new = tx.changes(
             "INSERT OR IGNORE INTO runs (id, name, owner, context, keep_success, keep_failure, status, head,"
             " size, total, open, created, updated, review, listeners) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
             (
@@ -113,7 +94,7 @@ class SQLiteStore(SQLiteSteering):
                 f"{plan.head}:{tx.session.port}",
             ),
         )
-        return cursor.lastrowid if cursor.rowcount else None
+        return tx.session.db.last_insert_rowid() if is_new else None
 
     def _row(self, tx: Transaction, run: str) -> RunRow:
         row = tx.run(run)
@@ -124,18 +105,18 @@ class SQLiteStore(SQLiteSteering):
     def _growing(self, tx: Transaction, run: str) -> RunRow:
         """A run that is about to be written to, which keeps housekeeping away from it."""
         row = self._row(tx, run)
-        if not tx.sql("UPDATE runs SET updated = ? WHERE key = ? AND updated > 0", (tx.now, row.key)).rowcount:
+        if not tx.changes("UPDATE runs SET updated = ? WHERE key = ? AND updated > 0", (tx.now, row.key)):
             raise StoreUnavailableError(f"Run {run} was given up while it was being written. Send it again.")
         return row
 
     def _add_fixed_ids(self, tx: Transaction, key: int, fixed_ids: Sequence[tuple[str, int]]) -> None:
         for fixed_id, number in fixed_ids:
             # Within one run an id may move: a step that is tried again stages its replacement again.
-            if not tx.sql(
+            if not tx.changes(
                 "INSERT INTO fixed_ids VALUES (?, ?, ?)"
                 " ON CONFLICT DO UPDATE SET number = excluded.number WHERE run = excluded.run",
                 (fixed_id, key, number),
-            ).rowcount:
+            ):
                 raise DuplicateIdError(f"The id {fixed_id!r} was sent before. Send a clone(), which drops fixed ids.")
 
     def _add_steps(self, tx: Transaction, key: int, first: int, steps: Sequence[Step], owner: str | None) -> bool:
@@ -189,6 +170,7 @@ class SQLiteStore(SQLiteSteering):
                 self._add_steps(tx, self._growing(tx, run).key, plan.first + start, steps, None)
 
     def put_blobs(self, run: str, step: int, blobs: Mapping[str, Any]) -> None:
+        self._blobs.check_size(blobs)
         for some in map(dict, pieces(list(blobs.items()), PIECE)):
             with self._blobs.drafts(some) as drafts, self._change() as tx:
                 self._blobs.keep(tx, self._growing(tx, run).key, step, some, drafts)
@@ -274,10 +256,15 @@ class SQLiteStore(SQLiteSteering):
             tx.ports += [port for (port,) in tx.sql("SELECT port FROM mail_waiters WHERE box = ?", (box,))]
 
     def collect(self, box: str, timeout: float) -> list[str]:
-        session, deadline = self._database.session(), time.monotonic() + timeout
-        waiter = box, session.port, self._clock() + timeout
-        session.rows("INSERT OR REPLACE INTO mail_waiters VALUES (?, ?, ?)", waiter)
-        while not self._rows("SELECT 1 FROM mail WHERE box = ?", box):
+        deadline, listening = time.monotonic() + timeout, None
+        while True:
+            session = self._database.session()
+            if session is not listening:  # at first, and after the store was replaced
+                waiter = box, session.port, self._clock() + timeout
+                session.rows("INSERT OR REPLACE INTO mail_waiters VALUES (?, ?, ?)", waiter)
+                listening = session
+            if session.rows("SELECT 1 FROM mail WHERE box = ? LIMIT 1", (box,)):
+                break
             left = deadline - time.monotonic()
             if left <= 0:
                 return []
@@ -298,7 +285,8 @@ class SQLiteStore(SQLiteSteering):
         return found in (old, new)
 
     def delete_entries(self, space: str, key: str | None = None) -> None:
-        self._rows("DELETE FROM entries WHERE space = ? AND key = coalesce(?, key)", space, key)
+        with self._change() as tx:
+            tx.sql("DELETE FROM entries WHERE space = ? AND key = coalesce(?, key)", (space, key))
 
     def close(self) -> None:
         self._database.close()

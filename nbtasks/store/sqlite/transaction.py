@@ -1,11 +1,12 @@
 """One atomic change to the store: ending steps, counting down their successors, and logging it."""
 
-import sqlite3
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any, Final, Self
+
+import apsw
 
 from nbtasks.exceptions import StoreUnavailableError
 from nbtasks.plan import (
@@ -20,7 +21,7 @@ from nbtasks.plan import (
 )
 from nbtasks.store.chores import PIECE, RELEASE, WIDE
 from nbtasks.store.records import ANY_STEP, CANCELLED, DISPLAY, OUTPUT, PAUSED, STATES, lane
-from nbtasks.store.sqlite.database import Session, explain
+from nbtasks.store.sqlite.session import Session
 
 STEP_BITS: Final = 24
 NUMBER: Final = (1 << STEP_BITS) - 1
@@ -60,9 +61,11 @@ def marks(count: int) -> str:
 
 
 class Transaction:
+    """Use it only within a `guarded` method."""
+
     def __init__(self, session: Session, clock: Callable[[], float], dropped_files: list[str]) -> None:
         self.session = session
-        self.sql = session.db.execute
+        self.sql: Callable[..., Any] = session.db.execute
         self.sql_many = session.db.executemany
         self.now = 0.0
         self.dropped_files = dropped_files  # blobs whose files may be unused now
@@ -84,12 +87,17 @@ class Transaction:
         try:
             if error is None:
                 self._commit()
-        except sqlite3.DatabaseError as failure:
+        except apsw.Error as failure:
             error = failure
         finally:
-            self.session.db.rollback()
-        if isinstance(error, sqlite3.DatabaseError | OSError):
-            raise explain(error) from error
+            self.session.roll_back()
+        if isinstance(error, apsw.Error):
+            raise self.session.explain(error) from error
+
+    def changes(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        """Run a statement, and count the rows that it changed."""
+        self.sql(sql, parameters)
+        return self.session.db.changes()
 
     def run(self, which: int | str) -> RunRow | None:
         """By key or by id."""
@@ -113,7 +121,7 @@ class Transaction:
             raise StoreUnavailableError(f"Run {run.id} is being resumed. Try again in a moment.")
 
     def steps(self, columns: str, keys: Sequence[int]) -> list[Any]:
-        return self.sql(f"SELECT {columns} FROM steps WHERE key IN ({marks(len(keys))})", keys).fetchall()
+        return list(self.sql(f"SELECT {columns} FROM steps WHERE key IN ({marks(len(keys))})", keys))
 
     def moved(self, run: RunRow, number: int, state: int) -> None:
         run.changes += (number, state)

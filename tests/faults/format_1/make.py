@@ -3,16 +3,17 @@
 They stand for what users have on disk, so they are not made again. A new format gets a folder of its own.
 """
 
-import contextlib
+import io
 import json
 import socket
-import sqlite3
 import tempfile
 from pathlib import Path
 
+import apsw.shell
 import redis
 
 from nbtasks import group
+from tests.store.inspecting import connect
 from tests.support import eventually
 from tests.tasks import add, identity, mul, xsum
 from tests.workers import ROOT, Fleet
@@ -40,11 +41,14 @@ def fill(fleet):
 
 
 def sql(folder):
-    with contextlib.closing(sqlite3.connect(folder / "store.db")) as database:
-        database.executescript("DELETE FROM mail_waiters; UPDATE runs SET listeners = ''")
+    with connect(folder) as database:
+        database.execute("DELETE FROM mail_waiters; UPDATE runs SET listeners = ''")
         pragmas = "page_size", "auto_vacuum", "journal_mode", "user_version"
-        lines = [f"PRAGMA {name} = {database.execute(f'PRAGMA {name}').fetchone()[0]};" for name in pragmas]
-        return [*lines, *(line.replace(",Inf,", ",9e999,") for line in database.iterdump())]
+        lines = [f"PRAGMA {name} = {database.pragma(name)};" for name in pragmas]
+        dump = io.StringIO()
+        apsw.shell.Shell(stdout=dump, db=database).process_command(".dump")
+    # The dump's comments name the user, the host and the path.
+    return [*lines, *(line for line in dump.getvalue().splitlines() if not line.startswith("--"))]
 
 
 def commands(url):

@@ -1,7 +1,7 @@
 -- Every script begins with this file. It loads runs and steps on demand, and `commit` writes back what changed.
 -- Names in capitals are replaced by constants from plan.py, store/records.py and layout.py.
 --
--- Keys, format 1. Each begins with the prefix and ":/". No prefix has a slash of its own, and a user's text
+-- Keys, format 2. Each begins with the prefix and ":/". No prefix has a slash of its own, and a user's text
 -- comes only after the colon that ends a key's kind, so that no two keys can be spelled alike.
 --
 --   format              string  the number of this layout

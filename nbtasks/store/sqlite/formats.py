@@ -1,0 +1,46 @@
+"""The store's format: writing the current one into an empty database, and migrating from earlier ones."""
+
+from pathlib import Path
+from typing import Final
+
+from nbtasks.exceptions import StoreError
+from nbtasks.store.sqlite.session import Session
+
+FORMAT: Final = 2
+
+# From each format to the next. They must lead to what schema.sql makes.
+MIGRATIONS: Final = {
+    1: """
+        -- Format 2 may also hold encrypted values, which readers of format 1 cannot load.
+    """,
+}
+
+
+def bring_up_to_date(session: Session) -> None:
+    """After an error, close the session: that rolls the change back."""
+    found = _format_of(session)
+    if found == FORMAT:
+        return
+    if not found:
+        session.rows("PRAGMA page_size = 1024")  # a small change writes several pages, each whole
+        session.rows("PRAGMA auto_vacuum = incremental")
+        session.rows("PRAGMA journal_mode = wal")
+    session.rows("BEGIN IMMEDIATE")
+    found = _format_of(session)  # another process may have been first
+    if found:
+        for older in range(found, FORMAT):
+            session.rows(MIGRATIONS[older])
+    else:
+        session.rows(Path(__file__).with_name("schema.sql").read_text("utf-8"))
+    session.rows(f"PRAGMA user_version = {FORMAT}")
+    session.rows("COMMIT")
+
+
+def _format_of(session: Session) -> int:
+    [(found,)] = session.rows("PRAGMA user_version")
+    if not 0 <= found <= FORMAT:
+        raise StoreError(
+            f"The store in {session.folder} has format {found}, and this nbtasks reads up to {FORMAT}. "
+            "Upgrade nbtasks, or set NBTASKS_HOME to another folder."
+        )
+    return int(found)

@@ -1,0 +1,125 @@
+"""One thread's connection to the database, and the wake-up signals between processes.
+
+SQLite is only ever entered inside `no_fork()`, so a child inherits none of its mutexes locked.
+"""
+
+import contextlib
+import os
+import socket
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Final
+
+import apsw
+
+from nbtasks.forks import no_fork
+from nbtasks.store.sqlite.errors import explain
+
+LOCK_TIMEOUT = 30.0
+LOOPBACK: Final = "127.0.0.1"
+
+# Strong references: a connection has to stay listed until it is closed, which is after its session has gone.
+_open_connections: Final[dict[apsw.Connection, socket.socket]] = {}
+
+
+class Session:
+    """A connection, and its bell: a loopback datagram that only says "look again". Make it inside `no_fork()`."""
+
+    def __init__(self, path: Path) -> None:
+        self.pid = os.getpid()
+        self.folder = path.parent
+        self.db, self.bell = _open(path)
+        self.close = weakref.finalize(self, _close, self.db, self.pid, threading.get_ident(), no_fork())
+        self.close.atexit = False  # a script still waits for its runs at exit
+        self.bell.bind((LOOPBACK, 0))
+        self.bell.setblocking(False)
+        self.port: int = self.bell.getsockname()[1]
+        self.db.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # or some statements are planned anew for each value
+        self.rows("PRAGMA synchronous = normal")
+        self.rows("PRAGMA temp_store = memory")
+        self.rows("PRAGMA journal_size_limit = 16777216")
+
+    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """Run a statement that may have to wait for a lock.
+
+        SQLite's own wait sleeps for a millisecond or more, which is longer than a whole round trip.
+        """
+        pause, waited = 2e-5, 0.0
+        while True:
+            with no_fork():
+                try:
+                    return self.db.execute(sql, parameters).fetchall()
+                except apsw.Error as error:
+                    if not isinstance(error, apsw.BusyError) or waited > LOCK_TIMEOUT:
+                        raise self.explain(error) from error
+            time.sleep(pause)
+            waited += pause
+            pause = min(pause * 1.3, 0.002)
+
+    def explain(self, error: apsw.Error | OSError) -> Exception:
+        return explain(error, self.folder, self.db.system_errno)
+
+    def roll_back(self) -> None:
+        if self.db.in_transaction:
+            self.rows("ROLLBACK")
+
+    def ring(self, ports: Iterable[int]) -> None:
+        for port in ports:
+            with contextlib.suppress(OSError):  # a lost ring only delays its listener's next look
+                self.bell.sendto(b".", (LOOPBACK, port))
+
+    def listen(self, timeout: float) -> None:
+        """Sleep until the bell rings, and discard any further rings."""
+        try:
+            self.bell.settimeout(max(timeout, 0))
+            self.bell.recv(1)
+            self.bell.setblocking(False)
+            while True:
+                self.bell.recv(1)
+        except (BlockingIOError, ConnectionResetError):  # the latter is how Windows reports a lost ring
+            pass
+        except TimeoutError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # from the program's own signal handler
+                raise
+
+
+def _open(path: Path) -> tuple[apsw.Connection, socket.socket]:
+    with contextlib.ExitStack() as on_failure:
+        bell = on_failure.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+        try:
+            # SQLite must not create the file: it would make it readable by others, and beside a stale log.
+            db = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256)
+        except apsw.CantOpenError:
+            # It does not say why. These raise for the causes that pass: no file, or no descriptor to spare.
+            path.stat()
+            bell.dup().close()
+            raise
+        _open_connections[db] = bell
+        on_failure.pop_all()
+    return db, bell
+
+
+def _close(db: apsw.Connection, pid: int, thread: int, threads_guard: "threading.RLock") -> None:
+    if pid != os.getpid():
+        return  # `_close_inherited` does it
+    # A thread that is ending has lost its thread-local values, and would leak the new guard that it was given.
+    with threads_guard if thread == threading.get_ident() else no_fork():
+        db.close(force=True)
+        _open_connections.pop(db).close()
+
+
+def _close_inherited() -> None:
+    """While any of a parent's connections is open, SQLite believes that the child has the parent's locks."""
+    while _open_connections:
+        db, bell = _open_connections.popitem()
+        bell.close()
+        with contextlib.suppress(apsw.Error):
+            db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)  # the log is the parent's business
+            db.close(force=True)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited)
