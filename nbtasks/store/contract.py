@@ -79,6 +79,14 @@ class Store(ABC):
         With an appetite, the caller has nothing else in hand: steps still held in its name (a reply was
         lost) are returned again. A holder with no lease claims nothing. With nothing to claim, it blocks
         until there is, for at most `wait` seconds, and may return empty sooner.
+
+        In a lane the best priority goes first. Within it runs take turns, a claim each, and a run's own steps go
+        by when they were queued. A *round* passes from the oldest run to the one that was newest when it began, so
+        runs that keep arriving starve nobody. A run that had a round to itself is passed over for those that came
+        since. A run of one step, unless that is a retry, does not move the round on: such runs stay in the order
+        in which they were sent, also when they are handed back. A task's THROTTLED steps take turns likewise.
+
+        A rate limit never makes a step wait longer than one interval from now, even if the clock has gone back.
         """
 
     @abstractmethod

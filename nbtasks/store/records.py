@@ -169,10 +169,10 @@ class Outcome:
 
 
 class Appetite(NamedTuple):
-    """What an executor asks for: from the first of `lanes` that has a step ready, the first step.
+    """What an executor asks for: from the first of `lanes` that has a step ready, the one whose turn it is.
 
-    Steps of the same task that come directly after it are claimed too, up to `batches[task]` in all
-    (`others` for a task not named there), unless one is ALONE or the task has a rate limit.
+    Steps of the same task and priority that come directly after it, in its run and then in newer ones, are claimed
+    too, up to `batches[task]` in all (`others` for a task not named there), unless one is ALONE or has a rate limit.
     """
 
     lanes: Sequence[str]
@@ -183,7 +183,7 @@ class Appetite(NamedTuple):
 class Ready(NamedTuple):
     """What a broker has to be told of."""
 
-    first: dict[str, tuple[str, int]]  # for each queue with QUEUED steps, the run and number of the first
+    first: dict[str, tuple[str, int]]  # for each queue with QUEUED steps, the run and number of a foremost one
     again: float  # seconds until a trip would queue more, or infinity
 
 

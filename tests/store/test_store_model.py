@@ -98,7 +98,8 @@ class Machine(RuleBasedStateMachine):
             return
         for number in self.model.numbers(DELAYED):
             nodes[number].state = QUEUED
-        best = sorted(nodes[number].priority for number in self.model.numbers(QUEUED))[:size]
+        waiting = sorted(nodes[number].priority for number in self.model.numbers(QUEUED))
+        best = [priority for priority in waiting if priority == waiting[0]][:size]
         assert [claim.priority for claim in claims] == best
         for claim in claims:
             node = nodes[claim.number]

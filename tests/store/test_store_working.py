@@ -82,19 +82,12 @@ def test_a_fixed_id_is_used_once_and_its_second_run_leaves_no_trace(store, drive
     assert [run.id for run in store.runs(5)] == ["third", "r"]
 
 
-def test_steps_are_claimed_by_lane_then_priority_then_age(drive):
+def test_steps_are_claimed_by_lane_then_priority_then_turn_then_age(drive):
     drive.send([step(), step(priority=0), step(), step(queue="other", priority=9)] + [step()] * 8)
     drive.send([step(), step(priority=1)], "later")
     order = [(claim.run, claim.number) for claim in drive.work(Appetite(["none", "other", "default"], {}))]
-    assert order == [
-        ("r", 3),
-        ("r", 1),
-        ("later", 1),
-        ("r", 0),
-        ("r", 2),
-        *(("r", n) for n in range(4, 12)),
-        ("later", 0),
-    ]
+    assert order[:3] == [("r", 3), ("r", 1), ("later", 1)]
+    assert order[3:] == [("r", 0), ("later", 0), ("r", 2), *(("r", n) for n in range(4, 12))]
 
 
 def test_a_batch_is_of_one_task_and_has_no_step_that_runs_alone(store, drive):

@@ -7,6 +7,7 @@ from nbtasks.exceptions import StoreError
 FORMAT: Final = 2
 
 # Only the number changes: all that format 1 wrote is valid in format 2, which may also hold encrypted values.
+# Its tickets, which are scored by priority alone, take their turns together as one oldest run.
 # As a script, it never overwrites a newer number, and it works on a full server.
 UPGRADE: Final = b"""#!lua flags=allow-oom
 local found = redis.call('GET', KEYS[1])

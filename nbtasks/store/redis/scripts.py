@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from nbtasks import plan
-from nbtasks.store import chores, records
+from nbtasks.store import chores, records, timers
 from nbtasks.store.redis import layout
 
 # A script with this first line is refused whole by a full server, and never stopped halfway.
@@ -17,7 +17,7 @@ MAKES_ROOM: Final = "#!lua flags=allow-oom\n"
 
 GROUPS: Final = (
     (GROWS, "sending", "submit stage activate reserve put_entry swap_entry"),
-    (GROWS, "claims outcomes trip", "trip report"),
+    (GROWS, "claims outcomes turns gates trip", "trip report"),
     (GROWS, "steering", "pause rewrite unpause"),
     (MAKES_ROOM, "steering", "drain cancel revoke purge set_interval listen_to_step listen_to_log"),
     (MAKES_ROOM, "housekeeping", "delete forget due review delete_entries"),
@@ -34,7 +34,7 @@ def _constants() -> dict[str, str]:
     """As literals, which cost a script nothing at each call. A step is an array, which these index."""
     slots = ["run", "id", "unchanged", *layout.StoredStep._fields]
     constants = {slot.upper(): str(index) for index, slot in enumerate(slots, 1)}
-    for module in plan, records, chores, layout:
+    for module in plan, records, chores, timers, layout:
         for key, value in vars(module).items():
             if key.isupper() and isinstance(value, int | str):
                 constants[key] = repr(value)

@@ -34,13 +34,16 @@ def _not_list(column: str, separators: str = " ") -> str:
 def set_damage_aside(tx: Transaction) -> None:
     found = _replace_steps(tx)
     bad_chore = f"iif(kind = {COUNT_USES}, first GLOB '*[^0-9 ]*', {_not_numbers('first', 'last')})"
+    bad_gate = _not_numbers("opens", "coalesce(wake, 0)", "written")
     for what, statement in (
         ("steps that have no run", f"DELETE FROM steps WHERE key >> {STEP_BITS} NOT IN (SELECT key FROM runs)"),
         ("successors", f"DELETE FROM fanouts WHERE {_not_list('next')}"),
         ("a chore", f"DELETE FROM chores WHERE {bad_chore}"),
         ("a run's listeners", f"UPDATE runs SET listeners = '' WHERE {_not_list('listeners', ' :-')}"),
         ("an executor's hold", f"UPDATE leases SET held = '' WHERE {_not_list('held')}"),
-        ("a rate limit", f"UPDATE gates SET opens = 0, wake = 0 WHERE {_not_numbers('opens', 'coalesce(wake, 0)')}"),
+        ("a timekeeper", f"UPDATE leases SET kept_time = 0 WHERE {_not_numbers('kept_time')}"),
+        ("a rate limit", f"UPDATE gates SET opens = 0, wake = 0, written = 0 WHERE {bad_gate}"),
+        ("a round of turns", f"DELETE FROM turns WHERE {_not_numbers('last', 'until')}"),
     ):
         if tx.changes(statement):
             found.append(what)

@@ -11,7 +11,21 @@ FORMAT: Final = 2
 # From each format to the next. They must lead to what schema.sql makes.
 MIGRATIONS: Final = {
     1: """
-        -- Format 2 may also hold encrypted values, which readers of format 1 cannot load.
+        DROP INDEX throttled_steps;
+        DROP INDEX queued_steps;
+        CREATE INDEX throttled_steps ON steps (task, priority, key >> 24, due) WHERE state = 3;
+        CREATE INDEX queued_steps ON steps (lane, priority, key >> 24, due) WHERE state = 4;
+        CREATE TABLE turns (
+            state INTEGER,
+            name TEXT,
+            priority INTEGER,
+            last INTEGER NOT NULL,
+            until INTEGER NOT NULL,
+            PRIMARY KEY (state, name, priority)
+        ) WITHOUT ROWID;
+        ALTER TABLE leases ADD COLUMN kept_time REAL NOT NULL DEFAULT 0;
+        ALTER TABLE gates ADD COLUMN written REAL NOT NULL DEFAULT 0;
+        ALTER TABLE gates ADD COLUMN admitted INTEGER;
     """,
 }
 

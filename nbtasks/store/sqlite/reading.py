@@ -196,7 +196,8 @@ class SQLiteReader(Store):
             f"WITH RECURSIVE lanes (name) AS (SELECT min(lane) {queued}"
             f"   UNION ALL SELECT (SELECT min(lane) {queued} AND lane > name) FROM lanes WHERE name IS NOT NULL)"
             f" SELECT queue, id, steps.key & {NUMBER} FROM lanes"
-            f" CROSS JOIN steps ON steps.key = (SELECT key {queued} AND lane = lanes.name ORDER BY priority, due, key)"
+            f" CROSS JOIN steps ON steps.key = (SELECT key {queued} AND lane = lanes.name"
+            f"   ORDER BY priority, key >> {STEP_BITS}, due, key)"
             f" CROSS JOIN runs ON runs.key = steps.key >> {STEP_BITS} WHERE lane = queue"
         )
         [(due,)] = self._rows(

@@ -55,8 +55,18 @@ CREATE TABLE steps (
     value BLOB NOT NULL DEFAULT x''
 );
 CREATE INDEX delayed_steps ON steps (due) WHERE state = 2;
-CREATE INDEX throttled_steps ON steps (task, priority, due) WHERE state = 3;
-CREATE INDEX queued_steps ON steps (lane, priority, due) WHERE state = 4;
+CREATE INDEX throttled_steps ON steps (task, priority, key >> 24, due) WHERE state = 3;
+CREATE INDEX queued_steps ON steps (lane, priority, key >> 24, due) WHERE state = 4;
+
+-- Whose turn it is among a lane's queued steps, or a task's throttled ones: the first run after `last`, up to `until`.
+CREATE TABLE turns (
+    state INTEGER,
+    name TEXT,
+    priority INTEGER,
+    last INTEGER NOT NULL,
+    until INTEGER NOT NULL,
+    PRIMARY KEY (state, name, priority)
+) WITHOUT ROWID;
 
 CREATE TABLE fanouts (step INTEGER, piece INTEGER, next TEXT NOT NULL, PRIMARY KEY (step, piece));
 
@@ -87,11 +97,19 @@ CREATE TABLE leases (
     held TEXT NOT NULL DEFAULT '',       -- keys of the steps that it claimed and has not finished
     idle_since REAL NOT NULL DEFAULT 0,
     port INTEGER NOT NULL DEFAULT 0,     -- where to ring it while it is idle
-    lanes TEXT NOT NULL DEFAULT ''       -- what for, each between newlines
+    lanes TEXT NOT NULL DEFAULT '',      -- what for, each between newlines
+    kept_time REAL NOT NULL DEFAULT 0    -- when it last looked, if it did so as its lanes' timekeeper
 ) WITHOUT ROWID;
 
--- A rate limit's state. `wake` is when to queue the task's next THROTTLED step, if it has any.
-CREATE TABLE gates (task TEXT PRIMARY KEY, opens REAL NOT NULL DEFAULT 0, wake REAL, override REAL) WITHOUT ROWID;
+-- A rate limit's state.
+CREATE TABLE gates (
+    task TEXT PRIMARY KEY,
+    opens REAL NOT NULL DEFAULT 0,       -- when the next step may start
+    wake REAL,                           -- when to queue the next THROTTLED step, if there may be one
+    override REAL,                       -- replaces the steps' own interval
+    written REAL NOT NULL DEFAULT 0,     -- shows if the clock has gone back since
+    admitted INTEGER                     -- the step that was let through, until any starts
+) WITHOUT ROWID;
 
 CREATE TABLE mail (key INTEGER PRIMARY KEY, box TEXT NOT NULL, message TEXT NOT NULL, posted REAL NOT NULL);
 CREATE TABLE mail_waiters (box TEXT PRIMARY KEY, port INTEGER NOT NULL, until REAL NOT NULL) WITHOUT ROWID;

@@ -19,6 +19,7 @@ from nbtasks.plan import (
 )
 from nbtasks.store.chores import PATIENCE, PIECE, REOPEN, pieces
 from nbtasks.store.records import ACTIVE, ANY_STEP, PAUSED, RESUMED, STAGING, Change
+from nbtasks.store.sqlite import turns
 from nbtasks.store.sqlite.blobs import release_blobs
 from nbtasks.store.sqlite.chores import cancel, do_chore, drop_value, visit_all
 from nbtasks.store.sqlite.damage import set_damage_aside
@@ -189,8 +190,8 @@ class SQLiteSteering(SQLiteReader):
 
     def set_interval(self, task: str, interval: float | None) -> None:
         with self._change() as tx:
-            tx.sql("INSERT OR REPLACE INTO gates VALUES (?, 0, 0, ?)", (task, interval))
-            tx.timers_changed = True
+            tx.sql("INSERT OR REPLACE INTO gates (task, wake, override) VALUES (?, 0, ?)", (task, interval))
+            tx.ports += [port for (port,) in tx.sql("SELECT port FROM leases WHERE port > 0")]  # of whichever lane
 
     def tidy(self, owner_is_gone: Callable[[str], bool]) -> bool:
         now = self._clock()
@@ -203,6 +204,7 @@ class SQLiteSteering(SQLiteReader):
             for table in ("mail_waiters", "workers"):
                 tx.sql(f"DELETE FROM {table} WHERE until < ?", (now - PATIENCE,))
             tx.sql("DELETE FROM gates WHERE wake IS NULL AND override IS NULL AND opens < ?", (now,))
+            turns.drop_finished_rounds(tx)
         self._delete_dropped_files()
         free_pages = self._rows("PRAGMA freelist_count")[0][0]
         if free_pages > PIECE // 10:
@@ -256,3 +258,4 @@ class SQLiteSteering(SQLiteReader):
                 return
         if not release_blobs(tx, run.key, None):
             tx.sql("DELETE FROM runs WHERE key = ?", (run.key,))
+            turns.forget_run(tx, run.key)

@@ -1,9 +1,10 @@
 """The SQLite store: sending and working, on top of its reads and its steering."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from nbtasks.exceptions import DuplicateIdError, StoreUnavailableError, UnknownResultError
 from nbtasks.plan import ERRBACK, NO_CODE, NO_STEP, STAGED, STARTED, WAITING, Plan, Step
@@ -20,13 +21,25 @@ from nbtasks.store.records import (
     lane,
 )
 from nbtasks.store.sqlite.chores import do_chore
+from nbtasks.store.sqlite.claims import Claimer, held_claims
 from nbtasks.store.sqlite.guarding import guard_contract
+from nbtasks.store.sqlite.idle import IdleExecutors, join_lanes, split_lanes
+from nbtasks.store.sqlite.outcomes import save_outcomes
 from nbtasks.store.sqlite.reading import LONGEST_SLEEP
 from nbtasks.store.sqlite.steering import SQLiteSteering, first_review
 from nbtasks.store.sqlite.transaction import STEP_BITS, RunRow, Transaction
-from nbtasks.store.sqlite.trips import Claimer, held_claims, save_outcomes
+from nbtasks.store.timers import SOON
 
 AT_ONCE: Final = 10_000  # steps written in one change
+
+
+class Lease(NamedTuple):
+    """What a trip changes in an executor's row of `leases`."""
+
+    held: str
+    port: int
+    lanes: str
+    kept_time: float
 
 
 @guard_contract
@@ -187,28 +200,43 @@ class SQLiteStore(SQLiteSteering):
     def _trip(self, holder: str, outcomes: Sequence[Outcome], appetite: Appetite | None) -> tuple[list[Claim], float]:
         """Returns the claims, and how soon to look again if there are none."""
         claims: list[Claim] = []
-        again = float("inf")
+        again = math.inf
         with self._change() as tx:
             saved = set(save_outcomes(tx, outcomes))
-            lease = tx.sql("SELECT held, port, lanes FROM leases WHERE holder = ?", (holder,)).fetchone()
+            lease = tx.sql("SELECT held, port, lanes, kept_time FROM leases WHERE holder = ?", (holder,)).fetchone()
             if appetite is None:
                 do_chore(tx)
             elif lease:
                 held = [key for key in map(int, lease[0].split()) if key not in saved]
                 claims = held_claims(tx, holder, held)
                 if not claims:
-                    claimer = Claimer(tx)
-                    claims, again = claimer.claim(holder, appetite), claimer.again
-                    self._note_claims(tx, holder, lease, claimer.keys, appetite)
+                    claims, again = self._claim(tx, holder, Lease._make(lease), appetite)
         self._delete_dropped_files()
         return claims, again - tx.now
 
-    def _note_claims(self, tx: Transaction, holder: str, lease: Any, keys: list[int], appetite: Appetite) -> None:
-        lanes = "\n".join(["", *sorted(appetite.lanes), ""])
-        now = " ".join(map(str, keys)), 0 if keys else tx.session.port, lanes
-        if now != lease:
-            query = "UPDATE leases SET held = ?, port = ?, lanes = ?, idle_since = ? WHERE holder = ?"
-            tx.sql(query, (*now, tx.now, holder))
+    def _claim(self, tx: Transaction, holder: str, before: Lease, appetite: Appetite) -> tuple[list[Claim], float]:
+        claimer = Claimer(tx)
+        claims = claimer.claim(holder, appetite)
+        again, keeps_time = claimer.again, False
+        if claims:
+            if before.port and again < tx.now + SOON:
+                tx.left_timers.update(split_lanes(before.lanes))
+        elif again > tx.now:
+            if again < tx.now + SOON:
+                idle = IdleExecutors(tx.sql, tx.now)
+                keeps_time = any(idle.timekeeper(its_lane) in (None, tx.session.port) for its_lane in appetite.lanes)
+            if not keeps_time:
+                again = math.inf
+        after = Lease(
+            held=" ".join(map(str, claimer.keys)),
+            port=0 if claims else tx.session.port,
+            lanes=join_lanes(appetite.lanes),
+            kept_time=tx.now if keeps_time else 0,
+        )
+        if after != before:
+            query = "UPDATE leases SET held = ?, port = ?, lanes = ?, kept_time = ?, idle_since = ? WHERE holder = ?"
+            tx.sql(query, (*after, tx.now, holder))
+        return claims, again
 
     def report(self, run: str, number: int, token: int, notes: Sequence[tuple[int, bytes]]) -> None:
         with self._change() as tx:
@@ -244,10 +272,13 @@ class SQLiteStore(SQLiteSteering):
     def retire(self, name: str) -> None:
         with self._change() as tx:
             tx.sql("DELETE FROM workers WHERE id = ?", (name,))
-            for held, lanes in tx.sql("SELECT held, lanes FROM leases WHERE holder = ?", (name,)).fetchall():
+            query = "SELECT held, lanes, kept_time FROM leases WHERE holder = ?"
+            for held, lanes, kept_time in tx.sql(query, (name,)).fetchall():
                 if not held_claims(tx, name, [int(key) for key in held.split()]):
                     tx.sql("DELETE FROM leases WHERE holder = ?", (name,))
-                    tx.stirred.update(lanes.strip("\n").split("\n"))  # it may have been rung in vain
+                    tx.stirred.update(split_lanes(lanes))  # it may have been rung for work that it never took
+                    if kept_time:
+                        tx.left_timers.update(split_lanes(lanes))
         self._dropped_files += self._blobs.abandoned_files()
 
     def post(self, box: str, message: str) -> None:

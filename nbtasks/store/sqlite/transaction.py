@@ -21,7 +21,9 @@ from nbtasks.plan import (
 )
 from nbtasks.store.chores import PIECE, RELEASE, WIDE
 from nbtasks.store.records import ANY_STEP, CANCELLED, DISPLAY, OUTPUT, PAUSED, STATES, lane
+from nbtasks.store.sqlite.idle import IdleExecutors
 from nbtasks.store.sqlite.session import Session
+from nbtasks.store.timers import SOON
 
 STEP_BITS: Final = 24
 NUMBER: Final = (1 << STEP_BITS) - 1
@@ -71,7 +73,8 @@ class Transaction:
         self.dropped_files = dropped_files  # blobs whose files may be unused now
         self.ports: list[int] = []  # to ring after the commit
         self.stirred: set[str] = set()  # lanes whose idle executors may have work
-        self.timers_changed = False
+        self.new_timers: set[str] = set()  # lanes that got a timer which is due soon
+        self.left_timers: set[str] = set()  # lanes that may have lost their timekeeper
         self._clock = clock
         self._runs: dict[int | str, RunRow] = {}
         self.releases: deque[tuple[RunRow, int, str, int]] = deque()
@@ -202,10 +205,22 @@ class Transaction:
     def enqueued(self, its_lane: str, due: float) -> int:
         """The state of a step that is ready and due then. Its lane's executors are told at the commit."""
         if due > self.now:
-            self.timers_changed = True
+            self.set_timer(its_lane, due)
             return DELAYED
         self.stirred.add(its_lane)
         return QUEUED
+
+    def set_timer(self, its_lane: str, due: float) -> None:
+        if due < self.now + SOON:
+            self.new_timers.add(its_lane)
+
+    def queue(self, which: str, parameter: Any) -> None:
+        """Queue the DELAYED or THROTTLED steps that this condition picks."""
+        rows = self.sql(f"SELECT key, lane FROM steps WHERE {which}", (parameter,)).fetchall()
+        self.sql_many(f"UPDATE steps SET state = {QUEUED} WHERE key = ?", [(key,) for key, _ in rows])
+        for key, its_lane in rows:
+            self.moved(self.run_of(key), key & NUMBER, QUEUED)
+            self.stirred.add(its_lane)
 
     def write(self, updates: list[tuple[Any, ...]]) -> None:
         self.sql_many(
@@ -218,8 +233,8 @@ class Transaction:
         for which, run in self._runs.items():
             if which == run.key and (run.changes or run.dirty):
                 self._save(run)
-        if self.stirred or self.timers_changed:
-            self._wake_executors()
+        if self.stirred or self.new_timers or self.left_timers:
+            self.ports += IdleExecutors(self.sql, self.now).to_ring(self.stirred, self.new_timers, self.left_timers)
         self.sql("COMMIT")
         self.session.ring(self.ports)
 
@@ -241,15 +256,3 @@ class Transaction:
                 *(" ".join(waiting), self.now, run.key),
             ),
         )
-
-    def _wake_executors(self) -> None:
-        """Ring one idle executor for each lane with work; if it leaves some, it rings the next."""
-        idle = self.sql("SELECT idle_since, port, lanes FROM leases WHERE port > 0").fetchall()
-        if self.timers_changed:
-            self.ports += [port for _, port, _ in idle]
-            return
-        for its_lane in self.stirred if idle else ():
-            servers = [executor for executor in idle if f"\n{its_lane}\n" in executor[2]]
-            query = f"SELECT 1 FROM steps WHERE state = {QUEUED} AND lane = ? LIMIT 1"
-            if servers and self.sql(query, (its_lane,)).fetchone():
-                self.ports.append(max(servers)[1])

@@ -43,7 +43,10 @@ function operations.retire()
     call('HDEL', prefix .. 'holds', name)
     call('HDEL', prefix .. 'leases', name)
     for _, lane in ipairs(hold.lanes) do
-      stirred[lane] = 1 -- it may have been rung in vain
+      stirred[lane] = true -- it may have been rung for work that it never took
+      if call('GET', prefix .. 'timekeeper:' .. lane) == hold.bell then
+        timers[lane] = false
+      end
     end
   end
 end

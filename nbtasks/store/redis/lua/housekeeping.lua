@@ -74,6 +74,15 @@ function operations.forget()
   end
 end
 
+local function drop_finished_rounds()
+  for _, field in ipairs(call('HKEYS', prefix .. 'turns')) do
+    local priority, key = string.match(field, '^(%-?%d+) (.*)')
+    if not key or call('ZCOUNT', prefix .. key, priority, '(' .. (priority + 1)) == 0 then
+      call('HDEL', prefix .. 'turns', field)
+    end
+  end
+end
+
 -- Drops what is stale, and returns the runs to review, each with its owner if that could be waited for in vain.
 function operations.due()
   local workers, gates, due = call('HGETALL', prefix .. 'workers'), call('HGETALL', prefix .. 'gates'), {}
@@ -89,6 +98,7 @@ function operations.due()
       call('HDEL', prefix .. 'gates', gates[i])
     end
   end
+  drop_finished_rounds()
   for i, id in ipairs(call('ZRANGE', prefix .. 'reviews', '-inf', now, 'BYSCORE', 'LIMIT', 0, 100)) do
     local run = run_of(id)
     due[i] = {id, run and run.open > 0 and run.owner or ''}

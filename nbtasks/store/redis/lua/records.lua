@@ -17,8 +17,9 @@
 --   owned:<id>          zset    the blobs, fixed ids and entries that go with a run, scored by step
 --   runs, open:<owner>  zset    all runs, and those with open steps, by creation
 --   reviews             zset    runs, by when housekeeping has to look at them
---   lane:<lane>         zset    tickets of QUEUED steps, by priority; a ticket is due time, run id and step
---   throttled:<task>    zset    tickets of THROTTLED steps, by priority
+--   lane:<lane>         zset    tickets of QUEUED steps, by priority and run; a ticket is due time, run id and step
+--   throttled:<task>    zset    tickets of THROTTLED steps, likewise
+--   turns               hash    a priority and one of those two keys -> whose turn it is there
 --   delayed             zset    tickets of DELAYED steps, by due time
 --   depths:<owner>      hash    queue -> how many steps are QUEUED there
 --   gates               hash    task -> the state of its rate limit
@@ -29,6 +30,7 @@
 --   workers             hash    worker -> its last heartbeat
 --   leases, holds       hash    holder -> when its lease ends; holder -> what it claimed, or where it idles
 --   idle:<lane>         zset    the bells of executors that wait for this lane
+--   timekeeper:<lane>   string  the bell of the one among them that wakes for timers; expires
 --   bell:<bell>         zset    has a member once rung; one client thread blocks on it; expires
 --   once:<bell>         string  that thread's last reply to a call that must not be done twice; expires
 --   mail:<box>          list    messages, announced by mail-bell:<box>; both expire
@@ -47,7 +49,8 @@ local operations = {}
 local taken = 5
 local reply = {'', false} -- a refusal, the result, and then a line for each thing that was set aside
 local runs, tickets, depths = {}, {}, {}
-local stirred = {} -- lane -> how many of its idle executors to ring
+local stirred = {} -- lanes whose idle executors may have work
+local timers = {} -- lane -> true if it got a timer which is due soon, false if it may only have lost its timekeeper
 
 local function take()
   taken = taken + 1
@@ -248,6 +251,31 @@ local function save(run)
   end
 end
 
+-- See store/timers.py. One that is no longer idle has given up the job.
+local function timekeeper_of(lane)
+  local its_bell = call('GET', prefix .. 'timekeeper:' .. lane)
+  return its_bell and call('ZSCORE', prefix .. 'idle:' .. lane, its_bell) and its_bell
+end
+
+-- One for each lane with work; if it leaves some, it rings the next. And one for each lane's timers.
+local function wake_executors()
+  local needy = {}
+  for lane in pairs(stirred) do
+    needy[lane] = call('EXISTS', prefix .. 'lane:' .. lane) == 1 or nil
+  end
+  for lane, is_new in pairs(timers) do
+    local timekeeper = timekeeper_of(lane)
+    if not timekeeper then
+      needy[lane] = true
+    elseif is_new then
+      ring_all(timekeeper)
+    end
+  end
+  for lane in pairs(needy) do
+    ring_all(call('ZPOPMAX', prefix .. 'idle:' .. lane)[1] or '')
+  end
+end
+
 local function commit()
   for _, run in pairs(runs) do
     if run and (run.dirty or run.changed[1]) then
@@ -264,13 +292,5 @@ local function commit()
       end
     end
   end
-  -- One idle executor is rung for a lane with work; if it leaves some, it rings the next.
-  for lane, count in pairs(stirred) do
-    if count > 1 or call('EXISTS', prefix .. 'lane:' .. lane) == 1 then
-      local idle = call('ZPOPMAX', prefix .. 'idle:' .. lane, count)
-      for i = 1, #idle, 2 do
-        ring_all(idle[i])
-      end
-    end
-  end
+  wake_executors()
 end

@@ -8,21 +8,29 @@ local function lane_of(step)
   return (owner == '' or sub(queue, 1, 1) == RESERVED) and owner .. queue or owner
 end
 
+-- Its priority, and a fraction that puts older runs first.
+local function score_of(step)
+  return step[PRIORITY] + step[RUN].created / 1e10
+end
+
+local function set_timer(lane, due)
+  if due < now + SOON then
+    timers[lane] = true
+  end
+end
+
 -- Puts a ready step in the sorted set for its state, or takes it out.
 local function file_ticket(step, present)
   local state, key, score = step[STATE], 'delayed', step[DUE]
   if state == QUEUED then
     local lane, queues = lane_of(step), depths[step[OWNER]] or {}
-    key, score = 'lane:' .. lane, step[PRIORITY]
+    key, score = 'lane:' .. lane, score_of(step)
     depths[step[OWNER]], queues[step[QUEUE]] = queues, (queues[step[QUEUE]] or 0) + (present and 1 or -1)
-    stirred[lane] = stirred[lane] or 1
-  else
-    if state == THROTTLED then
-      key, score = 'throttled:' .. step[TASK], step[PRIORITY]
-    end
-    if present then
-      stirred[lane_of(step)] = PIECE -- all of them have to set their timers anew
-    end
+    stirred[lane] = true
+  elseif state == THROTTLED then
+    key, score = 'throttled:' .. step[TASK], score_of(step)
+  elseif present then
+    set_timer(lane_of(step), step[DUE])
   end
   local some = tickets[key] or {}
   -- Positive big-endian floats sort as their bytes do.

@@ -1,125 +1,109 @@
 -- An executor's trip: outcomes in, a piece of the chores, and its next steps out.
 
-local again = math.huge -- when it should look again if it gets nothing
-local gates = {}
-
--- The steps of a sorted set's tickets, from rank `first` to `last`, and how many tickets there were.
-local function steps_in(key, state, first, last, ...)
-  local found, which, steps = call('ZRANGE', prefix .. key, first, last, ...), {}, {}
-  for i = 1, #found do
-    which[2 * i - 1], which[2 * i] = sub(found[i], 9, -7), sub(found[i], -6)
-  end
-  load_across_runs(which)
-  for i = 1, #found do
-    local run = runs[which[2 * i - 1]]
-    local step = run and run.steps[which[2 * i]]
-    if step and step[STATE] == state and sub(found[i], 1, 8) == pack('>d', step[DUE]) then
-      steps[#steps + 1] = step
-    else
-      set_aside('an entry of ' .. key)
-      tickets[key], again = tickets[key] or {}, 0
-      tickets[key][found[i]] = false
-    end
-  end
-  return steps, #found
-end
-
 local function queue_due_steps()
   write_tickets('delayed')
   local due = tonumber(call('ZRANGE', prefix .. 'delayed', 0, 0, 'WITHSCORES')[2]) or math.huge
   again = min(again, due)
   if due <= now then
-    for _, step in ipairs((steps_in('delayed', DELAYED, '-inf', now, 'BYSCORE', 'LIMIT', 0, PIECE))) do
+    local found = call('ZRANGE', prefix .. 'delayed', '-inf', now, 'BYSCORE', 'LIMIT', 0, PIECE)
+    for _, step in ipairs(steps_of(found, 'delayed', DELAYED)) do
       move(step, QUEUED)
     end
   end
 end
 
--- `wake` is when to queue the task's next THROTTLED step. An `override` below zero is none.
-local function set_gate(task, opens, wake, override)
-  gates[task] = {opens = opens, override = override}
-  call('HSET', prefix .. 'gates', task, pack(GATE_FORMAT, opens, wake, override))
+local function is_batchable(step)
+  return band(step[FLAGS], ALONE) == 0 and interval_of(step) == 0 and not is_halted(step[RUN])
 end
 
-local function interval_of(step)
-  local gate = gates[step[TASK]]
-  return gate and gate.override >= 0 and gate.override or step[INTERVAL]
-end
-
--- Returns the gate's next `wake`. A step that is let through sets a better one when it starts.
-local function let_through(task)
-  local key = 'throttled:' .. task
-  write_tickets(key)
-  local steps, count = steps_in(key, THROTTLED, 0, 0)
-  local is_free = not steps[1] or interval_of(steps[1]) == 0
-  for _, step in ipairs(steps[1] and is_free and steps_in(key, THROTTLED, 0, PIECE - 1) or steps) do
-    move(step, QUEUED)
-  end
-  return count == 0 and math.huge or is_free and now or now + 1
-end
-
-local function open_gates()
-  local found = call('HGETALL', prefix .. 'gates')
-  for i = 1, #found, 2 do
-    local task, ok, opens, wake, override = found[i], pcall(read, GATE_FORMAT, found[i + 1])
-    if not ok then
-      set_aside('the rate limit of ' .. task)
-      opens, wake, override = 0, 0, -1
-    end
-    gates[task] = {opens = opens, override = override}
-    if wake <= now then
-      wake = let_through(task)
-      set_gate(task, opens, wake, override)
-    end
-    again = min(again, wake)
-  end
-end
-
--- How many steps a batch that begins with this one may have. With none, the step leaves its lane.
-local function batch_size(step, batches, others)
-  local task, interval = step[TASK], interval_of(step)
-  local gate = gates[task] or {opens = 0, override = -1}
-  if is_halted(step[RUN]) then
-    revoke(step)
-  elseif interval == 0 then
-    return band(step[FLAGS], ALONE) ~= 0 and 1 or math.max(1, min(batches[task] or others, PIECE))
-  elseif gate.opens <= now then
-    set_gate(task, now + interval, now + interval, gate.override)
-    stirred[lane_of(step)] = PIECE
-    return 1
-  else
-    move(step, THROTTLED)
-    set_gate(task, gate.opens, gate.opens, gate.override)
-  end
-  again = 0
-  return 0
-end
-
-local function pick(lane, batches, others)
-  local key, picked, size, seen, window = 'lane:' .. lane, {}, 0, 0, 1
-  write_tickets(key)
+-- The steps at the front that cannot start, the batch after them, and how many tickets it looked at.
+local function look_through(turn, batches, others, budget)
+  local refused, batch, size, seen, window = {}, {}, 0, 0, 1
   repeat
-    local steps, count = steps_in(key, QUEUED, seen, seen + window - 1)
+    local steps, count = steps_in_turn(turn, seen, window)
+    seen = seen + count
     for i = 1, #steps do
       local step = steps[i]
-      if size == 0 then
-        size = batch_size(step, batches, others)
-      elseif step[TASK] ~= picked[1][TASK] or band(step[FLAGS], ALONE) ~= 0 or interval_of(step) ~= 0
-        or is_halted(step[RUN]) then
-        return picked
+      if size > 0 then
+        if step[TASK] ~= batch[1][TASK] or not is_batchable(step) then
+          return refused, batch, seen
+        end
+      elseif is_halted(step[RUN]) or must_wait(step) then
+        refused[#refused + 1] = step
+      else
+        size = is_batchable(step) and math.max(1, min(batches[step[TASK]] or others, PIECE)) or 1
       end
       if size > 0 then
-        picked[#picked + 1] = step
-        if #picked == size then
-          return picked
+        batch[#batch + 1] = step
+        if #batch == size then
+          return refused, batch, seen
         end
       end
     end
     -- The window widens as it goes, since a batch often ends at its second step.
-    local is_exhausted = count < window
-    seen, window = seen + count, min(8 * window, size > 0 and size - #picked or PIECE)
-  until is_exhausted or seen >= PIECE
-  return picked
+    local is_exhausted = count < window or turn.only_ticket
+    window = min(8 * window, size > 0 and size - #batch or budget - seen)
+  until is_exhausted or seen >= budget
+  return refused, batch, seen
+end
+
+local function pick(lane, batches, others)
+  local budget = PIECE
+  while budget > 0 do
+    local turn = next_turn('lane:' .. lane, QUEUED)
+    if not turn then
+      break
+    end
+    local refused, batch, seen = look_through(turn, batches, others, budget)
+    for _, step in ipairs(refused) do
+      again = 0
+      if is_halted(step[RUN]) then
+        revoke(step)
+      else
+        throttle(step)
+      end
+    end
+    budget = seen > 0 and budget - seen or 0
+    if batch[1] then
+      end_turn(turn, batch)
+      return interval_of(batch[1]) == 0 and batch or {pass_gate(batch[1])}
+    elseif budget <= 0 then
+      end_turn(turn, refused) -- others do not wait until all of a large run is throttled
+    end
+  end
+  return {}
+end
+
+-- Says whether this executor is the one to wake for the next timer, and takes the job where it is vacant.
+local function keeps_time(lanes)
+  local is_timekeeper = false
+  for _, lane in ipairs(lanes) do
+    if (timekeeper_of(lane) or bell) == bell then
+      call('SET', prefix .. 'timekeeper:' .. lane, bell, 'EX', TIMEKEEPER_TERM)
+      is_timekeeper = true
+    end
+  end
+  return is_timekeeper
+end
+
+local function go_idle(lanes)
+  for _, lane in ipairs(lanes) do
+    call('ZADD', prefix .. 'idle:' .. lane, now, bell)
+  end
+  if again > now and not (again < now + SOON and keeps_time(lanes)) then
+    again = math.huge
+  end
+end
+
+local function go_to_work(lanes, idled_in)
+  for _, lane in ipairs(lanes) do
+    stirred[lane] = true -- it may have been rung for another lane than it took from
+  end
+  if again < now + SOON then
+    for _, lane in ipairs(idled_in) do
+      timers[lane] = timers[lane] or false
+    end
+  end
 end
 
 local function claim(holder, hold)
@@ -154,12 +138,10 @@ local function claim(holder, hold)
     end_idling(hold)
     call('HSET', prefix .. 'holds', holder, record)
   end
-  for i = 1, #lanes do
-    if steps[1] then
-      stirred[lanes[i]] = stirred[lanes[i]] or 1 -- it may have been rung for another lane than it took from
-    else
-      call('ZADD', prefix .. 'idle:' .. lanes[i], now, bell)
-    end
+  if steps[1] then
+    go_to_work(lanes, hold.lanes)
+  else
+    go_idle(lanes)
   end
   return steps
 end

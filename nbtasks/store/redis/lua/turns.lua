@@ -1,0 +1,90 @@
+-- Runs of equal priority take turns, in a lane and among a task's throttled steps. `Store.trip` gives the rule.
+-- Here a run is known by its tickets' score. A turn is a place in a round: after `last`, up to `ends_with`.
+
+local again = math.huge -- when there will be more to do: the next timer, or a time that has passed
+
+-- The steps of these tickets from a sorted set.
+local function steps_of(found, key, state)
+  local which, steps = {}, {}
+  for i = 1, #found do
+    which[2 * i - 1], which[2 * i] = sub(found[i], 9, -7), sub(found[i], -6)
+  end
+  load_across_runs(which)
+  for i = 1, #found do
+    local run = runs[which[2 * i - 1]]
+    local step = run and run.steps[which[2 * i]]
+    if step and step[STATE] == state and sub(found[i], 1, 8) == pack('>d', step[DUE]) then
+      steps[#steps + 1] = step
+    else
+      set_aside('an entry of ' .. key)
+      tickets[key], again = tickets[key] or {}, 0
+      tickets[key][found[i]] = false
+    end
+  end
+  return steps
+end
+
+local function beyond(score)
+  return string.format('(%.17g', score)
+end
+
+local function first_score(key, from, to, ...)
+  return tonumber(call('ZRANGE', prefix .. key, from, to, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES', ...)[2])
+end
+
+-- At the best priority that has steps waiting, if any has.
+local function next_turn(key, state)
+  write_tickets(key)
+  local front = call('ZRANGE', prefix .. key, 0, 1, 'WITHSCORES')
+  if not front[1] then
+    return nil
+  end
+  local oldest = tonumber(front[2])
+  local turn = {key = key, state = state, priority = math.floor(oldest), ends_with = oldest}
+  if not front[3] then
+    turn.only_ticket = front[1]
+    return turn
+  end
+  turn.limit = beyond(turn.priority + 1)
+  turn.stored = call('HGET', prefix .. 'turns', turn.priority .. ' ' .. key)
+  local newest = first_score(key, turn.limit, '-inf', 'REV') or oldest
+  turn.ends_with = newest
+  if turn.stored and #turn.stored == 16 then
+    local last, ends_with = read('<dd', turn.stored)
+    if last == ends_with and last == oldest then -- it has had a round to itself, so those that came since are next
+      ends_with = newest
+    end
+    ends_with = min(ends_with, newest)
+    if last < ends_with and first_score(key, beyond(last), ends_with) then
+      turn.last, turn.ends_with = last, ends_with
+    end
+  end
+  return turn
+end
+
+-- Up to `count` steps of the turn's priority, from the run whose turn it is, and how many tickets there were.
+local function steps_in_turn(turn, skip, count)
+  local found
+  if turn.only_ticket then
+    found = skip == 0 and {turn.only_ticket} or {}
+  else
+    local from = turn.last and beyond(turn.last) or '-inf'
+    found = call('ZRANGE', prefix .. turn.key, from, turn.limit, 'BYSCORE', 'LIMIT', skip, count)
+  end
+  return steps_of(found, turn.key, turn.state), #found
+end
+
+-- Moves on past the runs of these steps.
+local function end_turn(turn, served)
+  local last = turn.last
+  for i = #served, 1, -1 do
+    if served[i][RUN].total > 1 or served[i][RETRIES] > 0 then
+      last = score_of(served[i])
+      break
+    end
+  end
+  local place = last and pack('<dd', last, math.max(last, turn.ends_with))
+  if place and place ~= turn.stored then
+    call('HSET', prefix .. 'turns', turn.priority .. ' ' .. turn.key, place)
+  end
+end

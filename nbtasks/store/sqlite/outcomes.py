@@ -1,0 +1,106 @@
+"""Saving how claims ended."""
+
+from collections.abc import Sequence
+
+from nbtasks.plan import (
+    DELAYED,
+    DOOMED,
+    GREW,
+    NO_CAUSE,
+    REPLACED,
+    STARTED,
+    SUCCESS,
+    WAITING,
+)
+from nbtasks.store.chores import COUNT_USES, NARROW, OPEN, pieces
+from nbtasks.store.records import CANCELLED, GROWN, Outcome, lane
+from nbtasks.store.sqlite.chores import count_uses
+from nbtasks.store.sqlite.transaction import RunRow, Transaction
+
+
+def save_outcomes(tx: Transaction, outcomes: Sequence[Outcome]) -> list[int]:
+    """Returns the keys of the steps that are no longer held."""
+    by_key: dict[int, tuple[RunRow, Outcome]] = {}
+    for outcome in outcomes:
+        run = tx.run(outcome.run)
+        if run is None:
+            continue
+        tx.refuse_if_paused(run)
+        by_key[run.base + outcome.number] = run, outcome
+    if not by_key:
+        return []
+    current = {row[0]: row for keys in pieces(list(by_key)) for row in tx.steps("key, state, token, flags, next", keys)}
+    saved, endings = [], []
+    for key, (run, outcome) in by_key.items():
+        _, state, token, flags, successors = current.get(key) or (key, None, 0, 0, "")
+        if state != STARTED or token != outcome.token:
+            continue
+        saved.append(key)
+        number = outcome.number
+        for kind, data in outcome.notes:
+            tx.log(run, kind, number, data)
+        goes_on = outcome.state < SUCCESS or outcome.growths
+        if flags & DOOMED or (goes_on and run.status == CANCELLED):
+            tx.revoke(key, successors)
+            continue
+        if outcome.used or outcome.growths:
+            _use_values(tx, run, outcome.used)
+            _grow(tx, run, outcome)
+        if outcome.state < SUCCESS:
+            _go_on(tx, run, outcome)
+            continue
+        cause = NO_CAUSE if outcome.state == SUCCESS else number
+        flags |= outcome.flags
+        endings.append((outcome.state, flags, cause, outcome.value, outcome.started, outcome.ended or tx.now, key))
+        tx.ended(run, number, outcome.state, cause, successors)
+    tx.sql_many(
+        "UPDATE steps SET state = ?, flags = ?, cause = ?, value = ?,"
+        " started = coalesce(nullif(?, 0), started), ended = ? WHERE key = ?",
+        endings,
+    )
+    tx.release()
+    return saved
+
+
+def _go_on(tx: Transaction, run: RunRow, outcome: Outcome) -> None:
+    key, state = run.base + outcome.number, outcome.state
+    if outcome.resend:
+        tx.sql(
+            "UPDATE steps SET call = ?, args = ?, queue = ?, priority = ? WHERE key = ?",
+            (*outcome.resend, key),
+        )
+    [(queue, due, flags, value)] = tx.steps("queue, due, flags, value", [key])
+    its_lane, flags = lane(run.owner, queue), flags | outcome.flags
+    if state == WAITING:
+        flags |= REPLACED
+        [value] = [b"%d" % growth.head for growth in outcome.growths if growth.target == outcome.number]
+    elif state == DELAYED:
+        due, value = tx.now + outcome.delay, outcome.value
+        state = tx.enqueued(its_lane, due)
+    else:
+        value = b""
+        tx.stirred.add(its_lane)
+    tx.sql(
+        "UPDATE steps SET state = ?, flags = ?, lane = ?, due = ?, value = ?, retries = retries + ?,"
+        " losses = losses + ? WHERE key = ?",
+        (state, flags, its_lane, due, value, outcome.state == DELAYED, outcome.lost, key),
+    )
+    tx.moved(run, outcome.number, state)
+
+
+def _grow(tx: Transaction, run: RunRow, outcome: Outcome) -> None:
+    for first, size, head, target in outcome.growths:
+        tx.sql(
+            "UPDATE steps SET waits = waits + 1, flags = flags | ? WHERE key = ?",
+            (0 if target == outcome.number else GREW, run.base + target),
+        )
+        run.total += size
+        run.open += size
+        tx.log(run, GROWN, target, str([outcome.number, first, size, head]).encode())
+        tx.add_chore(run, OPEN, first, first + size - 1)
+
+
+def _use_values(tx: Transaction, run: RunRow, used: Sequence[int]) -> None:
+    count_uses(tx, run, used[:NARROW])
+    for some in pieces(used[NARROW:]):
+        tx.add_chore(run, COUNT_USES, " ".join(map(str, some)), 0)
