@@ -4,6 +4,8 @@ Every method is safe to call from any thread, and safe to repeat after `StoreUna
 first call may or may not have taken effect. Each atomic change is of bounded size: work that grows with a
 run is left as a *chore*, which `drain` and every `trip` work off a piece at a time.
 
+A write that is larger than the whole store raises `LimitExceededError`, as waiting could not make room for it.
+
 Malformed data that a trip meets is set aside with a line in the log `nbtasks.store`. A step that cannot be
 read cancels its run.
 """

@@ -21,6 +21,10 @@ CHUNK: Final = 1 << 20  # a socket's timeout is for a whole write
 PASSING: Final = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "UNBLOCKED")  # errors that redis-py has no class for
 
 
+class FullError(StoreUnavailableError):
+    """The server has refused a write for want of memory."""
+
+
 def command(*words: bytes) -> bytes:
     return b"*%d\r\n%b" % (len(words), b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in words]))
 
@@ -36,6 +40,16 @@ def upload(key: bytes, data: Any, seconds: int) -> list[Any]:
     return [head, *(view[start : start + CHUNK] for start in range(0, len(view), CHUNK)), tail]
 
 
+def parse_info(info: bytes) -> dict[str, str]:
+    return dict(line.split(":", 1) for line in info.decode(errors="replace").splitlines() if ":" in line)
+
+
+def _verify_as_asked(options: dict[str, Any]) -> None:
+    """redis-py 5 checks the host's name only if it is told to. Celery's URLs say CERT_NONE where it says none."""
+    wanted = options["ssl_cert_reqs"] = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    options["ssl_check_hostname"] = wanted != "none" and options.get("ssl_check_hostname", True)
+
+
 def _parse(url: str) -> dict[str, Any]:
     url = url.replace("redis+socket://", "unix://", 1)
     parts = urlsplit(url)
@@ -47,6 +61,8 @@ def _parse(url: str) -> dict[str, Any]:
     if parts.scheme != "unix":
         options.setdefault("socket_keepalive", True)
         int(parts.path.strip("/") or 0)  # redis-py would take a mistyped database for the first
+    if parts.scheme == "rediss":
+        _verify_as_asked(options)
     options.setdefault("socket_connect_timeout", TIMEOUT)
     options["socket_timeout"] = options.get("socket_timeout", TIMEOUT) + LONGEST_SLEEP
     return options | {"protocol": 2, "decode_responses": False}
@@ -94,17 +110,22 @@ class Server:
                 f"{where} denied access: {said}. Give its user the keys ~{self.prefix.decode()}* and the commands "
                 "+@all -@admin -@dangerous +info."
             )
+        if "certificate is not valid for" in said:
+            return StoreError(
+                f"{where} is not trusted: {said}. Give the URL a host name that is in its certificate or, if any "
+                "certificate from its authority will do, ?ssl_check_hostname=false."
+            )
         if "CERTIFICATE_VERIFY_FAILED" in said:
             return StoreError(f"{where} is not trusted: {said}. Name its authority with ?ssl_ca_certs=FILE.")
         if isinstance(error, exceptions.OutOfMemoryError):
-            return StoreUnavailableError(f"{where} is full. Raise its maxmemory, or forget some runs.")
+            return FullError(f"{where} is full. Raise its maxmemory, or forget some runs.")
         passing = exceptions.ConnectionError | exceptions.TimeoutError | exceptions.ReadOnlyError
         if isinstance(error, passing | exceptions.MasterDownError) or str(error).startswith(PASSING):
             return StoreUnavailableError(f"{where} cannot be used for now: {said}.")
         return StoreError(f"{where} refused a command: {said}.")
 
     def check(self, info: bytes) -> None:
-        facts = dict(line.split(":", 1) for line in info.decode(errors="replace").splitlines() if ":" in line)
+        facts = parse_info(info)
         where, version, policy = f"Redis at {self.location}", facts["redis_version"], facts.get("maxmemory_policy", "")
         if int(version.split(".")[0]) < 7:
             raise StoreError(f"{where} is version {version}. Use Redis 7.0 or later, or Valkey.")

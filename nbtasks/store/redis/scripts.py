@@ -20,7 +20,7 @@ GROUPS: Final = (
     (GROWS, "claims outcomes turns gates trip", "trip report"),
     (GROWS, "steering", "pause rewrite unpause"),
     (MAKES_ROOM, "steering", "drain cancel revoke purge set_interval listen_to_step listen_to_log"),
-    (MAKES_ROOM, "housekeeping", "delete forget due review delete_entries"),
+    (MAKES_ROOM, "housekeeping", "delete forget due review delete_entries discard_uploads"),
     (MAKES_ROOM, "claims fleet", "heartbeat workers leases retire post collect ready"),
 )
 

@@ -1,100 +1,18 @@
-"""The Redis store: sending, working and steering, on top of its reads."""
+"""The Redis store: working and steering, on top of its reads and its sending."""
 
-import math
-import struct
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import islice
-from typing import Any, Final
+from collections.abc import Callable, Sequence
 
-from nbtasks.exceptions import DuplicateIdError
-from nbtasks.plan import NO_STEP, Plan
-from nbtasks.store.chores import PATIENCE, PIECE, pieces, pieces_by_size
-from nbtasks.store.records import STAGING, Appetite, Change, Claim, Held, NewRun, Outcome
-from nbtasks.store.redis.connection import upload
-from nbtasks.store.redis.layout import name, pack_change, pack_notes, pack_outcomes, plan_fields, text, unpack_claims
-from nbtasks.store.redis.reading import MissingBlobsError, RedisReader
-
-PARCEL: Final = 4 * PIECE  # fields and values in one call: a piece of steps
-UPLOAD_SIZE: Final = 8 << 20  # bytes of blobs in one round trip
-UPLOAD_LIFE: Final = 3600  # seconds that a blob waits for its run
+from nbtasks.store.chores import PIECE, pieces
+from nbtasks.store.records import Appetite, Change, Claim, Held, Outcome
+from nbtasks.store.redis.layout import name, pack_change, pack_notes, pack_outcomes, text, unpack_claims
+from nbtasks.store.redis.sending import RedisSender
 
 
-class RedisStore(RedisReader):
+class RedisStore(RedisSender):
     private = False
     max_value_size = 256 << 20
     keep_success = 86400.0
-
-    def submit(self, run: NewRun, plan: Plan) -> None:
-        session = self._server.session()
-        fields = plan_fields(plan, session.bell)  # the sender's thread is the likeliest to wait for the result
-        first = list(islice(fields, PARCEL + 2))
-        is_whole = len(first) <= PARCEL and len(plan.fixed_ids) + len(plan.blobs) <= PIECE
-        keeps = run.keep_success or math.inf, run.keep_failure or math.inf
-        numbers = struct.pack("<iiddB", plan.head, len(plan.steps), *keeps, is_whole)
-        words = name(run.id), name(run.name), name(run.owner), run.context.encode(), numbers
-        if is_whole:
-            status, is_new, chores = self._send("submit", words, plan.fixed_ids.items(), plan.blobs, first)
-        else:
-            status, is_new, chores = self._send("submit", words)
-        if status == STAGING:
-            try:
-                self._stage(run.id, plan, session.bell)
-            except (DuplicateIdError, KeyError):
-                self._delete(run.id)
-                raise
-            self._call("activate", name(run.id))
-        if chores or status == STAGING:
-            self._finish_chores()
-        if is_new:
-            session.expects = run.id, plan.head, time.monotonic() + PATIENCE / 10
-
-    def _send(
-        self,
-        operation: str,
-        words: Sequence[bytes],
-        fixed_ids: Iterable[tuple[str, int]] = (),
-        blobs: Mapping[str, Any] = {},
-        fields: Sequence[bytes] = (),
-        user: int = NO_STEP,
-    ) -> Any:
-        """Send a parcel. Blobs go past Lua, and only those that the server turns out not to have."""
-        ids, digests = [b"%06x%b" % (number, name(fixed)) for fixed, number in fixed_ids], list(blobs)
-        parcel = b"%d" % len(ids), *ids, b"%d" % len(digests), *map(name, digests), b"%d" % user, *fields
-        while True:
-            try:
-                return self._call(operation, *words, *parcel)
-            except MissingBlobsError as error:
-                missing = [digests[position] for position in error.args]
-            for digest in missing:
-                if blobs[digest] is None:
-                    raise KeyError(digest)
-            for some in pieces_by_size(missing, lambda digest: len(blobs[digest]), UPLOAD_SIZE):
-                self._upload({digest: blobs[digest] for digest in some})
-
-    def _upload(self, blobs: Mapping[str, Any]) -> None:
-        parts = []
-        for digest, data in blobs.items():
-            parts += upload(self._prefix + b"blob:" + name(digest), data, UPLOAD_LIFE)
-        self._server.session().exchange(parts, len(blobs))
-
-    def reserve(self, run: str, count: int) -> int:
-        return int(self._call("reserve", name(run), b"%d" % count))
-
-    def stage(self, run: str, plan: Plan) -> None:
-        self._stage(run, plan, b"")
-
-    def _stage(self, run: str, plan: Plan, listener: bytes) -> None:
-        for fixed_ids in pieces(list(plan.fixed_ids.items())):
-            self._send("stage", [name(run)], fixed_ids)
-        self.put_blobs(run, NO_STEP, plan.blobs)
-        fields = plan_fields(plan, listener)
-        while some := list(islice(fields, PARCEL)):
-            self._send("stage", [name(run)], fields=some)
-
-    def put_blobs(self, run: str, step: int, blobs: Mapping[str, Any]) -> None:
-        for some in pieces(list(blobs.items())):
-            self._send("stage", [name(run)], blobs=dict(some), user=step)
 
     def trip(
         self, holder: str, outcomes: Sequence[Outcome], appetite: Appetite | None = None, wait: float = 0
@@ -111,13 +29,6 @@ class RedisStore(RedisReader):
 
     def report(self, run: str, number: int, token: int, notes: Sequence[tuple[int, bytes]]) -> None:
         self._call("report", name(run), b"%06x" % number, b"%d" % token, pack_notes(notes), once=True)
-
-    def drain(self) -> bool:
-        return bool(self._call("drain"))
-
-    def _finish_chores(self) -> None:
-        while self.drain():
-            pass
 
     def heartbeat(self, worker: str, info: str, holders: Sequence[str], lease: float) -> None:
         self._call("heartbeat", name(worker), info.encode(), b"%f" % lease, *map(name, holders))
@@ -169,10 +80,6 @@ class RedisStore(RedisReader):
         else:
             self._call("forget", name(run), b"%06x" % number)
 
-    def _delete(self, run: str) -> None:
-        while self._call("delete", name(run)):
-            pass
-
     def set_interval(self, task: str, interval: float | None) -> None:
         self._call("set_interval", name(task), b"%.17g" % (-1 if interval is None else interval))
 
@@ -195,6 +102,7 @@ class RedisStore(RedisReader):
                 return [message.decode(errors="replace") for message in messages]
 
     def put_entry(self, space: str, key: str, value: bytes, *, run: str | None = None) -> None:
+        self._check_room(len(value), {})
         self._call("put_entry", name(space), name(key), value, *_optional(run))
 
     def swap_entry(self, space: str, key: str, old: bytes | None, new: bytes, *, run: str | None = None) -> bool:

@@ -139,3 +139,12 @@ function operations.delete_entries()
     call('UNLINK', prefix .. 'entries:' .. space, prefix .. 'entry-runs:' .. space)
   end
 end
+
+-- Only a blob that no run has taken has an expiry.
+function operations.discard_uploads()
+  for i = taken + 1, #ARGV do
+    if call('TTL', prefix .. 'blob:' .. ARGV[i]) >= 0 then
+      call('DEL', prefix .. 'blob:' .. ARGV[i])
+    end
+  end
+end

@@ -1,0 +1,144 @@
+"""The Redis store's writing of runs and blobs. A write that is refused leaves nothing behind."""
+
+import math
+import struct
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, Final
+
+from nbtasks.exceptions import DuplicateIdError, UnknownResultError
+from nbtasks.plan import NO_STEP, Plan
+from nbtasks.store.chores import PATIENCE, PIECE, pieces, pieces_by_size
+from nbtasks.store.records import STAGING, NewRun
+from nbtasks.store.redis.connection import FullError, command, upload
+from nbtasks.store.redis.layout import name, plan_fields
+from nbtasks.store.redis.memory import LARGE, read_memory, size_of_steps
+from nbtasks.store.redis.reading import MissingBlobsError, RedisReader
+
+PARCEL: Final = 4 * PIECE  # fields and values in one call: a piece of steps
+UPLOAD_SIZE: Final = 8 << 20  # bytes of blobs in one round trip
+UPLOAD_LIFE: Final = 3600  # seconds that a blob waits for its run
+UPLOAD_ROUNDS: Final = 3  # a blob can go before its run takes it: with its last other user, or by eviction
+REFUSALS: Final = DuplicateIdError, KeyError, FullError
+
+
+class RedisSender(RedisReader):
+    def submit(self, run: NewRun, plan: Plan) -> None:
+        try:
+            self._check_room(size_of_steps(plan), plan.blobs)
+        except FullError:
+            if self.run(run.id) is None:  # or else this is a repeat, and the run itself took the room
+                self._delete(run.id)
+                raise
+        session = self._server.session()
+        fields = plan_fields(plan, session.bell)  # the sender's thread is the likeliest to wait for the result
+        first = list(islice(fields, PARCEL + 2))
+        is_whole = len(first) <= PARCEL and len(plan.fixed_ids) + len(plan.blobs) <= PIECE
+        keeps = run.keep_success or math.inf, run.keep_failure or math.inf
+        numbers = struct.pack("<iiddB", plan.head, len(plan.steps), *keeps, is_whole)
+        words = name(run.id), name(run.name), name(run.owner), run.context.encode(), numbers
+        if is_whole:
+            status, is_new, chores = self._send("submit", words, plan.fixed_ids.items(), plan.blobs, first)
+        else:
+            status, is_new, chores = self._send("submit", words)
+        if status == STAGING:
+            try:
+                self._stage(run.id, plan, session.bell)
+                self._call("activate", name(run.id))
+            except REFUSALS:
+                self._delete(run.id)
+                raise
+        if chores or status == STAGING:
+            self._finish_chores()
+        if is_new:
+            session.expects = run.id, plan.head, time.monotonic() + PATIENCE / 10
+
+    def reserve(self, run: str, count: int) -> int:
+        return int(self._call("reserve", name(run), b"%d" % count))
+
+    def stage(self, run: str, plan: Plan) -> None:
+        self._check_room(size_of_steps(plan), plan.blobs)
+        self._stage(run, plan, b"")
+
+    def put_blobs(self, run: str, step: int, blobs: Mapping[str, Any]) -> None:
+        self._check_room(0, blobs)
+        self._put_blobs(run, step, blobs)
+
+    def drain(self) -> bool:
+        return bool(self._call("drain"))
+
+    def _finish_chores(self) -> None:
+        while self.drain():
+            pass
+
+    def _delete(self, run: str) -> None:
+        while self._call("delete", name(run)):
+            pass
+
+    def _check_room(self, inline: int, blobs: Mapping[str, Any]) -> None:
+        sizes = {digest: len(data) for digest, data in blobs.items() if data is not None}
+        if inline + sum(sizes.values()) <= LARGE:
+            return
+        memory = read_memory(self._server.session().ask(command(b"INFO", b"memory")), self.location)
+        needed = inline + memory.room_for(sizes.values())
+        memory.refuse_if_never_fits(needed)
+        if memory.lacks_room_for(needed):
+            stored = self._ask_all(b"EXISTS", [[b"blob:" + name(digest)] for digest in sizes])
+            missing = [size for size, is_stored in zip(sizes.values(), stored, strict=True) if not is_stored]
+            needed = inline + memory.room_for(missing)
+            if memory.lacks_room_for(needed):
+                raise memory.too_full_for(needed)
+
+    def _stage(self, run: str, plan: Plan, listener: bytes) -> None:
+        for fixed_ids in pieces(list(plan.fixed_ids.items())):
+            self._send("stage", [name(run)], fixed_ids)
+        self._put_blobs(run, NO_STEP, plan.blobs)
+        fields = plan_fields(plan, listener)
+        while some := list(islice(fields, PARCEL)):
+            self._send("stage", [name(run)], fields=some)
+
+    def _put_blobs(self, run: str, step: int, blobs: Mapping[str, Any]) -> None:
+        for some in pieces(list(blobs.items())):
+            self._send("stage", [name(run)], blobs=dict(some), user=step)
+
+    def _send(
+        self,
+        operation: str,
+        words: Sequence[bytes],
+        fixed_ids: Iterable[tuple[str, int]] = (),
+        blobs: Mapping[str, Any] = {},
+        fields: Sequence[bytes] = (),
+        user: int = NO_STEP,
+    ) -> Any:
+        """Send a parcel. Blobs go past Lua, and only those that the server turns out not to have."""
+        ids, digests = [b"%06x%b" % (number, name(fixed)) for fixed, number in fixed_ids], list(blobs)
+        parcel = b"%d" % len(ids), *ids, b"%d" % len(digests), *map(name, digests), b"%d" % user, *fields
+        rounds = 0
+        try:
+            while True:
+                try:
+                    return self._call(operation, *words, *parcel)
+                except MissingBlobsError as error:
+                    missing = {digests[position]: blobs[digests[position]] for position in error.args}
+                if rounds == UPLOAD_ROUNDS:
+                    raise FullError(
+                        f"Redis at {self.location} is too full: it evicts large values as they are uploaded. "
+                        "Raise its maxmemory, or forget some runs."
+                    )
+                rounds += 1
+                self._upload(missing)
+        except (*REFUSALS, UnknownResultError):
+            if rounds:
+                self._call("discard_uploads", *map(name, digests))
+            raise
+
+    def _upload(self, blobs: Mapping[str, Any]) -> None:
+        for digest, data in blobs.items():
+            if data is None:
+                raise KeyError(digest)
+        for digests in pieces_by_size(blobs, lambda digest: len(blobs[digest]), UPLOAD_SIZE):
+            parts = []
+            for digest in digests:
+                parts += upload(self._prefix + b"blob:" + name(digest), blobs[digest], UPLOAD_LIFE)
+            self._server.session().exchange(parts, len(digests))
