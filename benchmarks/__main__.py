@@ -9,10 +9,15 @@ import tempfile
 from benchmarks import report
 from tests.servers import RabbitServer, RedisServer
 
-MEASURES = (
-    *("first_result", "sweep", "cpu_bound", "tiny_with_joblib", "slow_among_tiny"),
-    *("scale", "worker_memory", "large_array", "views"),
-)
+MEASURES = {
+    "measures": (
+        *("first_result", "sweep", "cpu_bound", "tiny_with_joblib", "slow_among_tiny"),
+        *("scale", "worker_memory", "large_array", "views"),
+    ),
+    "memory": ("global_through_helper", "failures_with_large_locals", "changed_string_global", "tasks_from_a_factory"),
+    "queueing": ("turns", "countdown", "rate_limit"),
+    "reading": ("replaced_outputs", "grown_iteration"),
+}
 
 
 def measured(module, *arguments, **environment):
@@ -49,8 +54,10 @@ def main():
             on_rabbit = {name: race(name, "group", broker=rabbit.url)["group"] for name in ("nbtasks", "celery")}
         client.flushall()
         measures = {"rabbit": on_rabbit, "redis scale": measured("measures", "scale", BENCH_BROKER=server.url)}
+        client.flushall()
+        measures["redis turns"] = measured("queueing", "turns", BENCH_BROKER=server.url)
         redis_version = client.info()["redis_version"]
-    measures.update({name: measured("measures", name) for name in MEASURES})
+    measures.update({name: measured(module, name) for module, names in MEASURES.items() for name in names})
     sys.exit(report.write(races, measures, redis_version))
 
 

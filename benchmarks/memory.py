@@ -5,8 +5,11 @@ same after two seconds with no work. The tasks are local functions, so they trav
 """
 
 import json
+import os
 import sys
 import time
+
+import psutil
 
 from benchmarks.measures import ON_EXIT, executors, started
 
@@ -72,6 +75,18 @@ def changed_string_global():
             assert task.delay().get() == letter
 
     return growth_during(work)
+
+
+def tasks_from_a_factory():
+    """What the sender keeps of 100 tasks that were made inside a function, each closing over 2 MB."""
+    app, sender = started(), psutil.Process()
+
+    def measure(data):
+        return app.task(lambda: len(data)).delay().get()
+
+    before = sender.memory_info().rss
+    assert [measure(os.urandom(2 * MB)) for _ in range(100)] == [2 * MB] * 100
+    return {"growth": sender.memory_info().rss - before}
 
 
 if __name__ == "__main__":

@@ -85,6 +85,29 @@ def other_targets(measures):
     yield ["the group of 5,000 through RabbitMQ", text, "as fast"], ratio <= 1
 
 
+def health_targets(measures):
+    for name, title, most in (
+        ("global_through_helper", "an executor after 100 steps that read a 12 MB global through a helper", 60),
+        ("failures_with_large_locals", "an executor after 20 steps that fail holding 50 MB", 100),
+        ("changed_string_global", "an executor after a cell with a changed 20 MB string ran 20 times", 130),
+        ("tasks_from_a_factory", "the sender after 100 tasks that each close over 2 MB", 20),
+    ):
+        growth = measures[name]["growth"] / 1e6
+        yield [title, f"{growth:.0f} MB more", f"under {most} MB"], growth < most
+    for name, store in ("turns", "embedded"), ("redis turns", "Redis"):
+        worst = measures[name]["worst"]
+        yield [f"{store}: one step behind a run of 50,000 starts after", f"{worst * 1000:.0f} ms", "1 s"], worst < 1
+    late, rate = measures["countdown"]["worst"], measures["rate_limit"]["rate"]
+    yield ["a countdown ends late by", f"{late * 1000:.0f} ms", "50 ms"], late < 0.05
+    yield ["starts a second under a limit of 50", f"{rate:.1f}", "45 to 50"], 45 <= rate <= 50.5
+    for name, title in (
+        ("replaced_outputs", "the output of each of 250 and 1,000 replaced members"),
+        ("grown_iteration", "`iterate()` over 250 and 1,000 members that each add one"),
+    ):
+        small, large = measures[name]
+        yield [title, f"{small * 1e6:.0f}, {large * 1e6:.0f} µs a member", "under 1.5×"], large < 1.5 * small
+
+
 def plot(races):
     matplotlib.use("agg")
     import matplotlib.pyplot as plt
@@ -104,7 +127,7 @@ def plot(races):
 
 def write(races, measures, redis_version):
     """Returns a sentence if a target was missed."""
-    ratios, others = list(race_targets(races)), list(other_targets(measures))
+    ratios, others = list(race_targets(races)), [*other_targets(measures), *health_targets(measures)]
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in (*PEERS, "joblib"))
 
     def judged(targets):

@@ -10,8 +10,8 @@ _OUTPUT: Final = b"output"
 _PROGRESS: Final = b"progress"
 
 
-def pack_output(text: bytes, codec: Codec) -> bytes:
-    return codec.encrypt(_OUTPUT, masked(text.decode()).encode())
+def pack_output(text: str, codec: Codec) -> bytes:
+    return codec.encrypt(_OUTPUT, masked(text).encode())
 
 
 def unpack_output(data: bytes, codec: Codec) -> bytes:

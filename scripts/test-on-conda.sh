@@ -31,9 +31,9 @@ for version in "$@"; do
         "${pip[@]}" "${pinned[@]}" "${wheel}[tutorials]" pytest nbval
         tests+=(--nbval --nbval-current-env notebooks)
     elif [ "$version" = 3.11 ]; then
-        grep -vE '^(ipywidgets|jupyterlab-widgets|widgetsnbextension|redis)==' "$root/constraints.txt" >older.txt
-        "${pip[@]}" --constraint older.txt "$wheel" pytest ipykernel "ipywidgets==7.7.1" "redis==5.2.1"
-        tests+=(tests/display/test_live_views.py tests/store/test_store_tls.py tests/fleet/test_bridge_tls.py -k "not amqp")
+        grep -vE '^(ipywidgets|jupyterlab-widgets|widgetsnbextension|redis|kombu)==' "$root/constraints.txt" >older.txt
+        "${pip[@]}" --constraint older.txt "$wheel" pytest ipykernel "ipywidgets==7.7.1" "redis==5.2.1" "kombu==5.5.2"
+        tests+=(tests/display/test_live_views.py tests/store/test_store_tls.py tests/celery_fleet/test_fleet_tls.py -k "not amqp")
     else
         "${pip[@]}" "${pinned[@]}" "$wheel" pytest ipykernel
         tests+=(tests/engine/test_multiprocessing.py)

@@ -18,6 +18,7 @@ from nbtasks.codec.plain_errors import plain_error
 from nbtasks.connection import open_store, patient_store, patiently
 from nbtasks.exceptions import DecodeError, StoreError, StoreUnavailableError
 from nbtasks.execution.runner import Runner
+from nbtasks.notes import pack_output
 from nbtasks.plan import FAILURE, QUEUED
 from nbtasks.request import Attempt
 from nbtasks.settings import import_object
@@ -177,14 +178,12 @@ class Executor:
 
     def _take_notes(self, attempt: Attempt, printed: str) -> list[tuple[int, bytes]]:
         """What the step has to report since the last call. Hold the capture's lock."""
-        notes = [self._output_note(attempt, printed)] if printed else []
+        notes = [(OUTPUT, pack_output(printed, attempt.codec))] if printed else []
+        if self.log:
+            self.log.output(attempt.claim, printed)
         if attempt.notes or attempt.progress:
             notes += attempt.take_notes()
         return notes
-
-    def _output_note(self, attempt: Attempt, text: str) -> tuple[int, bytes]:
-        """All that a step prints leaves the executor through here."""
-        return OUTPUT, text.encode()
 
     def report_forever(self) -> None:
         """Stream the running step's output and progress."""
@@ -201,8 +200,6 @@ class Executor:
         notes = self._take_notes(request.attempt, self.capture.so_far())
         if notes:
             self.client.store.report(claim.run, claim.number, claim.token, notes)
-            if self.log:
-                self.log.output(claim, notes)
 
 
 def _listen(commands: Any, executor: list[Executor], ready: threading.Event) -> None:

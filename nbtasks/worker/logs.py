@@ -3,16 +3,16 @@
 import logging
 import os
 import sys
-from collections.abc import Sequence
 from typing import Any, Final
 
 from nbtasks.calls import read_call
 from nbtasks.client import Client
 from nbtasks.codec.errors import StoredError
+from nbtasks.credentials import masked
 from nbtasks.ids import step_id
 from nbtasks.plan import DELAYED, FAILURE, REVOKED, SUCCESS, WAITING
 from nbtasks.processes import LOG_FORMAT, WorkerConfig
-from nbtasks.store.records import OUTPUT, Claim, Outcome
+from nbtasks.store.records import Claim, Outcome
 
 logger: Final = logging.getLogger("nbtasks.worker")
 
@@ -29,7 +29,6 @@ class StepLog:
     """One line for each step, and what it printed."""
 
     def __call__(self, client: Client, claim: Claim, outcome: Outcome) -> None:
-        self.output(claim, outcome.notes)
         level = {FAILURE: logging.ERROR, DELAYED: logging.WARNING}.get(outcome.state, logging.INFO)
         if not logger.isEnabledFor(level):
             return
@@ -39,9 +38,9 @@ class StepLog:
         seconds = outcome.ended - outcome.started
         logger.log(level, "%s from %s %s after %.3f s%s", _name(claim), claim.queue, verb, seconds, why)
 
-    def output(self, claim: Claim, notes: Sequence[tuple[int, bytes]]) -> None:
-        for kind, data in notes if logger.isEnabledFor(logging.INFO) else ():
-            for line in data.decode().splitlines() if kind == OUTPUT else ():
+    def output(self, claim: Claim, printed: str) -> None:
+        if printed and logger.isEnabledFor(logging.INFO):
+            for line in masked(printed).splitlines():
                 logger.info("%s | %s", _name(claim), line)
 
 

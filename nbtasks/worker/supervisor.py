@@ -30,11 +30,6 @@ STOP_PATIENCE: Final = 2.0
 MOST_FAILED_STARTS: Final = 3  # for each executor, before local workers fail what waits for them
 
 
-def _last_words(claim: Claim, text: str) -> tuple[int, bytes]:
-    """The note for what a step printed just before its executor died."""
-    return OUTPUT, text.encode()
-
-
 class Supervisor:
     """All of its state belongs to the thread in `run`. Other threads, and signal handlers, use `soon`."""
 
@@ -210,6 +205,7 @@ class Supervisor:
     def learn(self, token: str, surroundings: Any) -> None:
         self.surroundings[token] = surroundings
         self.environment = dict(surroundings.environment)
+        os.environ.update(self.environment)  # so that the sender's credentials are masked in last words too
         for child in self.children:
             child.tell("surroundings", token, surroundings)
 
@@ -278,6 +274,14 @@ class Supervisor:
                 child.verdict = FAILURE, TimeLimitExceeded(f"The step passed its time_limit of {seconds:g} s.")
                 child.kill()
 
+    def _last_words(self, claim: Claim, text: str) -> tuple[int, bytes]:
+        """The note for what a step printed just before its executor died."""
+        from nbtasks.codec.values import Codec  # a supervisor starts sooner without the pickling machinery
+        from nbtasks.notes import pack_output
+
+        codec = Codec(self.store.private, self.config.secret, self.store.max_value_size, self.store.blob)
+        return OUTPUT, pack_output(text, codec.for_reply(claim.args))
+
     def _bury(self, child: Child) -> None:
         batch = child.journal.read()
         outcomes = {(outcome.run, outcome.number, outcome.token): outcome for outcome in batch.done}
@@ -297,7 +301,7 @@ class Supervisor:
             if not child.verdict or child.verdict[0] == FAILURE:
                 logger.info("Executor %s %s while it ran %s.", child.holder, child.how_it_ended(), claim.task)
             if words := child.unread_output():
-                outcome.notes = [_last_words(claim, words), *outcome.notes]
+                outcome.notes = [self._last_words(claim, words), *outcome.notes]
             outcomes[ticket] = outcome
         self.store.trip(child.holder, list(outcomes.values()))
         self.store.retire(child.holder)

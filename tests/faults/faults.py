@@ -5,10 +5,10 @@ One that finds nothing to hit returns without yielding, and is not counted.
 
 import contextlib
 import signal
-import sqlite3
 import threading
 import time
 
+import apsw
 import psutil
 import redis
 
@@ -118,8 +118,9 @@ def cut_before_a_reply(ground, rng):
 def fill_the_disk(ground, rng):
     if ground.disk not in ground.busy:
         # An empty log has no old pages to write over, so that the very next change needs room.
-        database = sqlite3.connect(ground.disk.folder / "store/store.db", timeout=0.1)
-        with contextlib.closing(database), contextlib.suppress(sqlite3.OperationalError):
+        database = apsw.Connection(str(ground.disk.folder / "store/store.db"))
+        database.set_busy_timeout(100)
+        with contextlib.closing(database), contextlib.suppress(apsw.BusyError):
             database.execute("PRAGMA wal_checkpoint(truncate)")
         with _holding(ground, ground.disk), ground.disk.full([process.pid for process in ground.processes()]):
             yield ground.lease * rng.choice([0.2, 0.4, 1.2])

@@ -4,10 +4,10 @@ import contextlib
 import itertools
 import os
 import signal
-import sqlite3
 import sys
 import threading
 
+import apsw
 import pytest
 
 from nbtasks import group
@@ -67,7 +67,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptio
 def test_an_interrupted_send_leaves_the_store_unlocked_and_its_run_whole_or_absent(make_app):
     app, canvas = make_app(), chord()
     canvas.delay().get(60)
-    with contextlib.closing(sqlite3.connect(f"{app.address.folder}/store.db", timeout=20)) as other:
+    with contextlib.closing(apsw.Connection(f"{app.address.folder}/store.db")) as other:
+        other.set_busy_timeout(20_000)
         for _ in at_every_point(canvas.delay):
             other.executescript("BEGIN IMMEDIATE; ROLLBACK")
     check_whole(app)

@@ -90,3 +90,11 @@ def test_a_queue_that_a_worker_may_not_use_does_not_keep_it_from_the_others(flee
     worker = fleet.worker(broker_url=url)
     assert run.get(60) == 4
     eventually(lambda: "'closed' cannot be declared" in worker.log)
+
+
+def test_a_worker_whose_login_is_withdrawn_stops_with_the_reason(fleet):
+    user, url = new_user(fleet)
+    worker = fleet.worker(broker_url=url)
+    fleet.rabbit.control("delete_user", user)
+    assert worker.wait() != 0
+    assert "refused the login" in worker.log

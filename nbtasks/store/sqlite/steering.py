@@ -129,6 +129,7 @@ class SQLiteSteering(SQLiteReader):
                 states = dict(tx.steps("key, state", [row.base + change.number for change in some]))
                 for change in some:
                     self._rewrite(tx, row, change, states[row.base + change.number])
+        self._delete_dropped_files()
 
     def _rewrite(self, tx: Transaction, run: RunRow, change: Change, was: int) -> None:
         key = run.base + change.number
@@ -171,13 +172,14 @@ class SQLiteSteering(SQLiteReader):
                 tx.sql(f"UPDATE steps SET flags = flags | {FORGOTTEN} WHERE key = ?", (row.base + number,))
                 if not row.open:
                     drop_value(tx, row, number)
-                return
-            tx.sql(
-                "UPDATE runs SET keep_success = ?, keep_failure = ?, review = 0 WHERE key = ?",
-                (FORGET, FORGET, row.key),
-            )
-        if not row.open:
+            else:
+                tx.sql(
+                    "UPDATE runs SET keep_success = ?, keep_failure = ?, review = 0 WHERE key = ?",
+                    (FORGET, FORGET, row.key),
+                )
+        if number is None and not row.open:
             self._delete(run)
+        self._delete_dropped_files()
 
     def _delete(self, run: str) -> None:
         while True:
