@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import functools
 import gc
 import logging
 import math
@@ -27,7 +28,7 @@ from nbtasks.task import Task
 from nbtasks.worker import lifeline, logs, rich_output
 from nbtasks.worker.blob_cache import BlobCache
 from nbtasks.worker.habitat import Habitat, set_up_django
-from nbtasks.worker.journal import JournalWriter
+from nbtasks.worker.journal import JournalWriter, note_output_position
 from nbtasks.worker.main_module import MainModule
 from nbtasks.worker.memory import GarbageCollector
 from nbtasks.worker.output import Capture
@@ -56,6 +57,7 @@ class Executor:
         self.journal = JournalWriter(spawning.descriptor_of(startup.handles.journal))
         output_reader = spawning.descriptor_of(startup.handles.output_reader)
         output_writer = spawning.descriptor_of(startup.handles.output_writer, os.O_APPEND)
+        note_position = functools.partial(note_output_position, spawning.descriptor_of(startup.handles.output_position))
         self.stopping = False
         self.steps_done = 0
         self.batches: dict[str, int] = {}
@@ -66,15 +68,13 @@ class Executor:
         self.habitat = Habitat(self.app, startup.thread_caps, startup.began) if self.config.owner else None
         store = patient_store(patiently(open_store, math.inf)(self.config.address), math.inf)
         self.client = current.worker_client = ExecutorClient(self.app, store, self.config.owner)
-        self.blobs = self.client.codec.fetch = BlobCache(self.client.codec.fetch)
+        blobs = self.client.codec.fetch = BlobCache(self.client.codec.fetch)
         self.client.habitat = self.habitat
         self.runner = Runner(self.client, self.holder, self._watch)
         self.runner.after_call = rich_output.after_step
         self.main_module = MainModule(self.runner)
-        self.garbage = GarbageCollector()
-        self.capture = Capture(
-            output_reader, output_writer, self.journal.note_output_position, self.app.conf.max_output_size
-        )
+        self.garbage = GarbageCollector(blobs)
+        self.capture = Capture(output_reader, output_writer, note_position, self.app.conf.max_output_size)
 
     def _load_app(self) -> App:
         config = self.config
@@ -136,7 +136,9 @@ class Executor:
                 last = claim is claims[-1] or outcome.state == QUEUED or is_late or self.stopping
                 if not self.journal.record(outcome, last):
                     break
-            self._size_next_batch(claims[0].task, len(outcomes), time.perf_counter() - began)
+            seconds = time.perf_counter() - began
+            self.garbage.after_batch(seconds)
+            self._size_next_batch(claims[0].task, len(outcomes), seconds)
         return outcomes + [Outcome(claim.run, claim.number, claim.token, QUEUED) for claim in claims[len(outcomes) :]]
 
     def _size_next_batch(self, task: str, count: int, seconds: float) -> None:
@@ -158,9 +160,7 @@ class Executor:
             return Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(refusal))
         self.capture.limit = self.app.conf.max_output_size
         self.garbage.before_step()
-        began, handed_out = time.perf_counter(), self.blobs.handed_out
         outcome, attempt = self.runner.run(claim)
-        self.garbage.note_step(time.perf_counter() - began, self.blobs.handed_out - handed_out)
         self._forget_step()
         if attempt:
             with self.capture.lock:

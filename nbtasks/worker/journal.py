@@ -20,7 +20,6 @@ the mark. So whichever comes first, the executor starts no step that the supervi
 import marshal
 import os
 import struct
-import threading
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple
@@ -56,28 +55,26 @@ class Batch(NamedTuple):
     unrecorded: Ticket | None = None  # it has finished, and only the executor has its outcome
 
 
-class _File:
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self._lock = threading.Lock()  # for the file position: Windows has no `pread`
-
-    def _read(self, at: int, size: int) -> bytes:
-        with self._lock:
-            os.lseek(self._descriptor, at, os.SEEK_SET)
-            return os.read(self._descriptor, size)
-
-    def _write(self, at: int, data: bytes) -> None:
-        with self._lock:
-            os.lseek(self._descriptor, at, os.SEEK_SET)
-            if os.write(self._descriptor, data) < len(data):
-                raise OSError("the journal could not be written")
+def _read(descriptor: int, at: int, size: int) -> bytes:
+    os.lseek(descriptor, at, os.SEEK_SET)  # Windows has no `pread`
+    return os.read(descriptor, size)
 
 
-class JournalWriter(_File):
+def _write(descriptor: int, at: int, data: bytes) -> None:
+    os.lseek(descriptor, at, os.SEEK_SET)
+    if os.write(descriptor, data) < len(data):
+        raise OSError("the journal could not be written")
+
+
+def note_output_position(descriptor: int, position: int) -> None:
+    _write(descriptor, OUTPUT_POSITION_AT, position.to_bytes(NUMBER_SIZE))
+
+
+class JournalWriter:
     """The executor's side."""
 
     def __init__(self, descriptor: int) -> None:
-        super().__init__(descriptor)
+        self._descriptor = descriptor
         self._serial = 0
         self._end = SERIAL_AT
 
@@ -96,41 +93,41 @@ class JournalWriter(_File):
         self._append(data)
         if last:
             return False
-        if int.from_bytes(self._read(SEIZED_AT, NUMBER_SIZE)) == self._serial:
+        if int.from_bytes(_read(self._descriptor, SEIZED_AT, NUMBER_SIZE)) == self._serial:
             self._append(self._packed((STOPPED,)))
             return False
         return True
-
-    def note_output_position(self, position: int) -> None:
-        self._write(OUTPUT_POSITION_AT, position.to_bytes(NUMBER_SIZE))
 
     def _packed(self, record: tuple[Any, ...]) -> bytes:
         data = marshal.dumps(record)
         return RECORD_HEAD.pack(len(data), zlib.crc32(data, self._serial)) + data
 
     def _append(self, data: bytes) -> None:
-        self._write(self._end, data)
+        _write(self._descriptor, self._end, data)
         self._end += len(data)
 
 
-class JournalReader(_File):
+class JournalReader:
     """The supervisor's side."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
 
     def seize(self) -> Batch:
         """The executor's batch. It will start none of the `rest`."""
-        serial = self._read(SERIAL_AT, NUMBER_SIZE)
-        self._write(SEIZED_AT, serial)
-        data = self._read(SERIAL_AT, JOURNAL_SIZE)
+        serial = _read(self._descriptor, SERIAL_AT, NUMBER_SIZE)
+        _write(self._descriptor, SEIZED_AT, serial)
+        data = _read(self._descriptor, SERIAL_AT, JOURNAL_SIZE)
         if not data.startswith(serial):  # it has gone on to another batch
             return Batch()
         return _batch(data)
 
     def read(self) -> Batch:
         """The batch of an executor that is suspended or dead."""
-        return _batch(self._read(SERIAL_AT, JOURNAL_SIZE))
+        return _batch(_read(self._descriptor, SERIAL_AT, JOURNAL_SIZE))
 
     def output_position(self) -> int:
-        return int.from_bytes(self._read(OUTPUT_POSITION_AT, NUMBER_SIZE))
+        return int.from_bytes(_read(self._descriptor, OUTPUT_POSITION_AT, NUMBER_SIZE))
 
 
 def _records(data: bytes) -> Iterator[Any]:

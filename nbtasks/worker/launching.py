@@ -14,6 +14,7 @@ class Handles(NamedTuple):
     """What an executor inherits."""
 
     journal: int
+    output_position: int  # the journal again, for the thread that reports output
     output_reader: int
     output_writer: int
     lifeline: int  # a pipe whose other end only the supervisor has
@@ -27,9 +28,10 @@ class ExecutorProcess:
 
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
-            self.journal, journal = scratch.open_journal()
+            self.journal, journal, output_position = scratch.open_journal()
             ours.callback(os.close, self.journal)
             theirs.callback(os.close, journal)
+            theirs.callback(os.close, output_position)
 
             self.output, output_reader, output_writer = scratch.open_output()
             ours.callback(os.close, self.output)
@@ -40,7 +42,8 @@ class ExecutorProcess:
             ours.callback(os.close, our_end)
             theirs.callback(os.close, lifeline)
 
-            self.handles = Handles(*map(spawning.handle_of, (journal, output_reader, output_writer, lifeline)))
+            inherited = journal, output_position, output_reader, output_writer, lifeline
+            self.handles = Handles(*map(spawning.handle_of, inherited))
             self.process = spawning.start("nbtasks.worker.executor", environment, self.handles)
             self.group = ProcessGroup(self.process.pid)
             self._opened = ours.pop_all()

@@ -4,14 +4,17 @@ A cell's functions and their globals refer to each other, as do an exception and
 collector frees them. It goes by the number of objects and not by their size, and would let a few large ones pile up.
 """
 
+import contextlib
 import gc
 import time
 from typing import Final
 
-LOOK_AFTER: Final = 0.005  # seconds of steps
+from nbtasks.worker.blob_cache import BlobCache
+
+LOOK_AFTER: Final = 0.01  # seconds of steps
 FIRST_LOOK_AFTER: Final = 0.05  # that look imports psutil, which a short first run should not wait for
 LOOK_AFTER_BYTES: Final = 1 << 20  # of blobs: a map takes no time, and holds a file descriptor
-MEASURING_SHARE: Final = 0.02  # of the steps' time, at most
+MEASURING_SHARE: Final = 0.01  # of the steps' time, at most
 LONGEST_UNSEEN: Final = 0.5
 IDLE_AFTER: Final = 0.5
 TOLERATED_GROWTH: Final = 8 << 20
@@ -21,30 +24,39 @@ ALLOCATOR_SWING: Final = 64 << 20  # how much free memory malloc may keep at one
 class GarbageCollector:
     """Collects between steps. A full collection can take longer than a step, so it needs a process that has grown."""
 
-    def __init__(self) -> None:
+    def __init__(self, blobs: BlobCache) -> None:
+        self._blobs = blobs
         self._seconds = 0.0  # of steps since the last look
-        self._blob_bytes = 0
+        self._look_at_bytes = LOOK_AFTER_BYTES
         self._look_after = FIRST_LOOK_AFTER
         self._last_step_ended = 0.0
         self._baseline = [0, 0, 0]  # the sizes after the last full collection
 
-    def note_step(self, seconds: float, blob_bytes: int) -> None:
+    def after_batch(self, seconds: float) -> None:
         self._seconds += seconds
-        self._blob_bytes += blob_bytes
         self._last_step_ended = time.monotonic()
 
     def before_step(self) -> None:
         """Not after a step, where its result would have to wait."""
-        if self._seconds >= self._look_after or self._blob_bytes >= LOOK_AFTER_BYTES:
+        if self._seconds >= self._look_after or self._blobs.handed_out >= self._look_at_bytes:
             self._look()
 
     def when_idle(self) -> None:
         if self._seconds and time.monotonic() - self._last_step_ended >= IDLE_AFTER:
             self._look()
-            _return_free_memory()
+            with contextlib.suppress(Exception):  # as in `_look`
+                _return_free_memory()
 
     def _look(self) -> None:
-        self._seconds, self._blob_bytes = 0.0, 0
+        self._seconds = 0.0
+        self._look_at_bytes = self._blobs.handed_out + LOOK_AFTER_BYTES
+        try:
+            self._collect_if_grown()
+        except Exception:  # measuring takes a file descriptor, and the garbage may hold them all
+            gc.collect()
+            self._look_after = LONGEST_UNSEEN
+
+    def _collect_if_grown(self) -> None:
         if not self._has_grown():
             return
         gc.collect(1)

@@ -18,8 +18,11 @@ WINDOWS_FLAGS: Final[int] = getattr(os, "O_BINARY", 0) | getattr(os, "O_TEMPORAR
 
 
 def open_journal() -> list[int]:
-    """The supervisor's descriptor and the executor's. All of its room is taken now, in case the disk fills later."""
-    return _open_in_any(JOURNAL_FOLDERS, [os.O_RDWR, os.O_RDWR], JOURNAL_SIZE)
+    """The supervisor's descriptor, and the executor's for its records and for its output's position.
+
+    All of its room is taken now, in case the disk fills later.
+    """
+    return _open_in_any(JOURNAL_FOLDERS, [os.O_RDWR, os.O_RDWR, os.O_WRONLY], JOURNAL_SIZE)
 
 
 def open_output() -> list[int]:

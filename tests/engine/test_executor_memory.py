@@ -1,6 +1,9 @@
 """What a step leaves in its executor is freed. Sizes and times are in benchmarks/memory.py."""
 
+import contextlib
 import gc
+import os
+import resource
 import sys
 import time
 import weakref
@@ -79,6 +82,22 @@ def step():
     run = app.task(cell(source, table=np.ones(LARGE // 8), log=log, weakref=weakref)["step"]).delay()
     run.get(60, propagate=False)
     eventually(lambda: log.lines() == ["freed"], 20)
+
+
+def test_garbage_that_holds_every_file_descriptor_is_freed_before_the_next_step(app):
+    @app.task
+    def hoard(_):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+        files = []
+        files.append(files)
+        with contextlib.suppress(OSError):
+            while True:
+                files.append(open(os.devnull))  # noqa: SIM115
+        time.sleep(0.6)
+        return os.getpid(), len(files) > 50
+
+    first, second = hoard.each(range(2)).delay().get(60)
+    assert first == second and second[1]
 
 
 def test_steps_that_leave_no_garbage_cause_no_full_collections(app):
