@@ -50,7 +50,7 @@ shapes = pytest.mark.parametrize("shape", ["blobs", "inline"])
 def test_more_than_maxmemory_is_past_a_limit_and_is_not_sent(drive, client, shape, policy):
     client.config_set("maxmemory-policy", policy)
     before = set(client.keys())
-    with pytest.raises(LimitExceededError, match=r"3\d\.\d MB.*maxmemory is 20\.0 MB\. Raise"):
+    with pytest.raises(LimitExceededError, match=r"3\d\.\d MB.*maxmemory is 20\.0 MB.*Raise"):
         send(drive, shape, 30)
     assert set(client.keys()) == before and received(client) < MB
 
