@@ -7,7 +7,7 @@ import sys
 import tempfile
 
 from benchmarks import report
-from tests.servers import RabbitServer, RedisServer
+from tests.support.servers import RabbitServer, RedisServer
 
 MEASURES = {
     "measures": (

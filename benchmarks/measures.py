@@ -113,7 +113,7 @@ def slow_among_tiny():
 
 
 def executors():
-    return psutil.Process(started().client.workers.process.pid).children()
+    return psutil.Process(started()._engine.connection.pool.process.pid).children()
 
 
 def scale():
@@ -177,7 +177,10 @@ def large_array():
     began = time.perf_counter()
     run = change.each(range(100), argument=shared).delay()
     assert run.get() == [(shared[0], shared[0])] * 100
-    found["shared seconds"], found["shared stored"] = time.perf_counter() - began, app.client.store.footprint(run.id)
+    found["shared seconds"], found["shared stored"] = (
+        time.perf_counter() - began,
+        app._engine.connection.store.footprint(run.id),
+    )
     with distributed.Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
         found["dask"] = round_trip(lambda array: client.submit(lambda a: a + 1, client.scatter(array)).result())
     return found

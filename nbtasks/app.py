@@ -1,49 +1,40 @@
 """The app: tasks, settings, and the connection that sends them."""
 
-import contextlib
 import functools
 import importlib
-import importlib.util
-import os
 import weakref
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from typing import Any, Literal, Self, overload
+from collections.abc import Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
-from nbtasks import current, exiting, owners, results, signals
-from nbtasks.canvas import Canvas, Signature, chain, chord, group, signature
-from nbtasks.client import Client
+from nbtasks import results, signals
+from nbtasks.canvas import Canvas, Signature, signature
 from nbtasks.codec import json_values
-from nbtasks.connection import Address, address_of, open_store, patient_store, patiently
+from nbtasks.core import current
+from nbtasks.core.routing import Router
+from nbtasks.core.settings import Settings, import_object
+from nbtasks.engine import Engine
 from nbtasks.exceptions import NbtasksError
-from nbtasks.forks import fork_safe_lock, no_fork
-from nbtasks.local import LocalWorkers
-from nbtasks.plan import JOIN
-from nbtasks.registry import BindingDecorator, Decorator, Registry, make_task
-from nbtasks.routing import Router
-from nbtasks.settings import Settings, import_object
-from nbtasks.task import P, R
-from nbtasks.task import Task as BaseTask
+from nbtasks.tasks.discovery import Packages, import_tasks
+from nbtasks.tasks.registry import BindingDecorator, Decorator, Registry, make_task
+from nbtasks.tasks.task import P, R
+from nbtasks.tasks.task import Task as BaseTask
 
-CACHE = "cache:"  # followed by a task's name, the space of its entries
+if TYPE_CHECKING:
+    from nbtasks.control.control import Control
+    from nbtasks.schedule import Schedule
+
 _apps: "weakref.WeakSet[App]" = weakref.WeakSet()
-
-
-def _on_demand(module: str) -> Any:
-    """A part that builds on the app, and that most programs never load."""
-    return importlib.import_module(f"nbtasks.{module}")
 
 
 class Runs(current.Shown, list[results.AsyncResult[Any]]):
     """Handles on runs, which show as a table."""
 
     def __repr__(self) -> str:
-        text: str = current.display().text(self)
-        return text
+        return current.display().text(self)
 
 
 class App(current.Shown):
     Task: type[BaseTask[Any, Any]] = BaseTask  # the default `base`
-    of_the_notebook = False  # made by `%load_ext nbtasks`
 
     def __init__(
         self,
@@ -58,19 +49,13 @@ class App(current.Shown):
         self.main = main
         self._conf = Settings(lambda: self.schedule.refresh())
         self.tasks = Registry(self)
-        self.working_folder = os.getcwd()
         if task_cls:
             self.Task = import_object(task_cls) if isinstance(task_cls, str) else task_cls
-        self._sources: list[tuple[Any, str | None]] = []
-        self._discoveries: list[tuple[Any, str | None]] = []
-        self._lock = fork_safe_lock()
-        self._client: Client | None = None
-        self._connected_to: tuple[Address, str | None] | None = None
-        self._checked = -1  # the revision of the settings that the client was checked against
-        self._eager: Client | None = None
-        self._router: tuple[int, Any, Router] | None = None
         self.on_after_configure = self.on_after_finalize = signals.Signal("on_after_configure")
-        self.on_connect: dict[str, Callable[[Client], None]] = {}  # by reserved queue: starts what serves it
+        self._sources: list[tuple[Any, str | None]] = []
+        self._discoveries: list[tuple[Packages, str | None]] = []
+        self._router: tuple[int, Any, Router] | None = None
+        self._engine = Engine(self, self._finalize_if_needed)
         _apps.add(self)
         self._conf.update(settings, **{k: v for k, v in (("broker_url", broker), ("result_backend", backend)) if v})
         if set_as_current:
@@ -133,9 +118,7 @@ class App(current.Shown):
         """The name of a task that has none of its own. Override it to name tasks otherwise."""
         return f"{self.main if module == '__main__' and self.main else module}.{name}"
 
-    def autodiscover_tasks(
-        self, packages: Iterable[str] | Callable[[], Iterable[str]] | None = None, related_name: str | None = "tasks"
-    ) -> None:
+    def autodiscover_tasks(self, packages: Packages = None, related_name: str | None = "tasks") -> None:
         """Have `finalize` import each package's `tasks` module. With no packages, those of Django's apps."""
         self._discoveries.append((packages, related_name))
 
@@ -144,16 +127,7 @@ class App(current.Shown):
         for module in (*self.conf.imports, *self.conf.include):
             importlib.import_module(module)
         while self._discoveries:
-            packages, related_name = self._discoveries.pop(0)
-            packages = _on_demand("integrations.django").installed_packages if packages is None else packages
-            for package in packages() if callable(packages) else [packages] if isinstance(packages, str) else packages:
-                found = importlib.import_module(package)
-                if (
-                    related_name
-                    and hasattr(found, "__path__")
-                    and importlib.util.find_spec(f"{package}.{related_name}")
-                ):
-                    importlib.import_module(f"{package}.{related_name}")
+            import_tasks(*self._discoveries.pop(0))
         self.tasks.finalize()
         receivers = self.on_after_configure.receivers
         while receivers:  # each is called once
@@ -163,75 +137,15 @@ class App(current.Shown):
     def signature(self, source: Any, *args: Any, **kwargs: Any) -> Canvas[Any]:
         return signature(source, *args, app=self, **kwargs)
 
-    # The connection
+    def _finalize_if_needed(self) -> None:
+        if self._discoveries or self.conf.imports or self.conf.include or self.on_after_configure.receivers:
+            self.finalize()
 
-    @property
-    def address(self) -> Address:
-        return address_of(self.main, self.conf, self.working_folder)
-
-    @property
-    def client(self) -> Client:
-        """Opened when first needed, and again if the settings come to name another store."""
-        if current.test_app and current.test_app is not self:
-            return current.test_app.client
-        client = self._client
-        if client and self._checked == self.conf.revision and client.pid == os.getpid():
-            return client
-        worker = current.worker_client
-        if worker and self.conf.broker_url in (None, worker.app.conf.broker_url):
-            return worker
-        with no_fork(), self._lock:
-            wanted = self.address, self.conf.secret
-            if self._client is None or self._client.pid != os.getpid() or not self._serves(*wanted):
-                self._disconnect()
-                self._client, self._connected_to = self._connect(wanted[0]), wanted
-            self._checked = self.conf.revision
-            for serve in list(self.on_connect.values()):
-                serve(self._client)
-            return self._client
-
-    def _serves(self, address: Address, secret: str | None) -> bool:
-        assert self._connected_to
-        return self._connected_to[0] == address and (self._connected_to[1] == secret or not address.broker)
-
-    def _connect(self, address: Address) -> Client:
-        patience = self.conf.broker_connection_timeout
-        store = patient_store(patiently(open_store, patience)(address), patience)
-        if address.broker:
-            return Client(self, store)
-        owner = owners.new_owner()
-        client = Client(self, store, owner, LocalWorkers(address, owner, self.conf))
-        exiting.watch(client)
-        return client
-
-    @property
-    def eager_client(self) -> Client:
-        with no_fork(), self._lock:
-            self._eager = self._eager or _on_demand("execution.eager").EagerClient(self)
-        assert self._eager
-        return self._eager
-
-    def clients(self) -> Iterator[Client]:
-        """Where a run of this app may be."""
-        if self._eager or self.conf.task_always_eager:
-            yield self.eager_client
-        if not self.conf.task_always_eager:
-            yield self.client
-
-    def client_for(self, old: Client) -> Client:
-        """The open client for a store, which is another one than a handle has if the app was closed since."""
-        return self.client if self.client.store.location == old.store.location else old
-
-    def _disconnect(self) -> None:
-        if client := self._client:
-            self._client = None
-            exiting.forget(client)
-            client.close()
+    # Ending
 
     def close(self) -> None:
         """Stop the local workers, now. What they had not finished is interrupted, and can be resumed."""
-        with self._lock:
-            self._disconnect()
+        self._engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -239,52 +153,24 @@ class App(current.Shown):
     def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
         """As with `concurrent.futures`, leaving the block waits for what was sent, unless an error left it."""
         try:
-            if self._client and kind is None:
-                exiting.finish(self._client)
+            if kind is None:
+                self._engine.finish()
         finally:
             self.close()
 
     # Sending
 
-    def send(self, canvas: Canvas[R]) -> results.AsyncResult[R]:
-        if self._discoveries or self.conf.imports or self.conf.include or self.on_after_configure.receivers:
-            self.finalize()
-        if self.conf.task_always_eager:
-            return self._send_eagerly(canvas, None)
-        with no_fork():
-            return self.client.send(canvas, self)
-
-    def run_eagerly(self, canvas: Canvas[R], throw: bool | None) -> results.AsyncResult[R]:
-        self.finalize()
-        handle = self._send_eagerly(canvas, throw)
-        handle.applied = True
-        return handle
-
-    def _send_eagerly(self, canvas: Canvas[R], throw: bool | None) -> results.AsyncResult[R]:
-        handle = self.eager_client.send(canvas)
-        if (self.conf.task_eager_propagates if throw is None else throw) and not handle.successful():
-            handle.get(disable_sync_subtasks=False)
-        return handle
-
-    def send_on_commit(self, canvas: Canvas[R], using: Any) -> results.AsyncResult[R]:
-        handle: results.AsyncResult[R] = _on_demand("integrations.transactions").send_on_commit(self, canvas, using)
-        return handle
-
     def send_task(
         self, name: str, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any
     ) -> results.AsyncResult[Any]:
         """Send a task by its name. With a broker, this process need not have it."""
-        return self.send(Signature(name, args, kwargs, options, app=self))
+        return self._engine.send(Signature(name, args, kwargs, options, app=self))
 
     # Results
 
     def AsyncResult(self, id: str) -> results.AsyncResult[Any]:
         """The handle for an id: a `GroupResult` if it is a group's."""
-        handle: results.AsyncResult[Any] = results.AsyncResult(id, app=self)
-        with contextlib.suppress(LookupError):
-            if handle.record.flags & JOIN:
-                handle.__class__ = results.GroupResult
-        return handle
+        return results.handle_by_id(self, id)
 
     @property
     def GroupResult(self) -> Any:
@@ -293,40 +179,30 @@ class App(current.Shown):
         bound.restore = functools.partial(results.GroupResult.restore, app=self)
         return bound
 
-    def frozen_handle(self, canvas: Canvas[R]) -> results.AsyncResult[R]:
-        """The handle that a canvas with a fixed id will have."""
-        last: Canvas[Any] | None = canvas
-        while isinstance(last, chain | chord):
-            last = last.body if isinstance(last, chord) else last.tasks[-1] if last.tasks else None
-        kind: Any = results.GroupResult if isinstance(last, group) else results.AsyncResult
-        handle: results.AsyncResult[R] = kind(canvas.id, app=self)
-        return handle
-
     def runs(self, limit: int = 50) -> Runs:
         """Handles on the runs in the store, newest first."""
-        client = self.eager_client if self.conf.task_always_eager else self.client
-        return Runs(results.handles_of_runs(client, client.store.runs(limit)))
+        connection = self._engine.sending_connection
+        return Runs(results.handles_of_runs(self, connection, connection.store.runs(limit)))
 
-    def clear_cache(self, task: str) -> None:
-        for client in self.clients():
-            client.store.delete_entries(CACHE + task)
-
-    # Remote control and schedules
+    # Remote control and schedules. Most programs use neither, so they are imported when first needed.
 
     @functools.cached_property
-    def control(self) -> Any:
-        return _on_demand("control").Control(self)
+    def control(self) -> "Control":
+        from nbtasks.control.control import Control
+
+        return Control(self)
 
     @functools.cached_property
-    def schedule(self) -> Any:
-        return _on_demand("schedule").Schedule(self)
+    def schedule(self) -> "Schedule":
+        from nbtasks.schedule import Schedule
+
+        return Schedule(self)
 
     def add_periodic_task(self, schedule: Any, canvas: Any, *args: Any, **options: Any) -> str:
         """Send a canvas on a schedule, and return the entry's name."""
-        name: str = self.schedule.add(schedule, canvas, *args, **options)
-        return name
+        return self.schedule.add(schedule, canvas, *args, **options)
 
-    def fingerprint_parts(self) -> Any:
+    def _fingerprint_parts_(self) -> Any:
         return []
 
     def __reduce__(self) -> Any:
@@ -334,14 +210,34 @@ class App(current.Shown):
 
     def __repr__(self) -> str:
         try:
-            where = repr(self.address) if self.conf.broker_url else "local workers"
+            where = repr(self._engine.address) if self.conf.broker_url else "local workers"
         except NbtasksError:
             where = "a broker URL that cannot be used"
         return f"<App {self.main or '__main__'}: {len(self.tasks)} tasks, {where}>"
 
 
+def current_app() -> App:
+    app: App = current.current_app()
+    return app
+
+
+@overload
+def task(
+    function: Callable[P, Coroutine[Any, Any, R]], /, *, bind: Literal[False] = False, **options: Any
+) -> BaseTask[P, R]: ...
+@overload
+def task(function: Callable[P, R], /, *, bind: Literal[False] = False, **options: Any) -> BaseTask[P, R]: ...
+@overload
+def task(*, bind: Literal[True], **options: Any) -> BindingDecorator: ...
+@overload
+def task(*, bind: Literal[False] = False, **options: Any) -> Decorator: ...
+def task(function: Any = None, /, **options: Any) -> Any:
+    """Make a function a task of the current app."""
+    return current_app().task(function, **options)
+
+
 def _referred_app(main: str | None) -> App:
-    app = current.current_app()
+    app = current_app()
     if app.main == main or current.request.get():
         return app
     return next((other for other in _apps if other.main == main), app)

@@ -26,17 +26,17 @@ for version in "$@"; do
         --channel conda-forge "python=$version" pip
     pip=("$prefix/bin/python" -m pip install --quiet --root-user-action ignore)
     pinned=(--constraint "$root/constraints.txt")
-    tests=("tests/test_docs.py::test_a_pages_code_runs[README.md]" tests/engine/test_syntax.py)
+    tests=("tests/test_docs.py::test_a_pages_code_runs[README.md]" tests/codec/test_syntax.py)
     if [ "$form" = tutorials ]; then
         "${pip[@]}" "${pinned[@]}" "${wheel}[tutorials]" pytest nbval
         tests+=(--nbval --nbval-current-env notebooks)
     elif [ "$version" = 3.11 ]; then
         grep -vE '^(ipywidgets|jupyterlab-widgets|widgetsnbextension|redis|kombu)==' "$root/constraints.txt" >older.txt
         "${pip[@]}" --constraint older.txt "$wheel" pytest ipykernel "ipywidgets==7.7.1" "redis==5.2.1" "kombu==5.5.2"
-        tests+=(tests/display/test_live_views.py tests/store/test_store_tls.py tests/celery_fleet/test_fleet_tls.py -k "not amqp")
+        tests+=(tests/display/test_live_views.py tests/store/test_store_tls.py tests/integrations/celery/test_fleet_tls.py -k "not amqp")
     else
         "${pip[@]}" "${pinned[@]}" "$wheel" pytest ipykernel
-        tests+=(tests/engine/test_multiprocessing.py)
+        tests+=(tests/worker/test_multiprocessing.py)
     fi
     "${pip[@]}" --force-reinstall --no-deps "$wheel"
     PATH=$prefix/bin:$PATH python -m pytest -q -ra -p no:cacheprovider "${tests[@]}"

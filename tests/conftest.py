@@ -1,9 +1,13 @@
+import contextlib
 import os
 
 import pytest
 
-from nbtasks import App, current
+from nbtasks import App
+from nbtasks.core import current
 from tests.support import Gate, Log
+from tests.support.servers import RabbitServer, RedisServer, shared
+from tests.support.workers import KINDS, Fleet
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -58,3 +62,28 @@ def gate(tmp_path):
 @pytest.fixture
 def log(tmp_path):
     return Log(tmp_path / "log")
+
+
+@pytest.fixture(params=["workers", "eager"])
+def either(request, app):
+    """The app, once with workers and once eager, since the two must agree."""
+    app.conf.task_always_eager = request.param == "eager"
+    return app
+
+
+@pytest.fixture
+def make_fleet(tmp_path):
+    """Fleets on this process's shared servers, unless a test brings its own."""
+    with contextlib.ExitStack() as stack:
+
+        def make(kind="redis", redis=None, rabbit=None, **settings):
+            redis = redis or (shared(RedisServer) if kind != "sqlite" else None)
+            rabbit = rabbit or (shared(RabbitServer) if kind == "rabbitmq" else None)
+            return stack.enter_context(Fleet(kind, tmp_path, redis=redis, rabbit=rabbit, **settings))
+
+        yield make
+
+
+@pytest.fixture(params=KINDS)
+def fleet(request, make_fleet):
+    return make_fleet(request.param)

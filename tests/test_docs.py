@@ -8,9 +8,9 @@ import pytest
 import nbtasks
 from nbtasks import exceptions
 from nbtasks.canvas.options import OPTIONS
-from nbtasks.settings import SETTINGS
-from nbtasks.task import TASK_OPTIONS
-from tests.kernels import Kernel
+from nbtasks.core.settings import SETTINGS
+from nbtasks.tasks.options import TASK_OPTIONS
+from tests.support.kernels import Kernel
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]

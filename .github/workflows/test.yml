@@ -43,5 +43,5 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: pip install --constraint constraints.txt ".[test]"
-      - run: pytest -ra tests/canvas tests/tasks_api tests/engine/test_values.py tests/engine/test_output.py tests/test_docs.py
+      - run: pytest -ra tests/canvas tests/tasks tests/step tests/codec/test_values.py tests/worker/test_output.py tests/test_docs.py
       - run: pytest --nbval --nbval-current-env notebooks/01-quickstart.ipynb notebooks/02-canvas.ipynb

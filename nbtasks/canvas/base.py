@@ -1,38 +1,31 @@
 """What every canvas can do: take arguments, options and callbacks, be composed, and be sent."""
 
-import importlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
-from nbtasks import current
 from nbtasks.canvas.options import checked_options
-from nbtasks.current import Shown, current_app, display
+from nbtasks.canvas.protocols import CanvasApp, is_task
+from nbtasks.core import current
+from nbtasks.core.current import Shown, current_app, display
+from nbtasks.core.ids import new_id
+from nbtasks.core.routing import overlay
+from nbtasks.core.settings import SETTINGS
 from nbtasks.exceptions import CanvasError, LimitExceededError
-from nbtasks.ids import new_id
-from nbtasks.routing import overlay
-from nbtasks.settings import SETTINGS
-
-if TYPE_CHECKING:
-    from nbtasks.app import App
-    from nbtasks.results import AsyncResult
+from nbtasks.results import AsyncResult, GroupResult
 
 R = TypeVar("R")
 T = TypeVar("T")
-
-
-def sibling(name: str) -> Any:
-    """The canvas modules build on this one, and this one's methods return their classes."""
-    return importlib.import_module(f"nbtasks.canvas.{name}")
 
 
 def as_canvas(value: Any) -> "Canvas[Any]":
     if isinstance(value, Canvas):
         return value
     if isinstance(value, Mapping):
-        made: Canvas[Any] = sibling("celery_form").signature(value)
-        return made
-    if hasattr(value, "si"):
+        from nbtasks.canvas.celery_form import signature  # it builds on this module
+
+        return signature(value)
+    if is_task(value):
         raise CanvasError(f"{value.name} is a task, and a signature is needed here. Write {value.__name__}.s(...).")
     raise CanvasError(
         f"A signature, chain, group or chord is needed here, not {type(value).__name__}. "
@@ -74,20 +67,20 @@ def as_arguments(args: Any) -> tuple[Any, ...]:
 class Canvas(Shown, Generic[R]):
     __slots__ = ("_app", "args", "immutable", "kwargs", "options")
 
-    _app: "App | None"
+    _app: CanvasApp | None
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     options: dict[str, Any]
     immutable: bool
 
-    def parts(self) -> list["Canvas[Any]"]:
+    def _parts(self) -> list["Canvas[Any]"]:
         """The canvases directly inside this one, without its callbacks."""
         return []
 
-    def callbacks(self) -> list["Canvas[Any]"]:
+    def _callbacks(self) -> list["Canvas[Any]"]:
         return [*self.options.get("link", ()), *self.options.get("link_error", ())]
 
-    def walk(self) -> Iterator["Canvas[Any]"]:
+    def _walk(self) -> Iterator["Canvas[Any]"]:
         """This canvas and those inside it, each once, first to last."""
         seen: set[int] = set()
         stack: list[Canvas[Any]] = [self]
@@ -96,15 +89,16 @@ class Canvas(Shown, Generic[R]):
             if id(canvas) not in seen:
                 seen.add(id(canvas))
                 yield canvas
-                stack += reversed(canvas.parts())
+                stack += reversed(canvas._parts())
 
     @property
-    def app(self) -> "App":
+    def app(self) -> CanvasApp:
         """The app that sends it: that of its first task that has one."""
         first: Canvas[Any] = self
-        while not first._app and (parts := first.parts()):
+        while not first._app and (parts := first._parts()):
             first = parts[0]
-        return first._app or next((part._app for part in self.walk() if part._app), None) or current_app()
+        own = first._app or next((part._app for part in self._walk() if part._app), None)
+        return own or cast(CanvasApp, current_app())
 
     @property
     def id(self) -> str | None:
@@ -139,10 +133,19 @@ class Canvas(Shown, Generic[R]):
         self.link_error(errback)
         return self
 
-    def freeze(self, _id: str | None = None) -> "AsyncResult[R]":
+    def freeze(self, _id: str | None = None) -> AsyncResult[R]:
         """Fix the id that this canvas will be sent under, and return its handle."""
         self.set(task_id=self.id or _id or new_id())
-        return self.app.frozen_handle(self)
+        return self._handle(self.app)
+
+    def _handle(self, app: CanvasApp) -> AsyncResult[R]:
+        """The handle that a canvas with a fixed id will have."""
+        kind: Any = GroupResult if self._ends_in_a_group() else AsyncResult
+        handle: AsyncResult[R] = kind(self.id, app=app)
+        return handle
+
+    def _ends_in_a_group(self) -> bool:
+        return False
 
     def _copy(self) -> Self:
         """A copy that shares this one's parts."""
@@ -157,7 +160,7 @@ class Canvas(Shown, Generic[R]):
     def _clone_parts(self) -> None:
         """Give a copy parts of its own."""
 
-    def called_with(self, args: Any, kwargs: Mapping[str, Any] | None, options: Mapping[str, Any]) -> Self:
+    def _called_with(self, args: Any, kwargs: Mapping[str, Any] | None, options: Mapping[str, Any]) -> Self:
         """This canvas as a call makes it: the call's arguments in front, its options on top, its callbacks added."""
         if not (args or kwargs or options) and not isinstance(args, int | str):
             return self
@@ -180,47 +183,47 @@ class Canvas(Shown, Generic[R]):
             if name != "task_id"
         }
         copy._clone_parts()
-        return copy.called_with(args, kwargs, options)
+        return copy._called_with(args, kwargs, options)
 
     def __or__(self, other: "Canvas[T]") -> "Canvas[T]":
-        joined: Canvas[T] = sibling("composites").then(self, as_canvas(other))
-        return joined
+        from nbtasks.canvas.composites import then  # it builds on this module
+
+        return then(self, as_canvas(other))
 
     def __invert__(self) -> R:
         return self.delay().get()
 
-    def delay(self, /, *args: Any, **kwargs: Any) -> "AsyncResult[R]":
+    def delay(self, /, *args: Any, **kwargs: Any) -> AsyncResult[R]:
         """Send it, with these arguments in front of its own."""
         return self.apply_async(args, kwargs)
 
-    def apply_async(
-        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any
-    ) -> "AsyncResult[R]":
+    def apply_async(self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any) -> AsyncResult[R]:
         """Send it, with arguments and options."""
-        return self.app.send(self.called_with(args, kwargs, options))
+        return self.app._engine.send(self._called_with(args, kwargs, options))
 
     def apply(
         self, args: Any = None, kwargs: Mapping[str, Any] | None = None, *, throw: bool | None = None, **options: Any
-    ) -> "AsyncResult[R]":
+    ) -> AsyncResult[R]:
         """Run it to its end in this process, as workers would."""
-        return self.app.run_eagerly(self.called_with(args, kwargs, options), throw)
+        return self.app._engine.apply(self._called_with(args, kwargs, options), throw)
 
-    def delay_on_commit(self, /, *args: Any, **kwargs: Any) -> "AsyncResult[R]":
+    def delay_on_commit(self, /, *args: Any, **kwargs: Any) -> AsyncResult[R]:
         """As `delay`, once the open database transaction commits."""
         return self.apply_on_commit(args, kwargs)
 
     def apply_on_commit(
         self, args: Any = None, kwargs: Mapping[str, Any] | None = None, *, using: Any = None, **options: Any
-    ) -> "AsyncResult[R]":
+    ) -> AsyncResult[R]:
         """As `apply_async`, once the transaction of `using` (a Django alias, or a session) commits."""
-        return self.app.send_on_commit(self.called_with(args, kwargs, options), using)
+        return self.app._engine.send_on_commit(self._called_with(args, kwargs, options), using)
 
     apply_async_on_commit = apply_on_commit
 
     def to_dict(self) -> dict[str, Any]:
         """Celery's JSON form, which `signature()` reads."""
-        form: dict[str, Any] = sibling("celery_form").to_dict(self)
-        return form
+        from nbtasks.canvas.celery_form import to_dict  # it builds on this module
+
+        return to_dict(self)
 
     def to_graphviz(self) -> Any:
         """Its drawing, as a `graphviz.Digraph`."""

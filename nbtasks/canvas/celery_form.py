@@ -3,16 +3,13 @@
 from collections.abc import Mapping
 from datetime import datetime
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from nbtasks.canvas.base import Canvas, as_arguments
 from nbtasks.canvas.composites import Composite, chain, chord, group
+from nbtasks.canvas.protocols import CanvasApp, CanvasTask, is_task
 from nbtasks.canvas.signatures import Signature, argument_tuples
 from nbtasks.exceptions import CanvasError
-
-if TYPE_CHECKING:
-    from nbtasks.app import App
-    from nbtasks.task import Task
 
 # What Celery adds to a signature's options to find its own way; the plan makes all of it needless.
 _BOOKKEEPING: Final = frozenset(
@@ -22,13 +19,13 @@ _BOOKKEEPING: Final = frozenset(
 
 
 def signature(
-    source: "Canvas[Any] | Mapping[str, Any] | Task[Any, Any] | str",
+    source: "Canvas[Any] | Mapping[str, Any] | CanvasTask[Any] | str",
     args: Any = None,
     kwargs: Mapping[str, Any] | None = None,
     options: Mapping[str, Any] | None = None,
     *,
     immutable: bool = False,
-    app: "App | None" = None,
+    app: CanvasApp | None = None,
     **more: Any,
 ) -> Canvas[Any]:
     """A signature for a task or a task's name, or the canvas that a dict from `to_dict()` describes."""
@@ -39,8 +36,8 @@ def signature(
         except (KeyError, AttributeError) as error:
             raise CanvasError(f"This dict is not a signature as to_dict() writes it: {error!r}.") from None
     if isinstance(source, Canvas):
-        return source.called_with(args, kwargs, {**options, "immutable": True} if immutable else options)
-    if not isinstance(source, str) and not hasattr(source, "own_app"):
+        return source._called_with(args, kwargs, {**options, "immutable": True} if immutable else options)
+    if not isinstance(source, str) and not is_task(source):
         raise CanvasError(f"signature() takes a task, its name or a dict, not {type(source).__name__}.")
     return Signature(source, args, kwargs, options, immutable=immutable, app=app)
 
@@ -56,7 +53,7 @@ def _over(task: Signature[Any], how: str, items: list[Any]) -> Signature[Any]:
     return Signature(task.target, (items,), None, task.options, immutable=True, app=task._app, over=how)
 
 
-def _from_dict(form: Mapping[str, Any], app: "App | None") -> Canvas[Any]:
+def _from_dict(form: Mapping[str, Any], app: CanvasApp | None) -> Canvas[Any]:
     def read(part: Any) -> Any:
         return [read(item) for item in part] if isinstance(part, list | tuple) else signature(part, app=app)
 
@@ -99,7 +96,7 @@ def to_dict(canvas: Canvas[Any]) -> dict[str, Any]:
             name, args, kwargs = f"celery.{canvas.over}", [], {"task": Signature(name).to_dict(), "it": args[0]}
     elif isinstance(canvas, chord):
         name, kind = "celery.chord", "chord"
-        header = [to_dict(member) for member in canvas.tasks] if canvas.header.is_plain else to_dict(canvas.header)
+        header = [to_dict(member) for member in canvas.tasks] if canvas.header._is_plain else to_dict(canvas.header)
         kwargs = {"kwargs": kwargs, "header": header, "body": canvas.body and to_dict(canvas.body)}
         if canvas.allow_failures:
             options["allow_failures"] = True

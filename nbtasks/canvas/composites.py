@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Final, Self, cast
+from typing import Any, Final, Self, cast
 
-from nbtasks import quantities
 from nbtasks.canvas.base import Canvas, as_canvas, as_canvases, bounded
+from nbtasks.canvas.protocols import CanvasApp
 from nbtasks.canvas.signatures import Signature
+from nbtasks.core import quantities
+from nbtasks.core.quantities import Duration
+from nbtasks.core.settings import checked
 from nbtasks.exceptions import CanvasError
-from nbtasks.quantities import Duration
-from nbtasks.settings import checked
-
-if TYPE_CHECKING:
-    from nbtasks.app import App
-    from nbtasks.results import AsyncResult, GroupResult
+from nbtasks.results import AsyncResult, GroupResult
 
 SHOWN: Final = 5  # parts in a repr
 SHOWN_DEPTH: Final = 4
@@ -24,24 +22,24 @@ class Composite(Canvas[Any]):
 
     tasks: list[Canvas[Any]]
 
-    def _start(self, tasks: list[Canvas[Any]], app: "App | None", options: Mapping[str, Any]) -> None:
+    def _start(self, tasks: list[Canvas[Any]], app: CanvasApp | None, options: Mapping[str, Any]) -> None:
         self.tasks, self._app = tasks, app
         self.args, self.kwargs, self.options, self.immutable = (), {}, {}, False
         if options:
             self.set(**options)
 
     @property
-    def is_plain(self) -> bool:
+    def _is_plain(self) -> bool:
         """Whether it is no more than its parts."""
         return not (self.args or self.kwargs or self.options or self.immutable or self._app)
 
-    def parts(self) -> list[Canvas[Any]]:
+    def _parts(self) -> list[Canvas[Any]]:
         return self.tasks
 
     def _clone_parts(self) -> None:
         self.tasks = [task.clone() for task in self.tasks]
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> "AsyncResult[Any]":
+    def __call__(self, /, *args: Any, **kwargs: Any) -> AsyncResult[Any]:
         """Send it."""
         return self.apply_async(args, kwargs)
 
@@ -59,8 +57,13 @@ class chain(Composite):
 
     __slots__ = ()
 
-    def __init__(self, *tasks: Canvas[Any] | Iterable[Canvas[Any]], app: "App | None" = None, **options: Any) -> None:
+    def __init__(
+        self, *tasks: Canvas[Any] | Iterable[Canvas[Any]], app: CanvasApp | None = None, **options: Any
+    ) -> None:
         self._start(list(bounded(link for task in _given(tasks) for link in _links(task))), app, options)
+
+    def _ends_in_a_group(self) -> bool:
+        return bool(self.tasks) and self.tasks[-1]._ends_in_a_group()
 
 
 class group(Composite):
@@ -68,15 +71,20 @@ class group(Composite):
 
     __slots__ = ()
 
-    def __init__(self, *tasks: Canvas[Any] | Iterable[Canvas[Any]], app: "App | None" = None, **options: Any) -> None:
+    def __init__(
+        self, *tasks: Canvas[Any] | Iterable[Canvas[Any]], app: CanvasApp | None = None, **options: Any
+    ) -> None:
         self._start(_given(tasks), app, options)
+
+    def _ends_in_a_group(self) -> bool:
+        return True
 
     def skew(self, start: Duration = 1.0, stop: Duration | None = None, step: Duration = 1.0) -> Self:
         """Give the members growing countdowns: `start`, then `step` more each, up to `stop`."""
         first, gap = (checked("skew", time, quantities.offset, "Argument of") for time in (start, step))
         last = math.inf if stop is None else checked("skew", stop, quantities.offset, "Argument of")
         self.tasks = [
-            task.called_with((), {}, {"countdown": min(first + gap * index, last)})
+            task._called_with((), {}, {"countdown": min(first + gap * index, last)})
             for index, task in enumerate(self.tasks)
         ]
         return self
@@ -93,8 +101,6 @@ class group(Composite):
 
     def __iter__(self) -> Iterator[Canvas[Any]]:
         return iter(self.tasks)
-
-    if TYPE_CHECKING:
 
         def delay(self, /, *args: Any, **kwargs: Any) -> GroupResult: ...
 
@@ -114,7 +120,7 @@ class chord(Composite):
         body: Canvas[Any] | None = None,
         *,
         allow_failures: bool = False,
-        app: "App | None" = None,
+        app: CanvasApp | None = None,
         **options: Any,
     ) -> None:
         self.header = header if isinstance(header, group) else group(header)
@@ -122,14 +128,17 @@ class chord(Composite):
         self.allow_failures = allow_failures
         self._start(self.header.tasks, app, options)
 
-    def parts(self) -> list[Canvas[Any]]:
+    def _parts(self) -> list[Canvas[Any]]:
         return [self.header] if self.body is None else [self.header, self.body]
+
+    def _ends_in_a_group(self) -> bool:
+        return self.body is not None and self.body._ends_in_a_group()
 
     def _clone_parts(self) -> None:
         self.header, self.body = self.header.clone(), self.body and self.body.clone()
         self.tasks = self.header.tasks
 
-    def __call__(self, body: Any = None, /, *args: Any, **options: Any) -> "AsyncResult[Any]":
+    def __call__(self, body: Any = None, /, *args: Any, **options: Any) -> AsyncResult[Any]:
         """Send it: `chord(header)(body)`. A chord that has its body takes arguments, as any canvas does."""
         if self.body is not None:
             return self.apply_async(() if body is None and not args else (body, *args), options)
@@ -137,7 +146,7 @@ class chord(Composite):
 
 
 def _links(canvas: Canvas[Any]) -> list[Canvas[Any]]:
-    return canvas.tasks if isinstance(canvas, chain) and canvas.is_plain else [canvas]
+    return canvas.tasks if isinstance(canvas, chain) and canvas._is_plain else [canvas]
 
 
 def then(first: Canvas[Any], second: Canvas[Any]) -> Canvas[Any]:
@@ -166,7 +175,7 @@ def _describe(canvas: Canvas[Any], depth: int) -> str:
         return repr(canvas)
     if not depth:
         return "…"
-    parts = cast(Composite, canvas).parts()
+    parts = cast(Composite, canvas)._parts()
     if len(parts) > SHOWN:
         first, second, last = (_describe(part, depth - 1) for part in (*parts[:2], parts[-1]))
         shown = [first, second, f"… {len(parts) - 3:,} more", last]

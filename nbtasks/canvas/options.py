@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, Final
 
-from nbtasks import quantities as read
-from nbtasks import routing
+from nbtasks.core import quantities as read
+from nbtasks.core import routing
+from nbtasks.core.settings import checked
 from nbtasks.exceptions import ConfigurationError, suggestion
-from nbtasks.settings import checked
 
 
 def _moment(value: Any) -> datetime:

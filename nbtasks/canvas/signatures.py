@@ -1,16 +1,13 @@
 """A task with arguments and options, not yet sent."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sized
-from typing import TYPE_CHECKING, Any, Final
+from collections.abc import Callable, Iterable, Mapping, Sized
+from typing import Any, Final, cast
 
 from nbtasks.canvas.base import Canvas, R, as_arguments, step_limit
+from nbtasks.canvas.protocols import CanvasApp, CanvasTask
+from nbtasks.core.reprs import format_call
 from nbtasks.exceptions import CanvasError, LimitExceededError
-from nbtasks.reprs import format_call
-
-if TYPE_CHECKING:
-    from nbtasks.app import App
-    from nbtasks.task import Task
 
 ITEMS_PER_STEP: Final = 4  # times `max_steps`: the most items that are drawn from a generator
 
@@ -22,13 +19,13 @@ class Signature(Canvas[R]):
 
     def __init__(
         self,
-        task: "Task[Any, R] | str",
+        task: "CanvasTask[R] | str",
         args: Any = None,
         kwargs: Mapping[str, Any] | None = None,
         options: Mapping[str, Any] | None = None,
         *,
         immutable: bool = False,
-        app: "App | None" = None,
+        app: CanvasApp | None = None,
         over: str | None = None,
     ) -> None:
         self.target = task
@@ -37,7 +34,7 @@ class Signature(Canvas[R]):
         self.options = {}
         self.immutable = immutable
         self.over = over
-        self._app = app if app or isinstance(task, str) else task.own_app
+        self._app = app if app or isinstance(task, str) else task._internals.app
         if options:
             self.set(**options)
 
@@ -48,17 +45,16 @@ class Signature(Canvas[R]):
     task = name
 
     @property
-    def type(self) -> "Task[Any, R]":
+    def type(self) -> Any:
         """The task, as it is defined now."""
-        known = self.app.tasks.resolve(self.target)
-        return known or self.app.tasks[self.name]
+        return self.app.tasks.current(self.target)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> R:
         """Run the task here and now."""
-        call = self.called_with(args, kwargs, {})
+        call = self._called_with(args, kwargs, {})
         if self.over:
-            return self.type.call_over(self.over, call.args[0])  # type: ignore[return-value]
-        return self.type(*call.args, **call.kwargs)
+            return cast(R, call_over(self.type, self.over, call.args[0]))
+        return cast(R, self.type(*call.args, **call.kwargs))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Signature) and self.to_dict() == other.to_dict()
@@ -67,6 +63,13 @@ class Signature(Canvas[R]):
 
     def __repr__(self) -> str:
         return format_call(f"{self.name}.{self.over}" if self.over else self.name, self.args, self.kwargs)
+
+
+def call_over(function: Callable[..., Any], how: str, items: Iterable[Any]) -> list[Any]:
+    """What a step does whose signature has `over`."""
+    if how == "map":
+        return [function(item) for item in items]
+    return [function(*item) for item in items]
 
 
 def listed(items: Iterable[Any], method: str) -> Iterable[Any]:

@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from nbtasks.cli.options import Duration, app_options, brokered_app, emit, load_app
-from nbtasks.results import AsyncResult
-from nbtasks.tables import Table, printable
+from nbtasks.core.tables import Table, printable
+from nbtasks.engine import engine_of
+from nbtasks.results import AsyncResult, reference_of
 
 
 def _json_of(kind: type, example: str) -> Any:
@@ -80,7 +81,7 @@ def runs(limit: int) -> None:
     app, _ = load_app()
     found = []
     for handle in app.runs(limit):
-        if run := app.client.store.run(handle.place.run):
+        if run := engine_of(app).connection.store.run(reference_of(handle).place.run):
             sent = datetime.fromtimestamp(int(run.created)).astimezone()
             counts = {"steps": run.total, "open": run.open, "failed": run.failed}
             found.append({"id": handle.id, "name": run.name, "state": handle.state, **counts, "sent": sent})

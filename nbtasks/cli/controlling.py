@@ -6,8 +6,9 @@ from typing import Any, Final
 import click
 
 from nbtasks.cli.options import Duration, F, app_options, brokered_app, emit, names
-from nbtasks.control import PATIENCE, Answers, Replies
-from nbtasks.tables import Table
+from nbtasks.control.control import PATIENCE, Answers, Replies
+from nbtasks.core.tables import Table
+from nbtasks.engine import engine_of
 
 QUESTIONS: Final = ("active", "scheduled", "registered", "active_queues", "stats", "ping")
 
@@ -31,7 +32,7 @@ def _show(replies: Answers | Replies) -> None:
 def status(destination: list[str], timeout: float) -> None:
     """List the workers that answer, and the steps that wait in each queue."""
     app, _ = brokered_app()
-    stats, waiting = app.control.inspect(destination, timeout).stats(), app.client.store.queues()
+    stats, waiting = app.control.inspect(destination, timeout).stats(), engine_of(app).connection.store.queues()
     depths = Table("", ["queue", "waiting"], [list(each) for each in sorted(waiting.items())])
     emit({"workers": stats, "queues": waiting}, f"{stats.table()}\n\n{depths}" if waiting else stats.table())
     if not stats:
@@ -103,6 +104,6 @@ def purge(queues: list[str], force: bool) -> None:
     app, _ = brokered_app()
     if not force:
         which = ", ".join(queues) or "every queue"
-        click.confirm(f"Revoke all that waits in {which} at {app.address!r}?", abort=True, err=True)
+        click.confirm(f"Revoke all that waits in {which} at {engine_of(app).address!r}?", abort=True, err=True)
     count = sum(map(app.control.purge, queues)) if queues else app.control.purge()
     emit({"purged": count}, f"Revoked {count:,} waiting step{'s' * (count != 1)}.")

@@ -12,10 +12,11 @@ from typing import Any, Final, TypeVar
 
 import click
 
-from nbtasks import quantities
 from nbtasks.app import App
+from nbtasks.core import quantities
+from nbtasks.core.settings import import_object
 from nbtasks.exceptions import ConfigurationError, NbtasksError
-from nbtasks.settings import import_object
+from nbtasks.tasks.discovery import set_up_django
 
 F = TypeVar("F", bound=Callable[..., Any])
 USUAL_NAMES: Final = ("app", "celery")
@@ -77,20 +78,15 @@ def _is_module(name: str) -> bool:
     return importlib.util.find_spec(name) is not None
 
 
-def _set_up_django() -> None:
-    if os.environ.get("DJANGO_SETTINGS_MODULE"):
-        importlib.import_module("nbtasks.integrations.django").set_up()
-
-
 def load_app(with_tasks: bool = False) -> tuple[App, str | None]:
     """The app that the options name, and its "module:name" if it comes from a module."""
     given = click.get_current_context().meta
     sys.path.insert(0, os.getcwd())
     try:
-        _set_up_django()
+        set_up_django()
         home = find_app(given["app"].removesuffix(".py").replace("/", ".")) if "app" in given else None
         app: App = import_object(home) if home else App(given.get("app_name"))
-        _set_up_django()  # the app's module may be what names the settings
+        set_up_django()  # the app's module may be what names the settings
         app.set_current()
         for option, setting in ("broker", "broker_url"), ("backend", "result_backend"):
             if option in given:

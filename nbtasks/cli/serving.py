@@ -11,7 +11,8 @@ from typing import Final
 import click
 
 from nbtasks.cli.options import app_options, brokered_app, names
-from nbtasks.processes import LOG_FORMAT
+from nbtasks.engine import engine_of
+from nbtasks.local.processes import LOG_FORMAT
 
 LEVELS: Final = ("debug", "info", "warning", "error", "critical")
 STOP_SIGNALS: Final = signal.SIGTERM, signal.SIGINT
@@ -88,7 +89,7 @@ def beat(loglevel: str) -> None:
     """Send the app's periodic tasks when they are due."""
     app, _ = brokered_app(with_tasks=True)
     _start_logging(loglevel)
-    app.client.store.workers()  # fail now if it cannot be reached
+    engine_of(app).connection.store.workers()  # fail now if it cannot be reached
     stop = threading.Event()
     _on_stop(stop.set)
     app.schedule.run(stop)

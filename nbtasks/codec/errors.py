@@ -27,7 +27,7 @@ from nbtasks.codec.values import (
     split_parts,
 )
 from nbtasks.codec.variables import LazyVariables, VariableWriter
-from nbtasks.credentials import masked, starred
+from nbtasks.core.credentials import masked, starred
 from nbtasks.exceptions import DecodeError, RemoteError
 
 LARGEST_EXCEPTION: Final = 16 << 20

@@ -29,7 +29,7 @@ _CLASS_NOISE: Final = frozenset(
 )
 
 
-class Doubt(Exception):
+class CannotFingerprint(Exception):
     """The value cannot be told from a changed one."""
 
 
@@ -41,7 +41,7 @@ def _names(code: types.CodeType, operations: tuple[str, ...]) -> list[str]:
 
 def is_code(value: Any) -> bool:
     kinds = (types.FunctionType, types.BuiltinFunctionType, types.ModuleType, type, CACHED_FUNCTION)
-    return isinstance(value, kinds) or hasattr(type(value), "fingerprint_parts")
+    return isinstance(value, kinds) or hasattr(type(value), "_fingerprint_parts_")
 
 
 class Fingerprinter:
@@ -68,10 +68,10 @@ class Fingerprinter:
     def digest(self, value: Any) -> bytes:
         try:
             return self._digest(value)
-        except Doubt:
+        except CannotFingerprint:
             raise
         except Exception as error:
-            raise Doubt from error
+            raise CannotFingerprint from error
 
     def _digest(self, value: Any) -> bytes:
         kind = type(value)
@@ -102,8 +102,8 @@ class Fingerprinter:
             return value
         if kind in (dict, types.MappingProxyType):
             return (part for item in value.items() for part in item)
-        if hasattr(kind, "fingerprint_parts"):
-            return value.fingerprint_parts()
+        if hasattr(kind, "_fingerprint_parts_"):
+            return value._fingerprint_parts_()
         if isinstance(value, PurePath):
             return [str(value)]
         if kind is types.CodeType:
@@ -198,7 +198,7 @@ class Fingerprinter:
         top = name.partition(".")[0]
         spec = importlib.util.find_spec(top) if top else None
         if spec is None:
-            raise Doubt  # a relative import, or a module that may appear later
+            raise CannotFingerprint  # a relative import, or a module that may appear later
         if top in sys.stdlib_module_names or "-packages" in str(spec.origin or spec.submodule_search_locations):
             return self._library(top)
         module = importlib.import_module(name)
@@ -257,5 +257,5 @@ def code_version(code: Any) -> str:
         digest = Fingerprinter(variables).digest(code)
         constants = [value for values in variables.values() for value in values if _is_plain_data(value)]
         return Fingerprinter().digest([digest, constants]).hex()[:16]
-    except (Doubt, RecursionError):
+    except (CannotFingerprint, RecursionError):
         return ""

@@ -20,6 +20,7 @@ from typing import Any, ClassVar, Final
 import cloudpickle
 
 from nbtasks.codec import annotations, classes, sources
+from nbtasks.core.settings import import_object
 from nbtasks.exceptions import DecodeError
 
 PYTHON: Final = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
@@ -169,9 +170,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if kind.__name__ in _SINGLETONS and is_singleton(value):
             return _attribute, _SINGLETONS[kind.__name__]
-        if hasattr(kind, "own_app"):
+        if hasattr(kind, "_internals"):  # a task
             self.tasks.append(value.name)
-            self.imported += [value] if value.home else []
+            reduced = value.__reduce_ex__(5)
+            if reduced[0] is import_object:
+                self.imported.append(value)
+            return reduced
         return NotImplemented
 
 

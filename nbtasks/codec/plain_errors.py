@@ -3,7 +3,7 @@
 import json
 from typing import Any, Final
 
-from nbtasks.credentials import masked
+from nbtasks.core.credentials import masked
 
 LONGEST_TEXT: Final = 1 << 16
 

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from types import CodeType, ModuleType
 from typing import Any, Final
 
-from nbtasks.credentials import masked
+from nbtasks.core.credentials import masked
 
 LONGEST_LINE: Final = 2000  # lines stay in every process that has run them, and one may be a pasted data set
 

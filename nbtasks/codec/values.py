@@ -26,14 +26,14 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
-from nbtasks import current
-from nbtasks.codec import json_values
+from nbtasks.codec import format_1, json_values
 from nbtasks.codec.blame import blame
 from nbtasks.codec.encryption import ENCRYPTED, Cipher, EncryptedBlob
 from nbtasks.codec.json_values import ATOMS
 from nbtasks.codec.pickling import Pickler
+from nbtasks.core import current
+from nbtasks.core.reprs import brief, format_size
 from nbtasks.exceptions import DecodeError, EncodeError, LimitExceededError, TrustError
-from nbtasks.reprs import brief, format_size
 
 DIGEST: Final = 32
 MAC: Final = 32
@@ -167,7 +167,7 @@ class Codec:
                 f"The secret does not fit the {what}, so nothing was loaded. "
                 "The secret differs between the two sides, or the data was altered."
             )
-        who = "the worker" if current.worker_client else "this process"
+        who = "the worker" if current.in_executor else "this process"
         return TrustError(f"A secret protects the {what}, and {who} has no secret. Start it with NBTASKS_SECRET set.")
 
     def load(self, purpose: bytes, data: bytes) -> Any:
@@ -188,10 +188,10 @@ class Codec:
                 "The store holds an unsigned pickle here. Anyone could have put it there, so it was not loaded."
             )
         if tag == b"p":
-            return pickle.loads(data[1:])
+            return format_1.loads(data[1:])
         blobs = map(self.fetch, buffer_digests(data))
         buffers = [bytearray(blob) if isinstance(blob, bytes) else blob for blob in blobs]
-        return pickle.loads(data[5 + DIGEST * len(buffers) :], buffers=buffers)
+        return format_1.loads(data[5 + DIGEST * len(buffers) :], buffers)
 
     def whole(self, data: bytes) -> bytes:
         """A value's own bytes, which are fetched if it is a blob."""

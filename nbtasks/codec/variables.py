@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, Final, TypeAlias
 
-from nbtasks import credentials
 from nbtasks.codec.values import SHARED_SIZE, Packer, Preview
-from nbtasks.reprs import brief
+from nbtasks.core import credentials
+from nbtasks.core.reprs import brief
 
 MOST_VARIABLES: Final = 500
 KEPT_LOCALS: Final = (

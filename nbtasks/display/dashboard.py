@@ -16,7 +16,7 @@ class Dashboard(Panel):
         self._html = Html()
 
     def refresh(self) -> float:
-        overview = Overview(self.app.client)
+        overview = Overview(self.app)
         self._html = overview.html()
         self.set(self.widget, value=framed(self._html))
         self.at_rest = all(one.state != "running" for one in overview.runs)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, TypeAlias
 
-from nbtasks.calls import read_call
+from nbtasks.core.calls import read_call
+from nbtasks.core.plan import NO_STEP
+from nbtasks.core.reprs import brief, short_name
 from nbtasks.display.words import one_line
-from nbtasks.outline import Fork, Node, Outline, Series
-from nbtasks.plan import NO_STEP
-from nbtasks.reprs import brief, short_name
+from nbtasks.results.outline import Fork, Node, Outline, Series
 from nbtasks.store.records import RESERVED
 
 Arguments: TypeAlias = Callable[[int], tuple[Sequence[Any], Mapping[str, Any]]]

@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import ipywidgets
 
+from nbtasks.app import App
 from nbtasks.canvas import Canvas, Signature
 from nbtasks.display import in_kernel, objects, stage
 from nbtasks.display.markup import Html, framed, notice
@@ -13,6 +14,7 @@ from nbtasks.display.run_panel import RunPanel
 from nbtasks.display.stage import Panel, Stage, classed, close_all
 from nbtasks.exceptions import CanvasError
 from nbtasks.results import AsyncResult
+from nbtasks.tasks.internals import argument_error, parameters_of
 
 
 class Interaction:
@@ -21,22 +23,23 @@ class Interaction:
     def __init__(self, canvas: Canvas[Any], controls: Mapping[str, Any]) -> None:
         self.canvas = canvas
         self.result: AsyncResult[Any] | None = None
-        first = next((part for part in canvas.walk() if isinstance(part, Signature)), None)
-        task = first and canvas.app.tasks.resolve(first.target)
-        parameters = task.parameters.parameters if task and task.parameters else {}
+        first = next((part for part in canvas._walk() if isinstance(part, Signature)), None)
+        task = first and cast(App, canvas.app).tasks.resolve(first.target)
+        signature = parameters_of(task) if task else None
+        parameters = signature.parameters if signature else {}
         self.controls = {name: _control(name, given, parameters.get(name)) for name, given in controls.items()}
         # As in `delay`, these go in front of the signature's own arguments.
         positional = (name for name, parameter in parameters.items() if parameter.kind < parameter.VAR_POSITIONAL)
         self._in_front = list(itertools.takewhile(self.controls.__contains__, positional))
         if first and task:
-            whole = canvas.called_with(*self._arguments(), {})
-            call = whole if first is canvas else first.called_with(whole.args, whole.kwargs, {})
+            whole = canvas._called_with(*self._arguments(), {})
+            call = whole if first is canvas else first._called_with(whole.args, whole.kwargs, {})
             if controls and (canvas.immutable or first.immutable):
                 raise CanvasError(
                     f"{first!r} is immutable, so it takes no arguments from controls. Use .s(), not .si()."
                 )
-            if not first.over and (why := task.misfit(len(call.args), tuple(call.kwargs))):
-                raise CanvasError(f"The controls do not fit {task.name}{task.parameters}: {why}.")
+            if not first.over and (why := argument_error(task, len(call.args), tuple(call.kwargs))):
+                raise CanvasError(f"The controls do not fit {task.name}{parameters_of(task)}: {why}.")
 
     def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
         values = {name: control.get_interact_value() for name, control in self.controls.items()}

@@ -6,6 +6,7 @@ from typing import Any
 
 from nbtasks.app import App, Runs
 from nbtasks.canvas import Canvas
+from nbtasks.core.routing import Router
 from nbtasks.display import overview
 from nbtasks.display.layout import digraph
 from nbtasks.display.markup import Html, facts, heading, join, notice, section, sturdy, table, tag
@@ -14,15 +15,18 @@ from nbtasks.display.run_html import RunPage, absent_html
 from nbtasks.display.sketching import fold_canvas
 from nbtasks.display.watch import Watch
 from nbtasks.display.words import counted, one_line
+from nbtasks.engine import engine_of
 from nbtasks.exceptions import NbtasksError, NotSentError, UnknownResultError
-from nbtasks.registry import Registry
-from nbtasks.results import AsyncResult
-from nbtasks.routing import Router
-from nbtasks.task import TASK_OPTIONS, Task
+from nbtasks.results import AsyncResult, reference_of
+from nbtasks.tasks.internals import parameters_of
+from nbtasks.tasks.options import TASK_OPTIONS
+from nbtasks.tasks.registry import Registry
+from nbtasks.tasks.remote import RemoteTask
+from nbtasks.tasks.task import Task
 
 
 def _watched(result: AsyncResult[Any]) -> Watch:
-    watch = Watch(*result.place[:2])
+    watch = Watch(*reference_of(result).place[:2])
     watch.advance()
     return watch
 
@@ -53,7 +57,7 @@ def _canvas(canvas: Canvas[Any]) -> Html:
 @html_of.register(AsyncResult)
 def _result(result: AsyncResult[Any]) -> Html:
     try:
-        return RunPage(_watched(result), result.place.number).saved()
+        return RunPage(_watched(result), reference_of(result).place.number).saved()
     except (NotSentError, UnknownResultError) as absence:
         return absent_html(absence)
 
@@ -65,7 +69,7 @@ html_of.register(Runs, overview.runs_html)
 def _app(app: App) -> Html:
     conf = app.conf
     try:
-        where = repr(app.address) if conf.broker_url else "none: a private store, and local workers"
+        where = repr(engine_of(app).address) if conf.broker_url else "none: a private store, and local workers"
     except NbtasksError as error:
         where = str(error)
     changed = {name: value for name, value in conf.changed().items() if name != "home"}  # notebooks get shared
@@ -79,14 +83,14 @@ def _app(app: App) -> Html:
 def _route(task: Task[Any, Any]) -> tuple[str, str]:
     """Its queue, and why."""
     try:
-        route = task.fixed_route({}) or task.app.router.explain(task)
+        route = task._route({}) if isinstance(task, RemoteTask) else task.app.router.explain(task)
     except Exception as error:  # also from a router function that needs the arguments
         return "?", str(error) if isinstance(error, NbtasksError) else "depends on the arguments"
     return route.queue, f"priority {route.priority}, chosen by {route.reason}"
 
 
 def _summary(task: Task[Any, Any]) -> str:
-    doc = task.__doc__ if task.function else vars(type(task)).get("__doc__")
+    doc = task.__doc__ if task._internals.function else vars(type(task)).get("__doc__")
     return inspect.cleandoc(doc).partition("\n\n")[0] if isinstance(doc, str) else ""
 
 
@@ -99,7 +103,7 @@ def _task(task: Task[Any, Any]) -> Html:
         tag(
             "div.heading",
             tag("b", task.name),
-            tag("code", str(task.parameters or "(…)")),
+            tag("code", str(parameters_of(task) or "(…)")),
             " ",
             tag("span.quiet", "task"),
         ),
@@ -112,7 +116,7 @@ def _task(task: Task[Any, Any]) -> Html:
 def _registry(registry: Registry) -> Html:
     rows = [
         (
-            tag("code", f"{name}{task.parameters or '(…)'}"),
+            tag("code", f"{name}{parameters_of(task) or '(…)'}"),
             _route(task)[0],
             one_line(" ".join(_summary(task).split()), 80),
         )

@@ -5,17 +5,20 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
-from nbtasks.control import plain_name
+from nbtasks.app import App
+from nbtasks.control.control import plain_name
+from nbtasks.core.reprs import format_size
+from nbtasks.core.tables import Table
 from nbtasks.display import words
 from nbtasks.display.markup import Html, heading, join, section, table, tag
 from nbtasks.display.watch import states_of
-from nbtasks.reprs import format_size
-from nbtasks.results import AsyncResult
+from nbtasks.engine import engine_of
+from nbtasks.local.workers import LocalWorkers
+from nbtasks.results import AsyncResult, reference_of
 from nbtasks.store.records import RESERVED, Run, served_queues
-from nbtasks.tables import Table
 
 if TYPE_CHECKING:
-    from nbtasks.client import Client
+    pass
 
 RECENT_RUNS: Final = 8
 
@@ -52,9 +55,9 @@ def _listed(handles: Sequence[AsyncResult[Any]]) -> list[Listed]:
     """Without those that were forgotten since the list was made."""
     if not handles:
         return []
-    client, ids = handles[0].place.client, [handle.place.run for handle in handles]
-    runs = {place: run for place, run in enumerate(client.store.runs_by_id(ids)) if run}
-    sizes, states = client.store.footprints(ids), states_of(client, list(runs.values()))
+    connection, ids = reference_of(handles[0]).place.connection, [reference_of(handle).place.run for handle in handles]
+    runs = {place: run for place, run in enumerate(connection.store.runs_by_id(ids)) if run}
+    sizes, states = connection.store.footprints(ids), states_of(connection, list(runs.values()))
     return [
         Listed(place, run, state, sizes.get(run.id, 0))
         for (place, run), state in zip(runs.items(), states, strict=True)
@@ -90,18 +93,20 @@ def runs_text(runs: Sequence[AsyncResult[Any]], whole: bool) -> str:
 class Overview:
     """What the dashboard shows, read once."""
 
-    def __init__(self, client: "Client") -> None:
-        store, self.client = client.store, client
-        workers = [worker for worker in store.workers() if worker.details.get("owner", "") == client.owner]
+    def __init__(self, app: App) -> None:
+        self.app = app
+        self.connection = connection = engine_of(app).connection
+        store = connection.store
+        workers = [worker for worker in store.workers() if worker.details.get("owner", "") == connection.pool.owner]
         self.workers = [self._worker(worker.id, worker.details) for worker in workers]
-        ready, served = store.queues(client.owner), served_queues(workers)
-        names = sorted({*ready, *served, *client.app.router.queues})
+        ready, served = store.queues(connection.pool.owner), served_queues(workers)
+        names = sorted({*ready, *served, *app.router.queues})
         self.queues = [[name, f"{ready.get(name, 0):,}", self._servers(name, served)] for name in names]
         runs = store.runs(RECENT_RUNS)
-        self.runs = [Listed(place, runs[place], state) for place, state in enumerate(states_of(client, runs))]
+        self.runs = [Listed(place, runs[place], state) for place, state in enumerate(states_of(connection, runs))]
 
     def _worker(self, name: str, info: dict[str, Any]) -> list[Any]:
-        local = self.client.owner and not info.get("driver")
+        local = self.connection.pool.owner and not info.get("driver")
         queues = "all" if local else ", ".join(map(str, info.get("queues", ())))
         state = "stopping" if info.get("stopping") else "up"
         return ["local" if local else plain_name(name), state, info.get("concurrency", ""), queues]
@@ -109,19 +114,19 @@ class Overview:
     def _servers(self, queue: str, served: set[str]) -> str:
         if queue.startswith(RESERVED):
             return "an integration"
-        return "local workers" if self.client.owner else "workers" if queue in served else "nobody"
+        return "local workers" if self.connection.pool.owner else "workers" if queue in served else "nobody"
 
     @property
     def _no_workers(self) -> str:
-        if self.client.workers:
-            return f"The first send starts {words.counted(self.client.workers.concurrency, 'local executor')}."
+        if isinstance(self.connection.pool, LocalWorkers):
+            return f"The first send starts {words.counted(self.connection.pool.concurrency, 'local executor')}."
         return "None. Start one with: nbtasks worker"
 
     def html(self) -> Html:
-        app = self.client.app
+        app = self.app
         runs = [[one.place, one.run.name, one.status_html, words.age(one.run.created), one.time] for one in self.runs]
         return join(
-            heading(app.main or "nbtasks", repr(app.address) if app.conf.broker_url else "private store"),
+            heading(app.main or "nbtasks", repr(engine_of(app).address) if app.conf.broker_url else "private store"),
             tag(
                 "div.columns",
                 section("Workers", table(("Worker", "State", "Executors", "Queues"), self.workers, self._no_workers)),

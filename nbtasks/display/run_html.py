@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Final
 
-from nbtasks import plan
+from nbtasks.core import plan
 from nbtasks.display import values, words
 from nbtasks.display.markup import Html, heading, join, notice, section, sturdy, table, tag
 from nbtasks.display.painting import Drawing

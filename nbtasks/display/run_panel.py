@@ -4,7 +4,6 @@ from typing import Any, Final
 
 import ipywidgets
 
-from nbtasks import revoking
 from nbtasks.display import stage
 from nbtasks.display.inspector import Inspector
 from nbtasks.display.markup import Html, framed, notice, tag
@@ -13,7 +12,7 @@ from nbtasks.display.stage import Panel, Stage, classed, close_all
 from nbtasks.display.watch import Watch
 from nbtasks.display.words import printable
 from nbtasks.exceptions import NbtasksError, NotSentError, UnknownResultError
-from nbtasks.results import AsyncResult
+from nbtasks.results import AsyncResult, reference_of, revoking
 
 QUICK_TO_READ: Final = 5000  # steps; a larger run is first read by the thread, so that the cell ends at once
 RESTING_PAUSE: Final = 1.5  # a run that has ended may still be resumed from another cell
@@ -58,8 +57,8 @@ class RunPanel(Panel):
         return RESTING_PAUSE if self.at_rest else self._pause
 
     def _open(self) -> RunPage:
-        client, self.run, number = self.result.place
-        self.page = RunPage(Watch(client, self.run), number, self.extent)
+        connection, self.run, number = reference_of(self.result).place
+        self.page = RunPage(Watch(connection, self.run), number, self.extent)
         return self.page
 
     def _paint(self, page: RunPage) -> None:
@@ -76,14 +75,14 @@ class RunPanel(Panel):
         self._absent = absent_html(absence)
         self.set(self._main, value=framed(self._absent))
         self.set(self.widget, children=(self._main,))
-        return 0.3 if self.result.unsent else RESTING_PAUSE
+        return 0.3 if reference_of(self.result).unsent else RESTING_PAUSE
 
     def saved(self) -> Html:
         return self.page.saved() if self.page else self._absent
 
     def has_ended_unseen(self) -> bool:
         try:
-            run = self.result.reader.info()
+            run = reference_of(self.result).reader.info()
         except (NotSentError, UnknownResultError):
             return False
         return not run.open and not (isinstance(self.milestone, tuple) and self.milestone[1] == run.events)
@@ -94,13 +93,13 @@ class RunPanel(Panel):
             if button.description == "Resume":
                 self.result.resume()
             else:
-                client, run, _ = self.result.place
-                revoking.revoke(client, run, client.reader(run).info().head, terminate=True)
+                connection, run, _ = reference_of(self.result).place
+                revoking.revoke(connection, run, connection.reader(run).info().head, terminate=True)
         except NbtasksError as error:
             refusal = str(error)
         with self.lock:
             self._refusal = refusal
-            if self.page and self.page.watch.client is not self.result.place.client:
+            if self.page and self.page.watch.connection is not reference_of(self.result).place.connection:
                 self.page = None  # the app was closed since, and resuming opened it again
             elif self.page and refusal:
                 self._paint(self.page)
@@ -110,7 +109,7 @@ class RunPanel(Panel):
 def show(result: AsyncResult[Any]) -> None:
     panel = RunPanel(result)
     try:
-        run = result.reader.info()
+        run = reference_of(result).reader.info()
         panel.run, text, eager = run.id, f"<view of {printable(run.name)}>", run.total <= QUICK_TO_READ
     except (NotSentError, UnknownResultError):
         text, eager = "<view of a run that is not in the store>", True
@@ -120,13 +119,19 @@ def show(result: AsyncResult[Any]) -> None:
 def show_while_waiting(result: AsyncResult[Any]) -> None:
     """A cell gets one such view, however many runs it waits for, and none of a run that it already shows."""
     stages = stage.stages_of_this_cell()
-    run = result.place.run
+    run = reference_of(result).place.run
     if any(one.panel.run == run for one in stages):
         return
     other = stage.panel_of(run)
-    if isinstance(other, RunPanel) and other.page and other.page.watch.client is result.place.client:
+    if (
+        isinstance(other, RunPanel)
+        and other.page
+        and other.page.watch.connection is reference_of(result).place.connection
+    ):
         panel = RunPanel(result, Extent.BRIEF, other.lock)
-        panel.page = RunPage(other.page.watch, result.place.number, Extent.BRIEF)  # a large run is read only once
+        panel.page = RunPage(
+            other.page.watch, reference_of(result).place.number, Extent.BRIEF
+        )  # a large run is read only once
     else:
         panel = RunPanel(result, Extent.WAITING)
     panel.run = run

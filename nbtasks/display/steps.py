@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, Final
 
-from nbtasks import plan
 from nbtasks.codec.errors import StoredError
-from nbtasks.credentials import masked
+from nbtasks.core import plan
+from nbtasks.core.credentials import masked, starred
 from nbtasks.display import values, words
 from nbtasks.display.markup import Html, facts, join, section, tag
 from nbtasks.display.run_html import pill
 from nbtasks.display.timeline import worker_name
 from nbtasks.display.watch import MARKS, Watch, call_text
-from nbtasks.reader import Reader
-from nbtasks.results import AsyncResult
+from nbtasks.results import AsyncResult, reference_of
+from nbtasks.results.reader import Reader
 from nbtasks.store.chores import pieces
 from nbtasks.store.records import ATTEMPT, DISPLAY, OUTPUT, Record, Value
 
@@ -109,8 +109,8 @@ def dataframe(result: AsyncResult[Any]) -> Any:
         import pandas
     except ImportError:
         raise ImportError("to_dataframe() needs pandas. Install it with: pip install pandas") from None
-    reader = result.reader
-    interrupted = result.place.client.is_interrupted(reader.info())
+    reader = reference_of(result).reader
+    interrupted = reference_of(result).place.connection.is_interrupted(reader.info())
     numbers = [number for number, step in reader.outline().steps.items() if not step.flags & plan.JOIN]
     printed: dict[int, list[bytes]] = {}
     for event in reader.events():
@@ -132,8 +132,10 @@ _COLUMNS: Final = [
 
 def _without_credentials(value: Any) -> Any:
     """A data frame is shown, and saved with the notebook, as a view is."""
-    if isinstance(value, str):
-        return masked(value) if type(value) is str else value
+    if type(value) is str:
+        return masked(value)
+    if type(value) is bytes:
+        return starred(value)
     if type(value) in (list, tuple):
         return type(value)(map(_without_credentials, value))
     if type(value) is dict:

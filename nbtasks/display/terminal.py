@@ -6,22 +6,22 @@ import time
 from collections import Counter
 from typing import Any, Final, TextIO
 
-from nbtasks import plan
+from nbtasks.codec.bundles import text_of
+from nbtasks.core import plan
+from nbtasks.core.tables import Table
 from nbtasks.display import words
 from nbtasks.display.values import glimpse
 from nbtasks.display.watch import Watch, share_of
 from nbtasks.exceptions import NotSentError, UnknownResultError
-from nbtasks.results import AsyncResult
-from nbtasks.tables import Table
-from nbtasks.worker.bundles import text_of
+from nbtasks.results import AsyncResult, reference_of
 
 BAR: Final = 20
 
 
 def run_text(result: AsyncResult[Any]) -> str:
     try:
-        client, run, number = result.place
-        watch = Watch(client, run)
+        connection, run, number = reference_of(result).place
+        watch = Watch(connection, run)
     except (NotSentError, UnknownResultError) as absence:
         return words.printable(str(absence))
     watch.advance()

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Final
 
-from nbtasks import plan
-from nbtasks.control import plain_name
+from nbtasks.control.control import plain_name
+from nbtasks.core import plan
+from nbtasks.core.reprs import short_name
 from nbtasks.display import words
 from nbtasks.display.markup import Html, tag
 from nbtasks.display.watch import Watch
-from nbtasks.reprs import short_name
 from nbtasks.store.records import Record
 
 WIDTH: Final = 820

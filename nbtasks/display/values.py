@@ -7,15 +7,15 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
-from nbtasks import plan
+from nbtasks.codec import bundles
 from nbtasks.codec.values import RESULT, Preview
-from nbtasks.credentials import masked
+from nbtasks.core import plan
+from nbtasks.core.credentials import masked
+from nbtasks.core.reprs import brief, format_size
 from nbtasks.display.markup import Html, join, tag
 from nbtasks.display.words import as_on_a_terminal, encodable
-from nbtasks.reader import Reader
-from nbtasks.reprs import brief, format_size
+from nbtasks.results.reader import Reader
 from nbtasks.store.records import OUTPUT, Event, Record, Value
-from nbtasks.worker import bundles
 
 LARGEST_LOADED: Final = 32 << 20
 _CELL_FILE: Final = re.compile(r'File "[^"\n]*ipykernel_\d+[/\\]\d+\.py"')

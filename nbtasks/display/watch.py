@@ -8,38 +8,38 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Final
 
-from nbtasks import plan
+from nbtasks.codec.notes import Progress
+from nbtasks.core import plan
+from nbtasks.core.plan import QUEUED, STARTED, STATE_NAMES, SUCCESS
+from nbtasks.core.reprs import short_name
 from nbtasks.display.folding import Box, Folded, fold
 from nbtasks.display.words import ENDED, age
-from nbtasks.notes import Progress
-from nbtasks.plan import QUEUED, STARTED, STATE_NAMES, SUCCESS
-from nbtasks.reader import Reader
-from nbtasks.reprs import short_name
+from nbtasks.results.reader import Reader
 from nbtasks.store import records
 from nbtasks.store.records import Event, Record, Run
 
 if TYPE_CHECKING:
-    from nbtasks.client import Client
+    from nbtasks.results.connection import Connection
 
 MARKS: Final = {plan.RAN_AGAIN: "ran again", plan.STALE: "older code", plan.CACHED: "cached"}
 _ANY_MARK: Final = sum(MARKS)
 KEPT_OUTPUTS: Final = 60
 
 
-def states_of(client: "Client", runs: Sequence[Run]) -> list[str]:
+def states_of(connection: "Connection", runs: Sequence[Run]) -> list[str]:
     """Whole runs' states, in the words that steps have."""
     failed = [run for run in runs if run.failed and not run.open]
-    heads = client.store.records_at([(run.id, run.head) for run in failed]) if failed else []
+    heads = connection.store.records_at([(run.id, run.head) for run in failed]) if failed else []
     origins = {run.id: head for run, head in zip(failed, heads, strict=True) if head}
     skipped = [(run, head.cause) for run, head in origins.items() if head.state == plan.SKIPPED and head.cause >= 0]
-    for (run_id, _), cause in zip(skipped, client.store.records_at(skipped) if skipped else [], strict=True):
+    for (run_id, _), cause in zip(skipped, connection.store.records_at(skipped) if skipped else [], strict=True):
         origins[run_id] = cause or origins[run_id]
     states = []
     for run in runs:
         if run.open:
-            states.append("interrupted" if client.is_interrupted(run) else "running")
+            states.append("interrupted" if connection.is_interrupted(run) else "running")
         elif run.id in origins:
-            state = client.reader(run.id).origin(origins[run.id]).state
+            state = connection.reader(run.id).origin(origins[run.id]).state
             states.append({SUCCESS: "done", plan.FAILURE: "failed"}.get(state, "cancelled"))
         else:
             states.append("done")
@@ -72,8 +72,8 @@ class Labels(dict[int, str]):
 
 
 class Watch:
-    def __init__(self, client: "Client", run: str) -> None:
-        self.client, self.store, self.reader = client, client.store, client.reader(run)
+    def __init__(self, connection: "Connection", run: str) -> None:
+        self.connection, self.store, self.reader = connection, connection.store, connection.reader(run)
         self.run = self.reader.info()
         self.state = ""
         self.folded = Folded(Box((), ""), [])
@@ -101,7 +101,7 @@ class Watch:
         news = run.events != self._cursor or self._reshaped or run.status != self.run.status
         self.run = run
         if news or run.open:
-            [self.state] = states_of(self.client, [run])
+            [self.state] = states_of(self.connection, [run])
         if not news and self.state == before:
             return False
         while self._cursor < run.events and (events := self.reader.events_from(self._cursor)):

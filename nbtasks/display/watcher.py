@@ -5,14 +5,14 @@ import sys
 import time
 from typing import Any, Final
 
-from nbtasks import current
+from nbtasks.codec import bundles
+from nbtasks.core import current
 from nbtasks.display import in_kernel, words
 from nbtasks.display.terminal import ProgressBar
 from nbtasks.display.watch import Labels, Watch
 from nbtasks.exceptions import NbtasksError
-from nbtasks.results import AsyncResult
+from nbtasks.results import AsyncResult, reference_of
 from nbtasks.store.records import DISPLAY, OUTPUT, Event
-from nbtasks.worker import bundles
 
 PATIENCE: Final = 1.0
 GLANCE: Final = 0.1
@@ -31,7 +31,7 @@ class Echo:
 class Watcher:
     def __init__(self, result: AsyncResult[Any], began: float) -> None:
         self.result, self.began = result, began
-        self.reader, self.labels = result.reader, Labels(result.reader)
+        self.reader, self.labels = reference_of(result).reader, Labels(reference_of(result).reader)
         self._echo = _echoes[self.reader.run] = _echoes.pop(self.reader.run, Echo())
         if len(_echoes) > 10_000:
             del _echoes[next(iter(_echoes))]
@@ -64,11 +64,11 @@ class Watcher:
 
             run_panel.show_while_waiting(self.result)
         elif sys.stderr.isatty():
-            self._bar = ProgressBar(Watch(*self.result.place[:2]), sys.stderr)
+            self._bar = ProgressBar(Watch(*reference_of(self.result).place[:2]), sys.stderr)
 
     def _echo_output(self, finish: bool) -> None:
         echo, store, run = self._echo, self.reader.store, self.reader.run
-        if echo.lines > MOST_LINES or not store.wait(run, self.result.place.number, 0)[1]:
+        if echo.lines > MOST_LINES or not store.wait(run, reference_of(self.result).place.number, 0)[1]:
             return
         info = self.reader.info()
         while echo.cursor < info.events and (events := self.reader.events_from(echo.cursor)):

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from typing import Final
 
-from nbtasks.credentials import masked
+from nbtasks.core.credentials import masked
 
 # In the order in which they are listed and stacked in a bar. Each has a sign, so that colour is never needed.
 SIGNS: Final = {

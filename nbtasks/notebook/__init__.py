@@ -4,8 +4,9 @@ import contextlib
 from typing import Any, Final
 
 import nbtasks
-from nbtasks import current
 from nbtasks.app import App
+from nbtasks.core import current
+from nbtasks.engine import engine_of
 from nbtasks.exceptions import NbtasksError
 from nbtasks.notebook.magic import Magic
 
@@ -25,7 +26,7 @@ def load(shell: Any) -> None:
         if isinstance(found := names.get("app"), App):
             return found
         _own_app = _own_app or App("notebook")
-        _own_app.of_the_notebook = True
+        engine_of(_own_app).is_the_notebooks = True
         return _own_app
 
     def task(*args: Any, **options: Any) -> Any:

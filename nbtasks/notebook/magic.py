@@ -10,10 +10,12 @@ from IPython.core.error import UsageError
 
 from nbtasks import display
 from nbtasks.app import App
-from nbtasks.connection import open_store, patiently
 from nbtasks.display.overview import Overview
 from nbtasks.display.words import counted
+from nbtasks.engine import engine_of
 from nbtasks.exceptions import NbtasksError, suggestion
+from nbtasks.local.workers import LocalWorkers
+from nbtasks.store.opening import open_store, patiently
 
 
 class Magic:
@@ -50,7 +52,7 @@ class Magic:
 
 
 def _dashboard(app: App) -> None:
-    overview = Overview(app.client)  # a store that cannot be reached is an error here, not a notice in the view
+    overview = Overview(app)  # a store that cannot be reached is an error here, not a notice in the view
     if display.in_kernel():
         from nbtasks.display import dashboard
 
@@ -70,9 +72,10 @@ def _workers(app: App, count: str | None = None) -> None:
         raise UsageError("This app uses a broker, whose workers are started with `nbtasks worker -c N`.")
     if count is not None:
         app.conf.worker_concurrency = _count(count, "workers")
-    assert app.client.workers
-    app.client.workers.resize()
-    print(f"{counted(app.client.workers.concurrency, 'local executor')}.")
+    workers = engine_of(app).connection.pool
+    assert isinstance(workers, LocalWorkers)
+    workers.resize()
+    print(f"{counted(workers.concurrency, 'local executor')}.")
 
 
 def _runs(app: App, count: str = "50") -> Any:
@@ -80,18 +83,23 @@ def _runs(app: App, count: str = "50") -> Any:
 
 
 def _purge(app: App, queue: str | None = None) -> None:
-    print(f"Cancelled {counted(app.client.store.purge(app.client.owner, queue), 'waiting step')}.")
+    print(
+        f"Cancelled {counted(engine_of(app).connection.store.purge(engine_of(app).connection.pool.owner, queue), 'waiting step')}."
+    )
 
 
 def _connect(app: App, url: str) -> None:
     before = app.conf.broker_url
     app.conf.broker_url = url
     try:
-        # Tried apart first: opening the app's own client stops its local workers, and their runs.
-        address, store = app.address, patiently(open_store, app.conf.broker_connection_timeout)(app.address)
+        # Tried apart first: opening the app's own connection stops its local workers, and their runs.
+        address, store = (
+            engine_of(app).address,
+            patiently(open_store, app.conf.broker_connection_timeout)(engine_of(app).address),
+        )
         with contextlib.closing(store):
             workers = store.workers()
-        client = app.client
+        connection = engine_of(app).connection
     except BaseException:
         app.conf.broker_url = before
         raise
@@ -101,7 +109,7 @@ def _connect(app: App, url: str) -> None:
             f"With no backend, workers must be on this machine and have --app-name {address.main}. "
             "For others, set app.conf.result_backend and their --backend to the same Redis URL."
         )
-    if not client.codec.can_pickle:
+    if not connection.codec.can_pickle:
         print(
             "No secret is set, so tasks that are defined in cells cannot be sent, and values must be JSON. "
             "Set app.conf.secret, or NBTASKS_SECRET before the kernel starts, to the workers' secret."

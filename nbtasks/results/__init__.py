@@ -1,6 +1,6 @@
-"""Handles on a run's steps."""
+"""x"""
 
 from nbtasks.results.group import GroupResult
-from nbtasks.results.handle import AsyncResult, handle_for, handles_of_runs
+from nbtasks.results.handle import AsyncResult, handle_by_id, handle_for, handles_of_runs, reference_of
 
-__all__ = ["AsyncResult", "GroupResult", "handle_for", "handles_of_runs"]
+__all__ = ["AsyncResult", "GroupResult", "handle_by_id", "handle_for", "handles_of_runs", "reference_of"]

@@ -3,32 +3,29 @@
 import json
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from nbtasks import current, plan
-from nbtasks.plan import SUCCESS
-from nbtasks.quantities import Duration
+from nbtasks.core import current, plan
+from nbtasks.core.plan import SUCCESS
+from nbtasks.core.quantities import Duration
+from nbtasks.results.handle import AsyncResult, handle_by_id
+from nbtasks.results.reference import ResultApp
+from nbtasks.results.stored_steps import growth_of
+from nbtasks.results.waiting import Wait
 from nbtasks.store.records import GROWN, STATES, Event
-from nbtasks.stored_steps import growth_of
-from nbtasks.waiting import Wait
-
-if TYPE_CHECKING:
-    from nbtasks.app import App
-
-from nbtasks.results.handle import AsyncResult
 
 
 class GroupResult(AsyncResult[list[Any]]):
     @property
     def results(self) -> list[AsyncResult[Any]]:
         """The members' handles, in declared order."""
-        return self._handles(self.reader.members(self.record))
+        return self._handles(self._reference.reader.members(self._reference.record))
 
     children = results
 
     def _member_states(self) -> list[int]:
-        reader = self.reader
-        return [stored.state for stored in reader.store.values(reader.run, reader.members(self.record))]
+        reader = self._reference.reader
+        return [stored.state for stored in reader.store.values(reader.run, reader.members(self._reference.record))]
 
     def completed_count(self) -> int:
         """How many members have succeeded."""
@@ -47,10 +44,10 @@ class GroupResult(AsyncResult[list[Any]]):
         """Yield the members' values in the order in which they finish."""
         __tracebackhide__ = True
         self._refuse_in_task()
-        reader, join, cursor = self.reader, self.place.number, 0
-        left = set(reader.members(self.record))
+        reader, join, cursor = self._reference.reader, self._reference.place.number, 0
+        left = set(reader.members(self._reference.record))
         seen = set(left)
-        with Wait(self, timeout) as wait:
+        with Wait(self, self._reference, timeout) as wait:
             while left:
                 events = wait.for_events(cursor)
                 cursor += len(events)
@@ -73,20 +70,20 @@ class GroupResult(AsyncResult[list[Any]]):
     def _members_added(self, notes: list[Event], seen: set[int]) -> set[int]:
         growths = [growth_of(note.step, note.data) for note in notes if note.kind == GROWN]
         new = [growth for growth in growths if growth.head not in seen]
-        return {growth.head for growth in self.reader.steps.in_the_run(new)}
+        return {growth.head for growth in self._reference.reader.steps.in_the_run(new)}
 
     def save(self) -> "GroupResult":
         """Every group is stored from its send, so this only checks that it is there."""
-        self.reader.info()
+        self._reference.reader.info()
         return self
 
     @classmethod
-    def restore(cls, id: str, *, app: "App | None" = None) -> "GroupResult | None":
-        found = (app or current.current_app()).AsyncResult(id)
+    def restore(cls, id: str, *, app: ResultApp | None = None) -> "GroupResult | None":
+        found = handle_by_id(app or current.current_app(), id)
         return found if isinstance(found, GroupResult) else None
 
     def __len__(self) -> int:
-        return len(self.reader.members(self.record))
+        return len(self._reference.reader.members(self._reference.record))
 
     def __bool__(self) -> bool:
         return True
@@ -95,7 +92,7 @@ class GroupResult(AsyncResult[list[Any]]):
         return iter(self.results)
 
     def __getitem__(self, index: int) -> AsyncResult[Any]:
-        return self._handles([self.reader.members(self.record)[index]])[0]
+        return self._handles([self._reference.reader.members(self._reference.record)[index]])[0]
 
 
 def _ended_steps(events: list[Event]) -> Iterator[int]:

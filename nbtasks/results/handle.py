@@ -1,131 +1,109 @@
 """Handles on a run's steps. A handle holds no state of its own: all that it says comes from the store."""
 
+import contextlib
 from collections.abc import Generator, Iterable, Iterator
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
-from nbtasks import current, ids, plan, results, resuming, revoking
-from nbtasks.calls import read_call
 from nbtasks.codec import json_values
 from nbtasks.codec.errors import StoredError
+from nbtasks.codec.notes import Progress
 from nbtasks.codec.values import RESULT
-from nbtasks.exceptions import BlockingInTaskError, NotSentError, UnknownResultError
-from nbtasks.notes import Progress
-from nbtasks.plan import JOIN, SUCCESS
-from nbtasks.quantities import Duration
-from nbtasks.reader import Reader
-from nbtasks.request import running_request
+from nbtasks.core import current, ids, plan
+from nbtasks.core.calls import read_call
+from nbtasks.core.plan import JOIN, SUCCESS
+from nbtasks.core.quantities import Duration
+from nbtasks.exceptions import BlockingInTaskError
+from nbtasks.results import revoking
+from nbtasks.results.connection import Connection
+from nbtasks.results.reader import Reader
+from nbtasks.results.reference import Place, ResultApp, StepReference
+from nbtasks.results.waiting import Wait
 from nbtasks.store.records import ATTEMPT, CHILD, OUTPUT, Record, Run, Value
-from nbtasks.waiting import Wait
-
-if TYPE_CHECKING:
-    from nbtasks.app import App
-    from nbtasks.client import Client
 
 R = TypeVar("R")
 
 
-class Place(NamedTuple):
-    client: "Client"
-    run: str
-    number: int
+def reference_of(handle: "AsyncResult[Any]") -> StepReference:
+    return handle._reference
 
 
-def handle_for(client: "Client", run: str, number: int, flags: int, call: str) -> "AsyncResult[Any]":
-    kind: type[AsyncResult[Any]] = results.GroupResult if flags & JOIN else AsyncResult
-    handle = kind(ids.step_id(run, number, read_call(call).id), app=client.app)
-    handle._place = Place(client, run, number)
+def _class_for(flags: int) -> "type[AsyncResult[Any]]":
+    if not flags & JOIN:
+        return AsyncResult
+    from nbtasks.results.group import GroupResult  # it builds on this module
+
+    return GroupResult
+
+
+def handle_for(app: ResultApp, place: Place, flags: int, call: str) -> "AsyncResult[Any]":
+    handle = _class_for(flags)(ids.step_id(place.run, place.number, read_call(call).id), app=app)
+    handle._reference.place = place
     return handle
 
 
-def handles_of_runs(client: "Client", runs: Iterable[Run | None]) -> list["AsyncResult[Any]"]:
+def handle_by_id(app: ResultApp, id: str) -> "AsyncResult[Any]":
+    """A `GroupResult` if the store has a group of that id."""
+    handle: AsyncResult[Any] = AsyncResult(id, app=app)
+    with contextlib.suppress(LookupError):
+        handle.__class__ = _class_for(handle._reference.record.flags)
+    return handle
+
+
+def handles_of_runs(app: ResultApp, connection: Connection, runs: Iterable[Run | None]) -> list["AsyncResult[Any]"]:
     """Without those that are not in the store, or have just expired."""
     places = [(run.id, run.head) for run in runs if run]
-    heads = zip(places, client.store.records_at(places), strict=True)
-    return [handle_for(client, *place, head.flags, head.call) for place, head in heads if head]
+    heads = zip(places, connection.store.records_at(places), strict=True)
+    return [handle_for(app, Place(connection, *place), head.flags, head.call) for place, head in heads if head]
 
 
 class AsyncResult(current.Shown, Generic[R]):
     """A handle on one step. The one that a send returns stands for the whole run too."""
 
-    def __init__(self, id: str, *, app: "App | None" = None) -> None:
+    def __init__(self, id: str, *, app: ResultApp | None = None) -> None:
         self.id = str(id)
-        self.app = app or current.current_app()
-        self.unsent: str | None = None  # why the store does not have it, while it waits for a commit
-        self.dropped = False  # by a rollback, so it never will
-        self.applied = False  # it came from `apply()`, so it has ended and nobody can block on it
-        self._place: Place | None = None
+        self.app: Any = app or current.current_app()
+        self._reference = StepReference(self.id, self.app)
 
     @property
     def task_id(self) -> str:
         return self.id
 
-    @property
-    def place(self) -> Place:
-        """Where it is stored. Raises if it is not."""
-        if self.unsent:
-            raise NotSentError(self.unsent)
-        if self._place is None:
-            for client in self.app.clients():
-                found = client.store.locate(self.id) or ids.split(self.id)
-                if run := client.store.run(found[0] if found else self.id):
-                    self._place = Place(client, run.id, found[1] if found else run.head)
-                    break
-            else:
-                raise UnknownResultError(
-                    f"The store has nothing with the id {self.id!r}: it was never sent there, or it has expired."
-                )
-        return self._place
-
-    @property
-    def reader(self) -> Reader:
-        return self.place.client.reader(self.place.run)
-
-    @property
-    def record(self) -> Record:
-        return self.reader.record(self.place.number)
-
-    def _known_record(self) -> Record | None:
-        try:
-            record = self.record
-        except (UnknownResultError, NotSentError):
-            return None
-        return None if record.flags & plan.FORGOTTEN else record
-
     def _handles(self, numbers: Any) -> list["AsyncResult[Any]"]:
-        client, run, _ = self.place
+        connection, run, _ = self._reference.place
         return [
-            handle_for(client, run, step.number, step.flags, step.call) for step in client.store.records(run, numbers)
+            handle_for(self.app, Place(connection, run, step.number), step.flags, step.call)
+            for step in connection.store.records(run, numbers)
         ]
 
     def _notes(self, kind: int) -> list[bytes]:
-        return [note.data for note in self.reader.notes([self.place.number]) if note.kind == kind]
+        return [note.data for note in self._reference.reader.notes([self._reference.place.number]) if note.kind == kind]
 
     # State
 
     @property
     def state(self) -> str:
         """PENDING, STARTED, RETRY, SUCCESS, FAILURE, REVOKED, IGNORED, INTERRUPTED, UNKNOWN, or the task's own."""
-        record = self._known_record()
+        record = self._reference.known_record()
         if record is None:
-            return "REVOKED" if self.dropped else "PENDING" if self.unsent else "UNKNOWN"
+            return "REVOKED" if self._reference.dropped else "PENDING" if self._reference.unsent else "UNKNOWN"
         if record.state >= SUCCESS:
-            origin = self.reader.origin(record)
+            origin = self._reference.reader.origin(record)
             return {SUCCESS: "SUCCESS", plan.FAILURE: "FAILURE", plan.REVOKED: "REVOKED"}.get(origin.state, "IGNORED")
-        if self.place.client.is_interrupted(self.reader.info()):
+        if self._reference.place.connection.is_interrupted(self._reference.reader.info()):
             return "INTERRUPTED"
         if record.state == plan.STARTED:
-            return Progress.unpack(record.value, self.reader.codec).state if record.value else "STARTED"
+            return Progress.unpack(record.value, self._reference.reader.codec).state if record.value else "STARTED"
         return "STARTED" if record.flags & plan.REPLACED else "RETRY" if record.retries else "PENDING"
 
     status = state
 
     def ready(self) -> bool:
-        record = self._known_record()
-        return self.dropped or (record is not None and record.state >= SUCCESS)
+        record = self._reference.known_record()
+        return self._reference.dropped or (record is not None and record.state >= SUCCESS)
 
     def successful(self) -> bool:
-        record = self._known_record()
+        record = self._reference.known_record()
         return record is not None and record.state == SUCCESS
 
     def failed(self) -> bool:
@@ -134,41 +112,43 @@ class AsyncResult(current.Shown, Generic[R]):
     @property
     def result(self) -> Any:
         """The value or the exception; before that, the last retry's error or what `update_state` was given."""
-        record = self._known_record()
+        record = self._reference.known_record()
         if record is None:
             return None
         if record.state == SUCCESS:
-            return self.reader.value(record.number, Value(record.state, record.flags, record.value))
+            return self._reference.reader.value(record.number, Value(record.state, record.flags, record.value))
         if record.state > SUCCESS:
-            return self.reader.error_result(record)
+            return self._reference.reader.error_result(record)
         if not record.value or record.flags & plan.NO_CODE:
             return None
         if record.state != plan.STARTED:
-            return StoredError(record.value, self.reader.codec).exception()
-        told = Progress.unpack(record.value, self.reader.codec)
+            return StoredError(record.value, self._reference.reader.codec).exception()
+        told = Progress.unpack(record.value, self._reference.reader.codec)
         return (
-            self.reader.codec.load(RESULT, told.meta) if told.meta else {"current": told.current, "total": told.total}
+            self._reference.reader.codec.load(RESULT, told.meta)
+            if told.meta
+            else {"current": told.current, "total": told.total}
         )
 
     info = result
 
     @property
     def traceback(self) -> str | None:
-        record = self._known_record()
+        record = self._reference.known_record()
         if record is None or record.state in (SUCCESS, plan.STARTED):
             return None
-        stored = self.reader.stored_error(self.reader.origin(record))
+        stored = self._reference.reader.stored_error(self._reference.reader.origin(record))
         return stored.text if stored else None
 
     @property
     def attempts(self) -> list[BaseException]:
         """The error of each attempt that was followed by another."""
-        return [StoredError(data, self.reader.codec).exception() for data in self._notes(ATTEMPT)]
+        return [StoredError(data, self._reference.reader.codec).exception() for data in self._notes(ATTEMPT)]
 
     @property
     def output(self) -> str:
         """What the step printed or logged. The handle that a send returned has that of the whole run."""
-        reader, number = self.reader, self.place.number
+        reader, number = self._reference.reader, self._reference.place.number
         events = reader.events() if reader.info().head == number else reader.notes(reader.steps_of(number))
         texts: dict[int, list[bytes]] = {}
         for event in events:
@@ -178,23 +158,23 @@ class AsyncResult(current.Shown, Generic[R]):
 
     @property
     def name(self) -> str | None:
-        return self.record.task or None
+        return self._reference.record.task or None
 
     @property
     def queue(self) -> str | None:
-        return self.record.queue or None
+        return self._reference.record.queue or None
 
     @property
     def worker(self) -> str | None:
-        return self.record.holder or None
+        return self._reference.record.holder or None
 
     @property
     def retries(self) -> int:
-        return self.record.retries
+        return self._reference.record.retries
 
     @property
     def date_done(self) -> datetime | None:
-        record = self._known_record()
+        record = self._reference.known_record()
         return datetime.fromtimestamp(record.ended, UTC) if record and record.state >= SUCCESS else None
 
     # Waiting
@@ -214,9 +194,9 @@ class AsyncResult(current.Shown, Generic[R]):
         __tracebackhide__ = True
         if disable_sync_subtasks:
             self._refuse_in_task()
-        with Wait(self, timeout) as wait:
+        with Wait(self, self._reference, timeout) as wait:
             stored = wait.until_ended()
-        value, error = self._outcome(self.reader, self.place.number, stored, propagate)
+        value, error = self._outcome(self._reference.reader, self._reference.place.number, stored, propagate)
         if error is not None:
             raise error
         return value  # type: ignore[no-any-return]
@@ -233,9 +213,10 @@ class AsyncResult(current.Shown, Generic[R]):
         return reader.list_of(record) if own_members else reader.error_result(record), None
 
     def _refuse_in_task(self) -> None:
-        if (request := running_request()) and not self.applied:
+        task = self._reference.app._engine.running_task()
+        if task and not self._reference.applied:
             raise BlockingInTaskError(
-                f"Task {request.task!r} waits for another task, which holds a worker and can deadlock them all. "
+                f"Task {task!r} waits for another task, which holds a worker and can deadlock them all. "
                 "Hand over instead: `return self.replace(other.s(...) | rest.s())`."
             )
 
@@ -245,9 +226,9 @@ class AsyncResult(current.Shown, Generic[R]):
     async def _get_later(self) -> R:
         __tracebackhide__ = True
         self._refuse_in_task()
-        with Wait(self, None) as wait:
+        with Wait(self, self._reference, None) as wait:
             stored = await wait.until_ended_later()
-        value, error = self._outcome(self.reader, self.place.number, stored, True)
+        value, error = self._outcome(self._reference.reader, self._reference.place.number, stored, True)
         if error is not None:
             raise error
         return value  # type: ignore[no-any-return]
@@ -257,14 +238,17 @@ class AsyncResult(current.Shown, Generic[R]):
     @property
     def parent(self) -> "AsyncResult[Any] | None":
         """The step or group before it in its chain."""
-        source = self.record.source
+        source = self._reference.record.source
         return None if source == plan.NO_STEP else self._handles([source])[0]
 
     @property
     def children(self) -> list["AsyncResult[Any]"]:
         """The runs that this step sent."""
-        client, sent = self.place.client, [run.decode() for run in self._notes(CHILD)]
-        found = {handle.place.run: handle for handle in handles_of_runs(client, client.store.runs_by_id(sent))}
+        connection, sent = self._reference.place.connection, [run.decode() for run in self._notes(CHILD)]
+        found = {
+            reference_of(handle).place.run: handle
+            for handle in handles_of_runs(self.app, connection, connection.store.runs_by_id(sent))
+        }
         return [found.get(run) or AsyncResult(run, app=self.app) for run in sent]
 
     def collect(self, **options: Any) -> Iterator[tuple["AsyncResult[Any]", Any]]:
@@ -277,11 +261,11 @@ class AsyncResult(current.Shown, Generic[R]):
     @property
     def graph(self) -> "ResultGraph":
         """Each step of the run, with those that it waits for."""
-        client, run, _ = self.place
-        numbers = list(self.reader.outline().steps)
+        connection, run, _ = self._reference.place
+        numbers = list(self._reference.reader.outline().steps)
         handles = dict(zip(numbers, self._handles(numbers), strict=True))
         graph = ResultGraph({handle: [] for handle in handles.values()})
-        for number, successors in client.store.successors(run):
+        for number, successors in connection.store.successors(run):
             for successor in successors if number in handles else ():
                 graph[handles[successor]].append(handles[number])
         return graph
@@ -302,7 +286,7 @@ class AsyncResult(current.Shown, Generic[R]):
         Steps that are running finish, unless `terminate` kills them with their child processes.
         They are killed outright, whichever `signal` is named.
         """
-        revoking.revoke(*self.place, terminate)
+        revoking.revoke(*self._reference.place, terminate)
 
     def resume(self, *, stale: bool | None = None, allow_failures: bool = False) -> "AsyncResult[R]":
         """Run again what failed, was cancelled, interrupted or skipped, with the tasks as they are defined now.
@@ -310,20 +294,19 @@ class AsyncResult(current.Shown, Generic[R]):
         `stale=True` also runs finished steps whose code or data has changed, and `stale=False` keeps them.
         `allow_failures=True` leaves failed members out of their groups and goes on.
         """
-        client, run, number = self.place
-        client = client if client.is_eager or client.workers else self.app.client_for(client)
-        self._place = Place(client, run, number)
-        resuming.resume(client, run, stale, allow_failures)
+        connection, run, number = self._reference.place
+        connection = self._reference.app._engine.resume(connection, run, stale, allow_failures)
+        self._reference.place = Place(connection, run, number)
         return self
 
     def forget(self) -> None:
         """Delete the run, or from any other handle that step's value."""
-        if self._known_record():
-            client, run, number = self.place
-            info = self.reader.info()
-            if number == info.head and client.is_interrupted(info):
-                client.store.cancel(run)
-            client.store.forget(run, None if number == info.head else number)
+        if self._reference.known_record():
+            connection, run, number = self._reference.place
+            info = self._reference.reader.info()
+            if number == info.head and connection.is_interrupted(info):
+                connection.store.cancel(run)
+            connection.store.forget(run, None if number == info.head else number)
 
     def __eq__(self, other: object) -> bool:
         return self.id == (other.id if isinstance(other, AsyncResult) else other)
@@ -338,10 +321,10 @@ class AsyncResult(current.Shown, Generic[R]):
         return self.id
 
     def __repr__(self) -> str:
-        if self.unsent:
-            return f"<{type(self).__name__} {self.id}: {self.unsent}>"
-        record = self._known_record()
-        what = f"{self.reader.describe(record)} " if record else ""
+        if self._reference.unsent:
+            return f"<{type(self).__name__} {self.id}: {self._reference.unsent}>"
+        record = self._reference.known_record()
+        what = f"{self._reference.reader.describe(record)} " if record else ""
         return f"<{type(self).__name__} {what}{self.state} {self.id}>"
 
     def _ipython_display_(self) -> None:
@@ -361,4 +344,4 @@ class ResultGraph(dict[AsyncResult[Any], list[AsyncResult[Any]]]):
         return source
 
 
-json_values.register("nbtasks.result", AsyncResult, str, lambda id: current.current_app().AsyncResult(id))
+json_values.register("nbtasks.result", AsyncResult, str, lambda id: handle_by_id(current.current_app(), id))

@@ -3,18 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
-from nbtasks import quantities
 from nbtasks.canvas import Canvas, Signature
 from nbtasks.canvas.base import as_canvas
+from nbtasks.core import quantities
+from nbtasks.core.settings import checked
+from nbtasks.engine import EngineApp
 from nbtasks.exceptions import CanvasError, ConfigurationError, suggestion
 from nbtasks.schedule.rules import Rule, read_rule
-from nbtasks.settings import checked
-from nbtasks.task import Task
-
-if TYPE_CHECKING:
-    from nbtasks.app import App
+from nbtasks.tasks.task import Task
 
 FLAGS: Final = {"relative": False, "catch_up": False, "overlap": True}
 KEYS: Final = ("task", "schedule", "args", "kwargs", "options", *FLAGS)
@@ -29,7 +27,7 @@ class Entry:
     overlap: bool
 
 
-def read_entry(app: "App", name: str, form: Any, zone: tzinfo) -> Entry:
+def read_entry(app: EngineApp, name: str, form: Any, zone: tzinfo) -> Entry:
     try:
         if not isinstance(name, str) or not name or not name.isprintable():
             raise ConfigurationError("Its name must be printable text.")
@@ -48,11 +46,11 @@ def read_entry(app: "App", name: str, form: Any, zone: tzinfo) -> Entry:
         raise type(error)(f"Schedule entry {name!r}: {error}") from None
 
 
-def read_canvas(app: "App", form: Mapping[str, Any]) -> Canvas[Any]:
+def read_canvas(app: EngineApp, form: Mapping[str, Any]) -> Canvas[Any]:
     """A copy with no fixed ids, so that every tick gets fresh ones."""
     task = form["task"]
     canvas = Signature(task, app=app) if isinstance(task, str) else task.s() if isinstance(task, Task) else task
     kwargs, options = (form.get(key) or {} for key in ("kwargs", "options"))
     if not isinstance(kwargs, Mapping) or not isinstance(options, Mapping):
         raise ConfigurationError("Its 'kwargs' and 'options' must be dicts.")
-    return as_canvas(canvas).called_with(form.get("args"), kwargs, options).clone()
+    return as_canvas(canvas)._called_with(form.get("args"), kwargs, options).clone()

@@ -8,14 +8,13 @@ without it still agree on who has taken a tick.
 import contextlib
 import json
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import Final, NamedTuple
 
-from nbtasks.client import Client, this_notebook
 from nbtasks.codec.values import digest_of
+from nbtasks.core.current import this_notebook
+from nbtasks.engine import EngineApp, engine_of
 from nbtasks.exceptions import TrustError
-
-if TYPE_CHECKING:
-    from nbtasks.app import App
+from nbtasks.results.connection import Connection
 
 _PURPOSE: Final = b"schedule entry"
 _KEY_MARK: Final = "\t"  # a name is printable, so no name begins with it
@@ -46,11 +45,11 @@ class State(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, app: "App", client: Client) -> None:
-        self.store = client.store
-        self.codec = client.codec
+    def __init__(self, app: EngineApp, connection: Connection) -> None:
+        self.store = connection.store
+        self.codec = connection.codec
         # Notebooks in one folder share their embedded store, and must not take each other's ticks.
-        self.space = f"schedule:{app.address.main}:{(not app.conf.broker_url and this_notebook()) or ''}"
+        self.space = f"schedule:{engine_of(app).address.main}:{(not app.conf.broker_url and this_notebook()) or ''}"
 
     def states(self, names: Iterable[str] = ()) -> dict[str, State]:
         """Of all entries whose names can be read, or are among `names`."""

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from cronsim import CronSim, CronSimError
 
-from nbtasks import quantities
+from nbtasks.core import quantities
 from nbtasks.exceptions import ConfigurationError
 from nbtasks.schedule.crontabs import FIELDS, crontab
 

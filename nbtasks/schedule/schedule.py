@@ -8,22 +8,20 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, tzinfo
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from nbtasks import current
-from nbtasks.client import Client
-from nbtasks.connection import Address
+from nbtasks.core import current
+from nbtasks.core.forks import fork_safe_lock
+from nbtasks.core.tables import Table
+from nbtasks.engine import EngineApp, engine_of
 from nbtasks.exceptions import ConfigurationError, NbtasksError, StoreUnavailableError, suggestion
-from nbtasks.forks import fork_safe_lock
+from nbtasks.results.connection import Connection
 from nbtasks.schedule.entries import Entry, read_canvas, read_entry
 from nbtasks.schedule.ledger import Ledger, State
 from nbtasks.schedule.scheduler import GLANCE, Scheduler, logger
 from nbtasks.schedule.status import Status, has_scheduler, status_of, table_of
-from nbtasks.tables import Table
-
-if TYPE_CHECKING:
-    from nbtasks.app import App
+from nbtasks.store.opening import Address
 
 
 class _Execution(NamedTuple):
@@ -32,7 +30,7 @@ class _Execution(NamedTuple):
 
 
 class _Background(NamedTuple):
-    client: Client
+    connection: Connection
     wake: threading.Event
 
 
@@ -42,7 +40,7 @@ _backgrounds: dict[Address, _Background] = {}  # one for each store: a cell that
 class Schedule(current.Shown):
     """The entries of `beat_schedule` and of `add_periodic_task`. `schedule[name]` tells how one stands."""
 
-    def __init__(self, app: "App", clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, app: EngineApp, clock: Callable[[], float] = time.time) -> None:
         self.app = app
         self.clock = clock
         self._added: dict[str, Mapping[str, Any]] = {}
@@ -73,8 +71,7 @@ class Schedule(current.Shown):
         form.update(catch_up=catch_up, overlap=overlap, relative=relative)
         entry = read_entry(self.app, repr(read_canvas(self.app, form)) if name is None else name, form, self.zone)
         if self._runs_here():
-            self.app.finalize()
-            self._client().prepare(entry.canvas, app=self.app)  # so that a mistake raises in the cell
+            engine_of(self.app).sender().prepare(entry.canvas)  # so that a mistake raises in the cell
         with self._lock:
             if name is None:
                 self._replace_unnamed(entry.name)
@@ -117,9 +114,9 @@ class Schedule(current.Shown):
 
     def tick(self) -> float:
         """Fire what is due, and return the seconds until the next look. `run` calls this in a loop."""
-        return self._tick(self._client())
+        return self._tick(self._connection())
 
-    def _tick(self, client: Client) -> float:
+    def _tick(self, connection: Connection) -> float:
         with self._lock:
             entries, mistake = {}, None
             for name, form in self._forms().items():
@@ -127,15 +124,15 @@ class Schedule(current.Shown):
                     entries[name] = self._entry(name, form)
                 except NbtasksError as error:
                     mistake = error
-            if self._scheduler is None or self._scheduler.client is not client:
-                self._scheduler = Scheduler(self.app, client, self.clock)
+            if self._scheduler is None or self._scheduler.connection is not connection:
+                self._scheduler = Scheduler(self.app, connection, self.clock)
             pause = self._scheduler.fire_due(entries, self.zone)
             self._report(mistake)
             return pause
 
-    def _tick_and_survive(self, client: Client) -> float:
+    def _tick_and_survive(self, connection: Connection) -> float:
         try:
-            return self._tick(client)
+            return self._tick(connection)
         except Exception as error:
             self._report(error)
             return GLANCE
@@ -149,12 +146,12 @@ class Schedule(current.Shown):
     def run(self, stop: threading.Event) -> None:
         """Be a scheduler until `stop` is set. It waits out an outage of the store."""
         self.app.finalize()
-        client = self._client()
+        connection = self._connection()
         for entry in self._entries().values():
             logger.info("%s: %r, %s (%s).", entry.name, entry.canvas, entry.rule.text, self.zone)
         try:
             while not stop.is_set():
-                stop.wait(self._tick_and_survive(client))
+                stop.wait(self._tick_and_survive(connection))
         finally:
             self._leave()
 
@@ -163,17 +160,17 @@ class Schedule(current.Shown):
             if self._scheduler:
                 self._scheduler.leave()
 
-    def _client(self) -> Client:
-        return self.app.eager_client if self.app.conf.task_always_eager else self.app.client
+    def _connection(self) -> Connection:
+        return engine_of(self.app).sending_connection
 
     def _runs_here(self) -> bool:
         """With a broker, only for a notebook's own app: a shell that imports a project must not fire its entries."""
-        its_own = self.app.of_the_notebook or not self.app.conf.broker_url
-        return its_own and current.is_interactive() and not current.worker_client
+        its_own = engine_of(self.app).is_the_notebooks or not self.app.conf.broker_url
+        return its_own and current.is_interactive() and not current.in_executor
 
     def follow(self) -> None:
         """Move the thread, if the app has come to use another store."""
-        if self._fired_at and self._fired_at != self.app.address:
+        if self._fired_at and self._fired_at != engine_of(self.app).address:
             self.refresh()
 
     def refresh(self) -> None:
@@ -181,12 +178,12 @@ class Schedule(current.Shown):
         with self._lock:
             if not ((self._entries() or self._scheduler) and self._runs_here()):
                 return
-            client, address = self._client(), self.app.address
-            self._tick(client)
+            connection, address = self._connection(), engine_of(self.app).address
+            self._tick(connection)
             self._fired_at = address
             background = _backgrounds.get(address)
-            if not background or background.client is not client:
-                _backgrounds[address] = background = _Background(client, threading.Event())
+            if not background or background.connection is not connection:
+                _backgrounds[address] = background = _Background(connection, threading.Event())
                 context = contextvars.copy_context()  # keeps what it logs with this cell
                 threading.Thread(
                     target=context.run, args=(self._keep_time, address, background), name="nbtasks beat", daemon=True
@@ -194,13 +191,13 @@ class Schedule(current.Shown):
             background.wake.set()
 
     def _keep_time(self, address: Address, background: _Background) -> None:
-        client = background.client
-        while _backgrounds.get(address) is background and self._runs_here() and not client.closed:
+        connection = background.connection
+        while _backgrounds.get(address) is background and self._runs_here() and not connection.closed:
             background.wake.clear()
-            background.wake.wait(self._tick_and_survive(client))
+            background.wake.wait(self._tick_and_survive(connection))
         if _backgrounds.get(address) is background:
             del _backgrounds[address]
-        if self._scheduler and self._scheduler.client is client:
+        if self._scheduler and self._scheduler.connection is connection:
             self._leave()
 
     # Steering
@@ -227,14 +224,14 @@ class Schedule(current.Shown):
     def _change(self, name: str, change: Callable[[State], State]) -> None:
         with self._lock:
             self._state(name)
-            Ledger(self.app, self._client()).change(name, change)
+            Ledger(self.app, self._connection()).change(name, change)
 
     # Showing
 
     def _states(self) -> dict[str, State]:
         """Of the entries that are defined here, or that a scheduler elsewhere has."""
         with self._lock:
-            stored, now = Ledger(self.app, self._client()).states(self._forms()), self.clock()
+            stored, now = Ledger(self.app, self._connection()).states(self._forms()), self.clock()
             own = {name: stored.get(name, State()) for name in self._forms()}
             return own | {name: state for name, state in sorted(stored.items()) if has_scheduler(state, now)}
 
@@ -245,7 +242,7 @@ class Schedule(current.Shown):
 
     def _status(self, name: str, state: State) -> Status:
         entry = self._entry(name, forms[name]) if name in (forms := self._forms()) else None
-        return status_of(name, entry, state, self._client(), self.zone, self.clock())
+        return status_of(name, entry, state, self.app, self.zone, self.clock())
 
     def __getitem__(self, name: str) -> Status:
         return self._status(name, self._state(name))

@@ -8,17 +8,16 @@ it has, so that is harmless if the first scheduler had got as far as sending.
 import logging
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, tzinfo
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from nbtasks.client import Client
-from nbtasks.credentials import masked
+from nbtasks.core.credentials import masked
+from nbtasks.core.ids import new_id
+from nbtasks.engine import EngineApp
 from nbtasks.exceptions import StoreUnavailableError
-from nbtasks.ids import new_id
+from nbtasks.results.connection import Connection
+from nbtasks.runs.sender import Sender
 from nbtasks.schedule.entries import Entry
 from nbtasks.schedule.ledger import Ledger, State, Ticket
-
-if TYPE_CHECKING:
-    from nbtasks.app import App
 
 GLANCE: Final = 1.0  # most seconds between looks at the entries, the ledger and the clock
 PRESENCE: Final = 10.0  # seconds between a scheduler's signs of life
@@ -26,9 +25,9 @@ logger = logging.getLogger("nbtasks.schedule")
 
 
 class Scheduler:
-    def __init__(self, app: "App", client: Client, clock: Callable[[], float]) -> None:
-        self.app, self.client, self.clock = app, client, clock
-        self.ledger = Ledger(app, client)
+    def __init__(self, app: EngineApp, connection: Connection, clock: Callable[[], float]) -> None:
+        self.app, self.connection, self.clock = app, connection, clock
+        self.ledger = Ledger(app, connection)
         self._enrolled: dict[str, Entry] = {}
 
     def fire_due(self, entries: Mapping[str, Entry], zone: tzinfo) -> float:
@@ -96,8 +95,8 @@ class Scheduler:
         return passed._replace(unsent=(*state.unsent, ticket), newest=ticket, skipped=0)
 
     def _is_going(self, state: State) -> bool:
-        run = state.newest and self.client.store.run(state.newest.run)
-        return bool(state.unsent or (run and run.open and not self.client.is_interrupted(run)))
+        run = state.newest and self.connection.store.run(state.newest.run)
+        return bool(state.unsent or (run and run.open and not self.connection.is_interrupted(run)))
 
     def _take_over(self, entry: Entry, ticket: Ticket, zone: tzinfo) -> None:
         mine = ticket._replace(taken=self.clock())
@@ -110,7 +109,8 @@ class Scheduler:
     def _send(self, entry: Entry, ticket: Ticket, zone: tzinfo) -> None:
         scheduled_at, problem = datetime.fromtimestamp(ticket.tick, zone).isoformat(), ""
         try:
-            self.client.submit(self.client.prepare(entry.canvas, ticket.run, self.app, scheduled_at=scheduled_at))
+            sender = Sender(self.app, self.connection)
+            sender.submit(sender.prepare(entry.canvas, ticket.run, scheduled_at))
             logger.info("Sent %r for %s as %s.", entry.name, scheduled_at, ticket.run)
         except StoreUnavailableError:
             raise  # the ticket stays, and is sent later

@@ -3,12 +3,13 @@
 from datetime import datetime, tzinfo
 from typing import Any, Final, NamedTuple
 
-from nbtasks.client import Client
+from nbtasks.core.tables import Table
+from nbtasks.engine import EngineApp, engine_of
 from nbtasks.results import AsyncResult, handle_for
+from nbtasks.results.reference import Place
 from nbtasks.schedule.entries import Entry
 from nbtasks.schedule.ledger import State
 from nbtasks.schedule.scheduler import PRESENCE
-from nbtasks.tables import Table
 
 OUTCOMES: Final = {"SUCCESS": "done", "FAILURE": "failed", "REVOKED": "cancelled"}
 
@@ -29,7 +30,7 @@ def has_scheduler(state: State, now: float) -> bool:
     return not state.removed and now - state.seen < 3 * PRESENCE
 
 
-def status_of(name: str, entry: Entry | None, state: State, client: Client, zone: tzinfo, now: float) -> Status:
+def status_of(name: str, entry: Entry | None, state: State, app: EngineApp, zone: tzinfo, now: float) -> Status:
     """`entry` is None for one that only another process defines."""
     sends, when, due = state.sends, state.when, state.due
     if entry:
@@ -37,7 +38,7 @@ def status_of(name: str, entry: Entry | None, state: State, client: Client, zone
         sends, when = repr(entry.canvas), rule.text
         due = rule.after(state.last if state.meaning == rule.meaning else rule.start(now))
     last_at = datetime.fromtimestamp(state.newest.tick, zone) if state.newest else None
-    last_run, outcome = _last_run(state, client)
+    last_run, outcome = _last_run(state, app)
     if state.skipped:
         outcome += f"; {state.skipped:,} skipped since"
     if state.removed:
@@ -46,15 +47,16 @@ def status_of(name: str, entry: Entry | None, state: State, client: Client, zone
     return Status(name, sends, when, last_at, last_run, outcome, next_at, state.paused, has_scheduler(state, now))
 
 
-def _last_run(state: State, client: Client) -> tuple[AsyncResult[Any] | None, str]:
+def _last_run(state: State, app: EngineApp) -> tuple[AsyncResult[Any] | None, str]:
+    connection = engine_of(app).sending_connection
     if state.newest is None:
         return None, ""
-    if (run := client.store.run(state.newest.run)) is None:
+    if (run := connection.store.run(state.newest.run)) is None:
         return None, "being sent" if state.unsent else f"not sent: {state.error}" if state.error else "expired"
-    [head] = client.store.records(run.id, [run.head])
-    handle = handle_for(client, run.id, run.head, head.flags, head.call)
+    [head] = connection.store.records(run.id, [run.head])
+    handle = handle_for(app, Place(connection, run.id, run.head), head.flags, head.call)
     if run.open:
-        return handle, "interrupted" if client.is_interrupted(run) else "not finished"
+        return handle, "interrupted" if connection.is_interrupted(run) else "not finished"
     return handle, OUTCOMES.get(handle.state, "ended")
 
 

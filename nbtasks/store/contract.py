@@ -14,13 +14,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from nbtasks.plan import Plan
+from nbtasks.core.plan import Plan
 from nbtasks.store.records import (
-    Appetite,
     Change,
     Claim,
+    ClaimRequest,
     Event,
-    Held,
+    Lease,
     NewRun,
     Outcome,
     Ready,
@@ -69,8 +69,8 @@ class Store(ABC):
     # Working
 
     @abstractmethod
-    def trip(
-        self, holder: str, outcomes: Sequence[Outcome], appetite: Appetite | None = None, wait: float = 0
+    def finish_and_claim(
+        self, holder: str, outcomes: Sequence[Outcome], appetite: ClaimRequest | None = None, wait: float = 0
     ) -> list[Claim]:
         """Save outcomes, do a piece of the chores, and claim steps, in one atomic change.
 
@@ -104,7 +104,7 @@ class Store(ABC):
         """List a worker, and make or renew its executors' leases, for `lease` seconds."""
 
     @abstractmethod
-    def leases(self, *, holder: str | None = None, expired: bool = False) -> list[Held]:
+    def leases(self, *, holder: str | None = None, expired: bool = False) -> list[Lease]:
         """Leases with the steps that they hold: all, one holder's, or only the expired ones."""
 
     @abstractmethod

@@ -18,7 +18,7 @@ GROWN: Final = 1  # JSON [by, first, count, head]; a note of the growth's target
 RESUMED: Final = 2  # steps were rewritten: read them again
 OUTPUT: Final = 3  # UTF-8 text
 DISPLAY: Final = 4  # an encoded MIME bundle
-PROGRESS: Final = 5  # see `nbtasks.notes`; also kept as the running step's `value`
+PROGRESS: Final = 5  # see `nbtasks.codec.notes`; also kept as the running step's `value`
 ATTEMPT: Final = 6  # the encoded error of an attempt that was not the last
 CHILD: Final = 7  # the id of a run that the step sent
 
@@ -168,7 +168,7 @@ class Outcome:
     growths: Sequence[Growth] = ()
 
 
-class Appetite(NamedTuple):
+class ClaimRequest(NamedTuple):
     """What an executor asks for: from the first of `lanes` that has a step ready, the one whose turn it is.
 
     Steps of the same task and priority that come directly after it, in its run and then in newer ones, are claimed
@@ -219,7 +219,7 @@ def served_queues(workers: Sequence[Worker]) -> set[str]:
     return {str(queue) for worker in workers for queue in worker.details.get("queues", ())}
 
 
-class Held(NamedTuple):
+class Lease(NamedTuple):
     """An executor's lease."""
 
     holder: str

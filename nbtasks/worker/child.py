@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator
 from typing import Any, Final
 
-from nbtasks import processes
-from nbtasks.cores import usable_cores
+from nbtasks.core.cpus import usable_cores
+from nbtasks.local import processes
 from nbtasks.worker import output
 from nbtasks.worker.journal import JournalReader
 from nbtasks.worker.launching import ExecutorProcess

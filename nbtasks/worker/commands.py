@@ -1,4 +1,4 @@
-"""What a supervisor does with the orders of remote control. `nbtasks.control` sends them."""
+"""What a supervisor does with the orders of remote control. `nbtasks.control.control` sends them."""
 
 import json
 import logging
@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
-from nbtasks import quantities
-from nbtasks.routing import queue_name
+from nbtasks.core import quantities
+from nbtasks.core.routing import queue_name
 from nbtasks.worker.supervisor import Supervisor
 
 logger = logging.getLogger("nbtasks.worker")

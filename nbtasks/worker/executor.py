@@ -12,22 +12,27 @@ import threading
 import time
 from typing import IO, Any, Final
 
-from nbtasks import current, processes, signals, spawning
+from nbtasks import engine, signals
 from nbtasks.app import App
-from nbtasks.client import Client
+from nbtasks.codec.notes import pack_output
 from nbtasks.codec.plain_errors import plain_error
-from nbtasks.connection import open_store, patient_store, patiently
+from nbtasks.core import current
+from nbtasks.core.plan import FAILURE, QUEUED
+from nbtasks.core.settings import import_object
 from nbtasks.exceptions import DecodeError, StoreError, StoreUnavailableError
-from nbtasks.execution.runner import Runner
-from nbtasks.notes import pack_output
-from nbtasks.plan import FAILURE, QUEUED
-from nbtasks.request import Attempt
-from nbtasks.settings import import_object
-from nbtasks.store.records import OUTPUT, Appetite, Claim, Outcome, lane
-from nbtasks.task import Task
+from nbtasks.local import processes, spawning
+from nbtasks.results.connection import Connection
+from nbtasks.results.pools import WorkerPool
+from nbtasks.step.runner import Runner
+from nbtasks.store.opening import open_store, patient_store, patiently
+from nbtasks.store.records import OUTPUT, Claim, ClaimRequest, Outcome, lane
+from nbtasks.tasks import request
+from nbtasks.tasks.discovery import set_up_django
+from nbtasks.tasks.request import Attempt
+from nbtasks.tasks.task import Task
 from nbtasks.worker import lifeline, logs, rich_output
 from nbtasks.worker.blob_cache import BlobCache
-from nbtasks.worker.habitat import Habitat, set_up_django
+from nbtasks.worker.environment import EnvironmentSwitcher
 from nbtasks.worker.journal import JournalWriter, note_output_position
 from nbtasks.worker.main_module import MainModule
 from nbtasks.worker.memory import GarbageCollector
@@ -40,13 +45,15 @@ REPORT_EVERY: Final = 0.1
 IDLE_WAIT: Final = 1.0
 
 
-class ExecutorClient(Client):
-    habitat: Habitat | None = None
+class OwnWorkers(WorkerPool):
+    """The workers that an executor is one of. What its step sends keeps the environment of that step's run."""
 
-    def adopt(self, home: str, task: Task[Any, Any]) -> None:
-        super().adopt(home, task)
-        if self.habitat and task.app.main == self.app.main:
-            self.habitat.configure(task.app)
+    def __init__(self, owner: str) -> None:
+        self.owner = owner
+
+    def environment_token(self) -> str | None:
+        running = request.running_request()
+        return running.attempt.context.environment if running and running.attempt else None
 
 
 class Executor:
@@ -65,12 +72,16 @@ class Executor:
         self.serve(self.config.queues)
         self.log = logs.set_up_executor(self.config, os.dup(2))
         self.app = self._load_app()
-        self.habitat = Habitat(self.app, startup.thread_caps, startup.began) if self.config.owner else None
+        self.switcher = (
+            EnvironmentSwitcher(self.app.conf, startup.thread_caps, startup.began) if self.config.owner else None
+        )
         store = patient_store(patiently(open_store, math.inf)(self.config.address), math.inf)
-        self.client = current.worker_client = ExecutorClient(self.app, store, self.config.owner)
-        blobs = self.client.codec.fetch = BlobCache(self.client.codec.fetch)
-        self.client.habitat = self.habitat
-        self.runner = Runner(self.client, self.holder, self._watch)
+        self.connection = engine.executor_connection = Connection(store, self.app.conf, OwnWorkers(self.config.owner))
+        blobs = self.connection.codec.fetch = BlobCache(self.connection.codec.fetch)
+        self.runner = Runner(self.app, self.connection, self.holder, self._watch)
+        self.runner.loader.on_import = self._configure_app_of
+        current.in_executor = True
+        request.request_of_process = lambda: self.runner.running
         self.runner.after_call = rich_output.after_step
         self.main_module = MainModule(self.runner)
         self.garbage = GarbageCollector(blobs)
@@ -88,6 +99,10 @@ class Executor:
             app.finalize()
         return app
 
+    def _configure_app_of(self, task: Task[Any, Any]) -> None:
+        if self.switcher and task.app.main == self.app.main:
+            self.switcher.configure(task.app.conf)
+
     def serve(self, queues: list[str]) -> None:
         owner = self.config.owner
         self.lanes = [owner] if owner else [lane(owner, queue) for queue in queues]
@@ -99,28 +114,28 @@ class Executor:
         self.tell("limit", seconds, (claim.run, claim.number, claim.token))
 
     def obey(self, command: str, *details: Any) -> None:
-        if command == "surroundings" and self.habitat:
-            self.habitat.learn(*details)
+        if command == "environment" and self.switcher:
+            self.switcher.learn(*details)
         elif command == "queues":
             self.serve(*details)
         elif command == "stop":
             self.stopping = True
 
     def work(self) -> None:
-        store, limit = self.client.store, self.config.max_tasks_per_child or math.inf
+        store, limit = self.connection.store, self.config.max_tasks_per_child or math.inf
         outcomes: list[Outcome] = []
         while not self.stopping and self.steps_done < limit:
             lanes = self.lanes
             if len(lanes) > 1:
                 lanes.append(lanes.pop(0))  # each queue is asked first in turn
-            appetite = Appetite(lanes[:], self.batches if limit - self.steps_done >= LARGEST_BATCH else {})
-            claims = store.trip(self.holder, outcomes, appetite, IDLE_WAIT)
+            appetite = ClaimRequest(lanes[:], self.batches if limit - self.steps_done >= LARGEST_BATCH else {})
+            claims = store.finish_and_claim(self.holder, outcomes, appetite, IDLE_WAIT)
             if claims:
                 outcomes = self._run_batch(claims)
             else:
                 outcomes = []
                 self.garbage.when_idle()
-        store.trip(self.holder, outcomes)
+        store.finish_and_claim(self.holder, outcomes)
 
     def _run_batch(self, claims: list[Claim]) -> list[Outcome]:
         outcomes: list[Outcome] = []
@@ -150,7 +165,7 @@ class Executor:
 
     def _run(self, claim: Claim) -> Outcome:
         try:
-            if self.habitat and not self.habitat.enter(claim.run, claim.context):
+            if self.switcher and not self.switcher.enter(claim.run, claim.context):
                 self.stopping = True
                 return Outcome(claim.run, claim.number, claim.token, QUEUED)
         except Exception as error:
@@ -167,7 +182,7 @@ class Executor:
                 outcome.notes = self._take_notes(attempt, self.capture.finish())
         self.steps_done += 1
         if self.log:
-            self.log(self.client, claim, outcome)
+            self.log(self.connection, claim, outcome)
         return outcome
 
     def _forget_step(self) -> None:
@@ -193,13 +208,13 @@ class Executor:
                 self._report()
 
     def _report(self) -> None:
-        request = self.client.running
-        if request is None or request.attempt is None:
+        running = self.runner.running
+        if running is None or running.attempt is None:
             return
-        claim = request.attempt.claim
-        notes = self._take_notes(request.attempt, self.capture.so_far())
+        claim = running.attempt.claim
+        notes = self._take_notes(running.attempt, self.capture.so_far())
         if notes:
-            self.client.store.report(claim.run, claim.number, claim.token, notes)
+            self.connection.store.report(claim.run, claim.number, claim.token, notes)
 
 
 def _listen(commands: Any, executor: list[Executor], ready: threading.Event) -> None:

@@ -7,14 +7,17 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from nbtasks import processes, quantities, rate_limits
 from nbtasks.app import App
-from nbtasks.connection import check_reachable, patiently
-from nbtasks.control import NAME_END
-from nbtasks.cores import usable_cores
+from nbtasks.control import rate_limits
+from nbtasks.control.control import NAME_END
+from nbtasks.core import quantities
+from nbtasks.core.cpus import usable_cores
+from nbtasks.core.routing import queue_name
+from nbtasks.core.settings import checked
+from nbtasks.engine import engine_of
 from nbtasks.exceptions import ConfigurationError, StoreError
-from nbtasks.routing import queue_name
-from nbtasks.settings import checked
+from nbtasks.local import processes
+from nbtasks.store.opening import check_reachable, patiently
 from nbtasks.worker.commands import obey
 from nbtasks.worker.supervisor import Supervisor
 
@@ -36,7 +39,7 @@ def configure(app: App, name: str, queues: Sequence[str], excluded: Sequence[str
         raise ConfigurationError(f"-X leaves none of the queues ({', '.join(wanted)}). Name others with -Q.")
     return processes.WorkerConfig(
         unique_name(name),
-        app.address,
+        engine_of(app).address,
         conf.worker_concurrency or usable_cores(),
         served,
         secret=conf.secret,

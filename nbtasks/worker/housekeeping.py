@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from nbtasks import owners
 from nbtasks.exceptions import StoreError, StoreUnavailableError
-from nbtasks.processes import WorkerConfig
+from nbtasks.local.processes import WorkerConfig
+from nbtasks.results import owners
 from nbtasks.store.contract import Store
 from nbtasks.worker import losses
 

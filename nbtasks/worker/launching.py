@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nbtasks import spawning
+from nbtasks.local import spawning
 from nbtasks.worker import scratch
 from nbtasks.worker.lifeline import ProcessGroup
 

@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator
 from typing import Any, Final
 
-from nbtasks import processes
 from nbtasks.exceptions import StoreError, StoreUnavailableError
+from nbtasks.local import processes
 from nbtasks.worker.launching import ExecutorProcess
 from nbtasks.worker.supervisor import Supervisor
 
@@ -22,7 +22,7 @@ def _listen(supervisor: Supervisor, commands: Iterator[Any]) -> None:
     for command, *details in commands:
         if command == "stop":
             break
-        supervisor.soon(supervisor.learn if command == "surroundings" else supervisor.resize, *details)
+        supervisor.soon(supervisor.learn if command == "environment" else supervisor.resize, *details)
     supervisor.soon(supervisor.stop, True)
 
 

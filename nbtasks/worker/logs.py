@@ -5,13 +5,13 @@ import os
 import sys
 from typing import Any, Final
 
-from nbtasks.calls import read_call
-from nbtasks.client import Client
 from nbtasks.codec.errors import StoredError
-from nbtasks.credentials import masked
-from nbtasks.ids import step_id
-from nbtasks.plan import DELAYED, FAILURE, REVOKED, SUCCESS, WAITING
-from nbtasks.processes import LOG_FORMAT, WorkerConfig
+from nbtasks.core.calls import read_call
+from nbtasks.core.credentials import masked
+from nbtasks.core.ids import step_id
+from nbtasks.core.plan import DELAYED, FAILURE, REVOKED, SUCCESS, WAITING
+from nbtasks.local.processes import LOG_FORMAT, WorkerConfig
+from nbtasks.results.connection import Connection
 from nbtasks.store.records import Claim, Outcome
 
 logger: Final = logging.getLogger("nbtasks.worker")
@@ -28,13 +28,15 @@ class _StandardError(logging.StreamHandler[Any]):
 class StepLog:
     """One line for each step, and what it printed."""
 
-    def __call__(self, client: Client, claim: Claim, outcome: Outcome) -> None:
+    def __call__(self, connection: Connection, claim: Claim, outcome: Outcome) -> None:
         level = {FAILURE: logging.ERROR, DELAYED: logging.WARNING}.get(outcome.state, logging.INFO)
         if not logger.isEnabledFor(level):
             return
         verbs = {SUCCESS: "succeeded", FAILURE: "failed", REVOKED: "expired", WAITING: "was replaced"}
         verb = verbs.get(outcome.state, f"will retry in {outcome.delay:g} s")
-        why = f": {StoredError(outcome.value, client.codec).summary!r}" if outcome.state in (FAILURE, DELAYED) else ""
+        why = (
+            f": {StoredError(outcome.value, connection.codec).summary!r}" if outcome.state in (FAILURE, DELAYED) else ""
+        )
         seconds = outcome.ended - outcome.started
         logger.log(level, "%s from %s %s after %.3f s%s", _name(claim), claim.queue, verb, seconds, why)
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Final
 
 from nbtasks.codec.plain_errors import plain_error
+from nbtasks.core.plan import ALONE, AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN
 from nbtasks.exceptions import WorkerLostError
-from nbtasks.plan import ALONE, AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN
 from nbtasks.store.contract import Store
-from nbtasks.store.records import ATTEMPT, Appetite, Claim, Held, Outcome
+from nbtasks.store.records import ATTEMPT, Claim, ClaimRequest, Lease, Outcome
 
 MOST_LOSSES: Final = 3
 
@@ -25,21 +25,21 @@ def blamed(claim: Claim, what_happened: str) -> Outcome:
     return Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(error))
 
 
-def after_expiry(lease: Held) -> list[Outcome]:
+def after_expiry(lease: Lease) -> list[Outcome]:
     """With no journal to say which step of a batch was running, none is blamed, and each runs alone next time."""
     if len(lease.claims) == 1:
         return [blamed(lease.claims[0], f"({lease.holder}) stopped sending heartbeats")]
     return [Outcome(claim.run, claim.number, claim.token, QUEUED, flags=RAN_AGAIN | ALONE) for claim in lease.claims]
 
 
-def take_back(store: Store, lease: Held) -> None:
+def take_back(store: Store, lease: Lease) -> None:
     if lease.claims:
-        store.trip(lease.holder, after_expiry(lease))
+        store.finish_and_claim(lease.holder, after_expiry(lease))
     store.retire(lease.holder)
 
 
 def fail_queued(store: Store, holder: str, lanes: Sequence[str], error: Exception) -> None:
     """End the steps that no executor will come for, with what they release."""
     outcomes: list[Outcome] = []
-    while claims := store.trip(holder, outcomes, Appetite(lanes, {}, 256)):
+    while claims := store.finish_and_claim(holder, outcomes, ClaimRequest(lanes, {}, 256)):
         outcomes = [Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(error)) for claim in claims]

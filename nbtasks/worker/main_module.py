@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from nbtasks.codec import classes
-from nbtasks.execution.runner import Runner
+from nbtasks.step.runner import Runner
 from nbtasks.worker import import_hooks
 
 
@@ -38,7 +38,7 @@ class MainModule:
         task = self._runner.task
         if task is None:
             return {}
-        function = task.function or task.run
+        function = task._internals.function or task.run
         for candidate in function, inspect.unwrap(function):  # a library's decorator has the library's globals
             found: dict[str, Any] = getattr(candidate, "__globals__", {})
             if found.get("__name__") == "__main__":

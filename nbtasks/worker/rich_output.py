@@ -11,9 +11,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, Final
 
-from nbtasks.reprs import format_size
-from nbtasks.request import Attempt, report_progress, running_request
+from nbtasks.core.reprs import format_size
 from nbtasks.store.records import DISPLAY
+from nbtasks.tasks.request import Attempt, report_progress, running_request
 from nbtasks.worker import import_hooks
 
 MOST_DISPLAYED: Final = 16 << 20  # bytes, by one attempt
@@ -42,7 +42,7 @@ def forget_step() -> None:
 def display(*objects: Any, raw: bool = False, **options: Any) -> None:
     """Show objects in the run's view."""
     global _displayed
-    from nbtasks.worker import bundles
+    from nbtasks.codec import bundles
 
     attempt = request.attempt if (request := running_request()) else None
     for shown in objects:
@@ -53,7 +53,7 @@ def display(*objects: Any, raw: bool = False, **options: Any) -> None:
         if attempt is None or len(bundle) == 1:  # as text it keeps its place among what is printed
             print(bundle["text/plain"])
             continue
-        data = bundles.pack(bundle, attempt.client.codec)
+        data = bundles.pack(bundle, attempt.connection.codec)
         _displayed = attempt, size + len(data)
         if _displayed[1] > MOST_DISPLAYED:
             print(f"[This step has displayed {format_size(MOST_DISPLAYED)}, and the rest is left out.]")

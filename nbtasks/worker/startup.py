@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from nbtasks.processes import WorkerConfig
+from nbtasks.local.processes import WorkerConfig
 from nbtasks.worker.launching import Handles
 
 

@@ -14,10 +14,10 @@ from collections.abc import Callable, Collection
 from typing import Any, Final
 
 from nbtasks.codec.plain_errors import plain_error
-from nbtasks.connection import open_store, patiently
+from nbtasks.core.plan import AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN, REVOKED
 from nbtasks.exceptions import StoreError, StoreUnavailableError, TaskRevokedError, TimeLimitExceeded, WorkerLostError
-from nbtasks.plan import AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN, REVOKED
-from nbtasks.processes import WorkerConfig
+from nbtasks.local.processes import WorkerConfig
+from nbtasks.store.opening import open_store, patiently
 from nbtasks.store.records import OUTPUT, Claim, Outcome
 from nbtasks.worker import losses
 from nbtasks.worker.child import Child
@@ -187,7 +187,7 @@ class Supervisor:
                     continue
                 self.children.append(child)
                 for known in self.surroundings.items():
-                    child.tell("surroundings", *known)
+                    child.tell("environment", *known)
             self._housekeeper.beat_now()
 
     # What others ask for, through `soon`
@@ -207,7 +207,7 @@ class Supervisor:
         self.environment = dict(surroundings.environment)
         os.environ.update(self.environment)  # so that the sender's credentials are masked in last words too
         for child in self.children:
-            child.tell("surroundings", token, surroundings)
+            child.tell("environment", token, surroundings)
 
     def stop(self, now: bool = False) -> None:
         """Let running steps finish or, with `now`, kill them and hand them back."""
@@ -260,7 +260,9 @@ class Supervisor:
         batch = child.journal.seize()
         if batch.running and (batch.done or batch.rest):
             try:
-                self.store.trip(child.holder, [*batch.done, *(Outcome(*ticket, QUEUED) for ticket in batch.rest)])
+                self.store.finish_and_claim(
+                    child.holder, [*batch.done, *(Outcome(*ticket, QUEUED) for ticket in batch.rest)]
+                )
             except StoreUnavailableError:
                 child.rescue_at = time.monotonic() + 0.2
             except StoreError as error:
@@ -276,8 +278,8 @@ class Supervisor:
 
     def _last_words(self, claim: Claim, text: str) -> tuple[int, bytes]:
         """The note for what a step printed just before its executor died."""
+        from nbtasks.codec.notes import pack_output
         from nbtasks.codec.values import Codec  # a supervisor starts sooner without the pickling machinery
-        from nbtasks.notes import pack_output
 
         codec = Codec(self.store.private, self.config.secret, self.store.max_value_size, self.store.blob)
         return OUTPUT, pack_output(text, codec.for_reply(claim.args))
@@ -303,5 +305,5 @@ class Supervisor:
             if words := child.unread_output():
                 outcome.notes = [self._last_words(claim, words), *outcome.notes]
             outcomes[ticket] = outcome
-        self.store.trip(child.holder, list(outcomes.values()))
+        self.store.finish_and_claim(child.holder, list(outcomes.values()))
         self.store.retire(child.holder)

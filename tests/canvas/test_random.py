@@ -1,6 +1,6 @@
 from hypothesis import given
 
-from tests.canvases import check, quick, specs
+from tests.support.canvases import check, quick, specs
 
 
 @quick(100)

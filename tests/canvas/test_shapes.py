@@ -7,7 +7,7 @@ import pytest
 from nbtasks import chain, chord, group, signature
 from nbtasks.exceptions import CanvasError, ChordError, DuplicateIdError, LimitExceededError, TaskRevokedError
 from tests.support import ended, eventually
-from tests.tasks import add, fail, gated, identity, mark, mul, slow, xsum
+from tests.support.tasks import add, fail, gated, identity, mark, mul, slow, xsum
 
 CASES = {
     "chords nested in a header": (
@@ -79,7 +79,7 @@ def test_a_failure_skips_what_follows_and_leaves_nothing_pending(either):
         run.get(60)
     assert "fail()" in raised.value.__notes__[-1]
     assert [member.state for member in run] == ["FAILURE", "FAILURE"]
-    assert run.reader.info().open == 0
+    assert run._reference.reader.info().open == 0
     assert isinstance(run.result, ValueError)
 
 
@@ -152,7 +152,7 @@ def test_long_chains_need_no_recursion_and_store_bytes_in_proportion(app):
     def stored(flow, value):
         run = flow.delay()
         assert run.get(120) == value
-        return app.client.store.footprint(run.id)
+        return app._engine.connection.store.footprint(run.id)
 
     def steps(count):
         return functools.reduce(operator.or_, [add.s(0, 1), *[add.s(1)] * (count - 1)])

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import nbformat
 
-from tests.kernels import ROOT
 from tests.support import eventually
+from tests.support.kernels import ROOT
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 SETTINGS = {

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.kernels import Kernel
+from tests.support.kernels import Kernel
 
 SET_UP = """
 %load_ext nbtasks

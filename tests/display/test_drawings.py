@@ -10,15 +10,15 @@ import pytest
 from hypothesis import given
 
 from nbtasks import chain, chord, group
-from nbtasks.compiler import Compiler
+from nbtasks.core.plan import JOIN
 from nbtasks.display.folding import MOST_BOXES
 from nbtasks.display.sketching import fold_canvas
 from nbtasks.display.watch import Watch
-from nbtasks.plan import JOIN
-from tests import canvases
+from nbtasks.runs.compiler import Compiler
 from tests.display.reading import HOSTILE, assert_inert, text_of
-from tests.kernels import ROOT
-from tests.tasks import add, fail, identity, mul, xsum
+from tests.support import canvases
+from tests.support.kernels import ROOT
+from tests.support.tasks import add, fail, identity, mul, xsum
 
 pytestmark = pytest.mark.usefixtures("app")
 
@@ -79,11 +79,11 @@ def test_a_random_canvas_is_drawn_whole(spec):
 
 def test_a_view_that_follows_random_runs_ends_with_the_states_in_the_store(app, log):
     for seed in range(25):
-        run = app.send(canvases.build(canvases.random_spec(random.Random(seed)), log.path, None))
-        watch = Watch(*run.place[:2])
+        run = app._engine.send(canvases.build(canvases.random_spec(random.Random(seed)), log.path, None))
+        watch = Watch(*run._reference.place[:2])
         while watch.advance() or watch.run.open:
             pass
-        stored = {n: step.state for n, step in run.reader.outline().steps.items() if not step.flags & JOIN}
+        stored = {n: step.state for n, step in run._reference.reader.outline().steps.items() if not step.flags & JOIN}
         assert sorted((n, watch.states[n]) for box in watch.folded.boxes for n in box.steps) == sorted(stored.items())
 
 

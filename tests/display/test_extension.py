@@ -3,9 +3,9 @@ import socket
 import pytest
 
 from tests.display.reading import text_of
-from tests.kernels import Kernel
-from tests.servers import RedisServer
 from tests.support import eventually
+from tests.support.kernels import Kernel
+from tests.support.servers import RedisServer
 
 
 @pytest.fixture(scope="module")
@@ -28,13 +28,13 @@ def test_the_extension_leaves_a_users_names_alone_and_can_be_reloaded(own_kernel
 
 def test_workers_sets_the_number_of_executors(own_kernel, gate):
     assert own_kernel.run("%nbtasks workers 3").stdout == "3 local executors.\n"
-    own_kernel.run("from tests.tasks import gated")
+    own_kernel.run("from tests.support.tasks import gated")
     own_kernel.run(f"run = gated.each(range(3), gate={gate.path!r}).delay()")
     assert len(set(gate.arrived(3))) == 3
 
 
 def test_the_button_resumes_a_run_whose_workers_were_stopped(own_kernel, gate):
-    view = own_kernel.run(f"from tests.tasks import gated\ngated.delay(7, {gate.path!r})")
+    view = own_kernel.run(f"from tests.support.tasks import gated\ngated.delay(7, {gate.path!r})")
     gate.arrived()
     own_kernel.run("app.close()")
     own_kernel.until(lambda: "‖ interrupted" in text_of(own_kernel.live(view)))

@@ -8,7 +8,7 @@ import pytest
 
 from tests.display.browser import CHROMIUM, jupyter
 from tests.display.reading import HOSTILE, text_of
-from tests.kernels import ROOT
+from tests.support.kernels import ROOT
 
 # Notebook 7 logs these as it starts, with no cell run.
 NOTEBOOK_OWN_ERRORS = "Failed to restore the file browser|reading 'schema'"

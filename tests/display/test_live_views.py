@@ -1,7 +1,7 @@
 import re
 
 from tests.display.reading import text_of
-from tests.kernels import WIDGET
+from tests.support.kernels import WIDGET
 
 
 def sees(kernel, cell, text):
@@ -113,7 +113,7 @@ def test_a_waiting_cell_is_not_flooded(kernel):
 
 def test_a_view_of_a_send_that_waits_for_a_commit_goes_live(kernel):
     view = kernel.run(
-        "import sqlite3\nfrom nbtasks.integrations.dbapi import transaction\n"
+        "import sqlite3\nfrom nbtasks.transactions.dbapi import transaction\n"
         "block = transaction(sqlite3.connect(':memory:'))\nblock.__enter__()\nsquare.delay_on_commit(7)"
     )
     assert "Not sent" in text_of(view.html)

@@ -7,18 +7,18 @@ import signal
 import pytest
 
 from nbtasks import group
+from nbtasks.core.tables import Table
 from nbtasks.display import steps
 from nbtasks.display.timeline import timeline
 from nbtasks.display.watch import Watch
-from nbtasks.tables import Table
 from tests.display.reading import HOSTILE, assert_inert, text_of
 from tests.support import eventually
-from tests.tasks import add, fail, gated, identity, xsum
-from tests.workers import Fleet
+from tests.support.tasks import add, fail, gated, identity, xsum
+from tests.support.workers import Fleet
 
 
 def watched(run):
-    watch = Watch(*run.place[:2])
+    watch = Watch(*run._reference.place[:2])
     watch.advance()
     return watch
 
@@ -134,7 +134,7 @@ def test_a_run_that_waits_on_a_queue_that_nobody_serves_says_so(kind, tmp_path):
     with Fleet(kind, tmp_path) as fleet:
         run = fleet.app().send_task("add", (1, 1), queue="far away")
         assert "No worker serves the queue 'far away'" in text_of(run)
-        run.reader.store.heartbeat("busy", '{"queues": ["far away"]}', [], 60)
+        run._reference.reader.store.heartbeat("busy", '{"queues": ["far away"]}', [], 60)
         assert "No worker serves" not in text_of(run)
 
 

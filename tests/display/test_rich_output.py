@@ -4,12 +4,12 @@ import sys
 import pytest
 
 from nbtasks import progress
+from nbtasks.codec import bundles
 from nbtasks.codec.values import RESULT, Codec
 from nbtasks.display.values import bundle_html
-from nbtasks.worker import bundles
 from tests.display.reading import HOSTILE, Page, assert_inert, text_of
 from tests.support import eventually
-from tests.workers import Fleet
+from tests.support.workers import Fleet
 
 
 def test_an_executor_loads_no_display_library_until_a_task_does(make_app):
@@ -45,7 +45,7 @@ def test_displays_are_bounded(app):
 
     (run := flood.delay()).get()
     assert "Its rich form is over 4.0 MB" in run.output and run.output.count("the rest is left out") == 1
-    assert run.reader.store.footprint(run.place.run) < 17 << 20
+    assert run._reference.reader.store.footprint(run._reference.place.run) < 17 << 20
     assert len(run._repr_html_()) < 3 << 20
 
 

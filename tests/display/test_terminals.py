@@ -4,7 +4,7 @@ import pty
 import subprocess
 import sys
 
-from tests.kernels import ROOT
+from tests.support.kernels import ROOT
 
 
 def test_a_script_on_a_terminal_gets_a_bar_without_notebook_libraries(tmp_path, gate):

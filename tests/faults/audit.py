@@ -8,13 +8,13 @@ from unittest import mock
 
 import redis
 
-from nbtasks import plan
+from nbtasks.core import plan
 from nbtasks.results import handle_for
 from nbtasks.store.redis import RedisStore
 from nbtasks.store.sqlite import SQLiteStore, blobs
-from tests.canvases import expect, verify
 from tests.faults.sender import spec_of
 from tests.store.inspecting import connect
+from tests.support.canvases import expect, verify
 
 
 class Execution(NamedTuple):
@@ -45,7 +45,7 @@ def sends(ground):
 
 def check_runs(ground, may_starve):
     """With `may_starve`, a lease that ran out on a machine too busy for its heartbeats counts as a loss too."""
-    figures, executions, client = Counter(), traces(ground), ground.fleet.app().client
+    figures, executions, client = Counter(), traces(ground), ground.fleet.app()._engine.connection
     logs = "".join(log.read_text(errors="replace") for log in ground.logs)
     assert "Traceback" not in logs, logs[max(logs.find("Traceback") - 200, 0) :][:4000]
     listed = {run.id: run for run in client.store.runs(1 << 30)}

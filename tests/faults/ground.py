@@ -12,8 +12,8 @@ from collections import defaultdict
 import psutil
 
 from tests.faults.rigging import Disk, Proxy
-from tests.servers import RabbitServer, RedisServer
-from tests.workers import Fleet
+from tests.support.servers import RabbitServer, RedisServer
+from tests.support.workers import Fleet
 
 WORKERS, EXECUTORS = 3, 2
 

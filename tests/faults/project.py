@@ -4,8 +4,8 @@ import os
 import random
 import time
 
-import tests.canvas_tasks
-import tests.tasks  # noqa: F401
+import tests.support.canvas_tasks
+import tests.support.tasks  # noqa: F401
 from nbtasks import App, signals
 
 app = App("project", set_as_current=False)

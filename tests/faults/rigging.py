@@ -7,7 +7,7 @@ import socket
 import subprocess
 import threading
 
-from tests.servers import LOOPBACK
+from tests.support.servers import LOOPBACK
 
 
 class Proxy:

@@ -16,8 +16,8 @@ from nbtasks import App
 from nbtasks.exceptions import ChordError, StoreUnavailableError, WorkerLostError
 from nbtasks.store.chores import PIECE
 from nbtasks.store.sqlite.store import AT_ONCE
-from tests.canvas_tasks import build
-from tests.canvases import EVERYTHING, random_spec
+from tests.support.canvas_tasks import build
+from tests.support.canvases import EVERYTHING, random_spec
 
 BACKLOG = 200
 
@@ -51,24 +51,24 @@ def main(seed):
     rng, doomed, waiting = random.Random(seed), [], collections.deque(maxlen=BACKLOG)
     signal.signal(signal.SIGUSR1, lambda *_: doomed.append(True))
     app = App("project")
-    in_pieces = (AT_ONCE if app.address.folder else PIECE) + 50
+    in_pieces = (AT_ONCE if app._engine.address.folder else PIECE) + 50
     with open(f"ledgers/{os.getpid()}", "w", buffering=1) as ledger:
         for count in itertools.count():
             width = in_pieces if doomed and rng.random() < 0.25 else 1200 if rng.random() < 0.001 else 0
             recipe = f"{seed}.{count}:{width}"
             with contextlib.suppress(StoreUnavailableError, TimeoutError):
-                parcel = app.client.prepare(build(spec_of(recipe), os.devnull))
+                parcel = app._engine.sender().prepare(build(spec_of(recipe), os.devnull))
                 ledger.write(f"{recipe} {parcel.run.id}\n")
                 if doomed:
                     die_at_some_write(rng, rng.choice([0.1, 0.3]))
                 try:
-                    app.client.submit(parcel)
+                    app._engine.sender().submit(parcel)
                 finally:
                     sys.setprofile(None)
                 ledger.write("sent\n")
-                waiting.append(app.client.handle(parcel))
+                waiting.append(app._engine.sender().handle(parcel))
                 time.sleep(0.01)
-                while not doomed and sum(app.client.store.queues().values()) > BACKLOG:
+                while not doomed and sum(app._engine.connection.store.queues().values()) > BACKLOG:
                     time.sleep(0.05)
                 if len(waiting) > 10 and count % 3 == 0:
                     result = waiting.popleft().get(0.02, propagate=False)

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import psutil
 
-from nbtasks.settings import SETTINGS
+from nbtasks.core.settings import SETTINGS
 from tests.faults.ground import family
 from tests.faults.harness import survive
 from tests.support import Gate
-from tests.workers import KINDS, Fleet
+from tests.support.workers import KINDS, Fleet
 
 TARGETS = {"executor": 1, "machine": 15}  # seconds until the step of a dead one starts again
 

@@ -9,17 +9,17 @@ import pytest
 import redis
 
 from nbtasks.exceptions import ConfigurationError, StoreError
-from tests.servers import LOOPBACK, RedisServer, free_port, shared
 from tests.store.inspecting import connect
 from tests.support import eventually
-from tests.tasks import add
-from tests.workers import ROOT, Fleet
+from tests.support.servers import LOOPBACK, RedisServer, free_port, shared
+from tests.support.tasks import add
+from tests.support.workers import ROOT, Fleet
 
 CAPPED = """
 import functools, itertools, mmap, pickle, resource, sys
 from nbtasks import App, chain, group
 from nbtasks.exceptions import LimitExceededError
-from tests.tasks import identity
+from tests.support.tasks import identity
 
 def doubled(times, start, join):
     return functools.reduce(lambda half, _: join(half), range(times), start)

@@ -1,6 +1,7 @@
 import pytest
 
-from nbtasks import group, plan
+from nbtasks import group
+from nbtasks.core import plan
 from nbtasks.exceptions import EncodeError, LimitExceededError, RemoteError, TimeLimitExceeded, WorkerLostError
 from tests.faults.bad_tasks import Unpicklable, Unprintable, mostly_tiny
 
@@ -13,9 +14,9 @@ def among_tiny_steps(bad):
     values = run.get(60, propagate=False)
     assert values[: len(BEFORE)] + values[len(BEFORE) + 1 :] == [*BEFORE, *AFTER]
     handle = run.results[len(BEFORE)]
-    records = run.reader.store.records(run.reader.run, range(run.reader.info().size))
+    records = run._reference.reader.store.records(run._reference.reader.run, range(run._reference.reader.info().size))
     assert {record.number for record in records if record.losses or record.flags & plan.RAN_AGAIN} <= {
-        handle.record.number
+        handle._reference.record.number
     }
     return handle
 

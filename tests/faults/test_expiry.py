@@ -6,7 +6,7 @@ import redis
 from nbtasks import group
 from tests.faults import audit
 from tests.support import eventually
-from tests.workers import Fleet
+from tests.support.workers import Fleet
 
 LIVE = "workers", "leases", "holds", "idle", "mail_waiters"  # what a worker has while it is up
 

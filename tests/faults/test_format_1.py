@@ -9,14 +9,14 @@ import redis
 
 from nbtasks import group
 from nbtasks.exceptions import RunInterruptedError, StoreError
-from nbtasks.store.records import Appetite
+from nbtasks.store.records import ClaimRequest
 from nbtasks.store.redis import RedisStore
 from nbtasks.store.sqlite import SQLiteStore, formats
 from tests.faults.format_1.make import HERE, SETTINGS
-from tests.servers import RedisServer
 from tests.store.driving import Driver, step
 from tests.store.inspecting import alter
-from tests.workers import Fleet
+from tests.support.servers import RedisServer
+from tests.support.workers import Fleet
 
 
 def check(app, start_workers):
@@ -27,7 +27,7 @@ def check(app, start_workers):
         interrupted.get(60)
     start_workers()
     assert interrupted.resume().get(60) == 34
-    assert interrupted.parent.results[1].record.holder.startswith("old")  # it did not run again
+    assert interrupted.parent.results[1]._reference.record.holder.startswith("old")  # it did not run again
     assert group(app.signature("add", (1, 2))).delay().get(60) == [3]
 
 
@@ -45,7 +45,7 @@ def fill_redis(client):
 
 def test_an_sqlite_store_of_format_1_is_read_and_resumed_on_local_workers(make_app, tmp_path):
     app = make_app()
-    make_sqlite(tmp_path / app.address.folder)
+    make_sqlite(tmp_path / app._engine.address.folder)
     check(app, lambda: None)
 
 
@@ -76,7 +76,7 @@ def open_at_once(open_store):
 
 def check_queued_steps_and_limits(store):
     """The fixture has one step queued, and a limit of one an hour on the task `limited`."""
-    drive, appetite = Driver(store), Appetite(["unserved"], {})
+    drive, appetite = Driver(store), ClaimRequest(["unserved"], {})
     drive.send([step(queue="unserved", task="limited")] * 2)
     assert [claim.task for claim in drive.work(appetite)] == ["mul", "limited"]
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.faults.faults import FAULTS
 from tests.faults.harness import survive
-from tests.workers import KINDS
+from tests.support.workers import KINDS
 
 
 @pytest.mark.timeout(300)

@@ -69,5 +69,5 @@ def test_a_steps_children_end_with_a_process_that_is_killed(app, gate, log, kill
     parent.delay()
     [executor] = gate.arrived()
     [child] = map(int, log.lines())
-    os.kill(executor if killed == "executor" else app.client.workers.process.pid, signal.SIGKILL)
+    os.kill(executor if killed == "executor" else app._engine.connection.pool.process.pid, signal.SIGKILL)
     eventually(lambda: not is_running(executor) and not is_running(child))

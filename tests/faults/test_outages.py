@@ -8,11 +8,11 @@ import pytest
 
 from nbtasks.exceptions import DecodeError, StoreUnavailableError
 from nbtasks.store.sqlite import session
-from tests.servers import RedisServer
 from tests.store.inspecting import connect
 from tests.support import eventually
-from tests.tasks import add, gated, identity
-from tests.workers import Fleet
+from tests.support.servers import RedisServer
+from tests.support.tasks import add, gated, identity
+from tests.support.workers import Fleet
 
 
 def test_a_process_that_keeps_the_write_lock_stops_sends_and_loses_nothing(make_app, gate, monkeypatch):
@@ -20,7 +20,7 @@ def test_a_process_that_keeps_the_write_lock_stops_sends_and_loses_nothing(make_
     done, running = add.delay(1, 2), gated.delay(1, gate.path)
     done.get(60)
     gate.arrived()
-    with connect(app.address.folder) as frozen:
+    with connect(app._engine.address.folder) as frozen:
         frozen.execute("BEGIN IMMEDIATE")
         gate.open()
         with monkeypatch.context() as patch, pytest.raises(StoreUnavailableError, match="keeps it locked"):
@@ -47,7 +47,7 @@ def test_a_large_value_that_a_power_cut_left_short_is_never_loaded_or_used_again
     app, value = make_app(), os.urandom(1 << 20)
     first = identity.delay(value)
     assert first.get(60) == value
-    for file in Path(app.address.folder).glob("blobs/*"):
+    for file in Path(app._engine.address.folder).glob("blobs/*"):
         os.truncate(file, 4096)
     with pytest.raises(DecodeError, match="no longer in the store"):
         app.AsyncResult(first.id).get()

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from tests.release import unpack_release
-from tests.servers import RedisServer, shared
 from tests.support import run_script
-from tests.workers import Fleet
+from tests.support.release import unpack_release
+from tests.support.servers import RedisServer, shared
+from tests.support.workers import Fleet
 
 CELLS = """
 import dataclasses, enum, functools, os

@@ -11,10 +11,10 @@ import apsw
 import pytest
 
 from nbtasks import group
-from tests.servers import RedisServer, shared
 from tests.support import eventually
-from tests.tasks import add, gated, xsum
-from tests.workers import Fleet
+from tests.support.servers import RedisServer, shared
+from tests.support.tasks import add, gated, xsum
+from tests.support.workers import Fleet
 
 
 @pytest.fixture(autouse=True)
@@ -67,10 +67,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptio
 def test_an_interrupted_send_leaves_the_store_unlocked_and_its_run_whole_or_absent(make_app):
     app, canvas = make_app(), chord()
     canvas.delay().get(60)
-    with contextlib.closing(apsw.Connection(f"{app.address.folder}/store.db")) as other:
+    with contextlib.closing(apsw.Connection(f"{app._engine.address.folder}/store.db")) as other:
         other.set_busy_timeout(20_000)
         for _ in at_every_point(canvas.delay):
-            other.executescript("BEGIN IMMEDIATE; ROLLBACK")
+            other.execute("BEGIN IMMEDIATE; ROLLBACK")
     check_whole(app)
 
 
@@ -80,7 +80,7 @@ def test_an_interrupted_send_still_tells_the_workers_of_a_changed_environment(ma
     monkeypatch.setenv("ROUND", "first")
     assert read.delay().get(60) == "first"
     monkeypatch.setenv("ROUND", "second")
-    for number, _ in enumerate(at_every_point(app.client.workers.surroundings_token, 7)):
+    for number, _ in enumerate(at_every_point(app._engine.connection.pool.environment_token, 7)):
         assert read.delay().get(60) == os.environ["ROUND"]
         monkeypatch.setenv("ROUND", str(number))
 
@@ -88,11 +88,11 @@ def test_an_interrupted_send_still_tells_the_workers_of_a_changed_environment(ma
 def test_an_interrupt_while_the_workers_start_leaves_one_working_set(make_app):
     app = make_app(worker_concurrency=1)
     chord().delay().get(60)
-    workers = app.client.workers
+    workers = app._engine.connection.pool
     workers.stop()
     for _ in at_every_point(workers.keep_running, 150):
         assert chord().delay().get(60) == 10
-        assert len(app.client.store.workers()) == 1
+        assert len(app._engine.connection.store.workers()) == 1
         workers.stop()
 
 
@@ -125,7 +125,7 @@ def test_a_forked_sender_waits_and_sends_without_disturbing_its_parent(make_app,
     app = make_app()
     run = gated.delay(1, gate.path)
     gate.arrived()
-    supervisor = app.client.workers.process
+    supervisor = app._engine.connection.pool.process
 
     def child():
         with pytest.raises(TimeoutError):
@@ -137,15 +137,15 @@ def test_a_forked_sender_waits_and_sends_without_disturbing_its_parent(make_app,
 
     assert exit_code(in_a_fork(child)) == 0
     assert (run.get(60), add.delay(2, 2).get(60), len(gate.arrivals())) == (1, 4, 1)
-    assert app.client.workers.process is supervisor
-    eventually(lambda: len(app.client.store.workers()) == 1)
+    assert app._engine.connection.pool.process is supervisor
+    eventually(lambda: len(app._engine.connection.store.workers()) == 1)
 
 
 def test_an_interrupt_while_a_new_store_is_made_leaves_it_usable(make_app, tmp_path):
     apps = []
 
     def connect():
-        return apps[-1].client
+        return apps[-1]._engine.connection
 
     for point in itertools.count(0, 11):
         apps.append(make_app(home=tmp_path / str(point)))

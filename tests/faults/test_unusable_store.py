@@ -7,8 +7,8 @@ import pytest
 
 from nbtasks import App
 from nbtasks.exceptions import StoreError
-from tests.tasks import add, gated
-from tests.workers import Fleet
+from tests.support.tasks import add, gated
+from tests.support.workers import Fleet
 
 EXECUTE = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=60).executescript(sys.argv[2])"
 
@@ -34,12 +34,12 @@ HEARTBEATS = "INSERT ON workers"
 def test_get_raises_the_workers_error_until_it_is_cured(make_app, change):
     app = make_app()
     app.runs()
-    refuse(app.address.folder, change)
+    refuse(app._engine.address.folder, change)
     run = add.delay(1, 2)
     for _ in range(2):
         with pytest.raises(StoreError, match="no such luck"):
             run.get(60)
-    cure(app.address.folder)
+    cure(app._engine.address.folder)
     assert run.get(60) == 3
 
 
@@ -47,21 +47,21 @@ def test_an_outcome_that_cannot_be_saved_is_an_error_and_not_a_hang(make_app, ga
     app = make_app()
     run = gated.delay(1, gate.path)
     gate.arrived()
-    refuse(app.address.folder, "UPDATE ON steps")
+    refuse(app._engine.address.folder, "UPDATE ON steps")
     gate.open()
     with pytest.raises(StoreError, match="no such luck"):
         run.get(60)
-    cure(app.address.folder)
+    cure(app._engine.address.folder)
     assert run.get(60) == 1
 
 
 def test_a_send_after_the_cure_does_not_raise_the_old_error(make_app):
     app = make_app()
     app.runs()
-    refuse(app.address.folder, CLAIMS)
+    refuse(app._engine.address.folder, CLAIMS)
     first = add.delay(1, 2)
-    app.client.workers.process.wait(60)
-    cure(app.address.folder)
+    app._engine.connection.pool.process.wait(60)
+    cure(app._engine.address.folder)
     assert (add.delay(3, 4).get(60), first.get(60)) == (7, 3)
 
 
@@ -71,7 +71,7 @@ def test_leaving_an_apps_block_raises_the_workers_error(tmp_path):
         App(home=tmp_path, worker_concurrency=1, set_as_current=False) as app,
     ):
         app.runs()
-        refuse(app.address.folder, CLAIMS)
+        refuse(app._engine.address.folder, CLAIMS)
         app.task(abs).delay(1)
 
 

@@ -10,15 +10,16 @@ import time
 import psutil
 import pytest
 
-from nbtasks import group, plan
+from nbtasks import group
+from nbtasks.core import plan
 from nbtasks.exceptions import WorkerLostError
 from tests.faults.bad_tasks import hold_the_gil, mostly_tiny
 from tests.faults.ground import family, send
 from tests.faults.rigging import Disk
-from tests.servers import RedisServer, shared
 from tests.support import eventually, is_running
-from tests.tasks import add, gated
-from tests.workers import Fleet
+from tests.support.servers import RedisServer, shared
+from tests.support.tasks import add, gated
+from tests.support.workers import Fleet
 
 
 def outlives_its_executor():
@@ -39,7 +40,7 @@ def test_workers_go_on_when_their_temporary_folder_is_cleaned_away(make_app, tmp
 def test_a_workers_files_have_no_names_that_a_kill_could_leave_behind(make_app):
     app = make_app()
     executor = app.task(os.getpid).delay().get(60)
-    for pid in executor, app.client.workers.process.pid:
+    for pid in executor, app._engine.connection.pool.process.pid:
         targets = [os.path.realpath(link) for link in glob.glob(f"/proc/{pid}/fd/*")]
         shared_files = [target for target in targets if "nbtasks-worker-" in target]
         assert shared_files and all(target.endswith("(deleted)") for target in shared_files)
@@ -110,7 +111,7 @@ def test_an_executor_inside_c_code_ends_with_its_supervisor(make_app, tmp_path):
     app, marker = make_app(), tmp_path / "pid"
     hold_the_gil.delay(str(marker))
     executor = int(eventually(lambda: marker.exists() and marker.read_text()))
-    app.client.workers.process.kill()
+    app._engine.connection.pool.process.kill()
     eventually(lambda: not is_running(executor))
 
 
@@ -118,7 +119,7 @@ def test_an_at_most_once_step_is_not_started_again_by_restarted_local_workers(ma
     app = make_app(worker_concurrency=1, task_acks_late=False)
     run = app.task(lambda: gate.wait(), name="once").delay()
     gate.arrived()
-    app.client.workers.process.kill()
+    app._engine.connection.pool.process.kill()
     with pytest.raises(WorkerLostError, match="acks_late=False"):
         run.get(60)
     assert len(gate.arrivals()) == 1
@@ -152,4 +153,4 @@ def test_after_a_sleep_the_first_worker_to_wake_takes_nothing_from_the_others(tm
         finally:
             send(early + late, signal.SIGCONT)
         gate.open()
-        assert (run.get(60), len(gate.arrivals()), run.record.flags & plan.RAN_AGAIN) == (1, 1, 0)
+        assert (run.get(60), len(gate.arrivals()), run._reference.record.flags & plan.RAN_AGAIN) == (1, 1, 0)

@@ -4,8 +4,8 @@ from datetime import datetime
 
 import pytest
 
-import tests.tasks  # noqa: F401 (entries name its tasks)
-from tests.servers import RedisServer
+import tests.support.tasks  # noqa: F401 (entries name its tasks)
+from tests.support.servers import RedisServer
 
 
 class Clock:
@@ -54,7 +54,7 @@ def clocked_app(make_app, store_settings, clock):
 
 def sent(app):
     """The tick of each run in the store, in order."""
-    return sorted(json.loads(run.context)["scheduled_at"] for run in app.client.store.runs(10_000))
+    return sorted(json.loads(run.context)["scheduled_at"] for run in app._engine.connection.store.runs(10_000))
 
 
 def fire(*apps):

@@ -5,7 +5,7 @@ import os
 import signal
 
 from nbtasks import App
-from nbtasks.client import Client
+from nbtasks.results.connection import Connection
 
 app = App("project")
 
@@ -19,7 +19,7 @@ def note(self):
 app.add_periodic_task(0.1, note.s(), name="note", catch_up=True)  # on a busy machine a scheduler may be late
 
 if point := os.environ.get("DIE"):
-    submit, count = Client.submit, itertools.count(1)
+    submit, count = Connection.submit, itertools.count(1)
 
     def fatal_submit(client, parcel):
         is_fatal = next(count) == 3
@@ -28,4 +28,4 @@ if point := os.environ.get("DIE"):
         if is_fatal:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    Client.submit = fatal_submit
+    Connection.submit = fatal_submit

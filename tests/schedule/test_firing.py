@@ -8,9 +8,9 @@ import pytest
 from nbtasks import chord, crontab, shared_task
 from nbtasks.exceptions import CanvasError, ConfigurationError
 from tests.schedule.conftest import fire, sent
-from tests.servers import RedisServer
 from tests.support import Gate, eventually
-from tests.tasks import add, fail, gated, identity, xsum
+from tests.support.servers import RedisServer
+from tests.support.tasks import add, fail, gated, identity, xsum
 
 on_both_stores = pytest.mark.parametrize("store_settings", ["sqlite", "redis"], indirect=True)
 

@@ -5,9 +5,9 @@ import signal
 import pytest
 
 from nbtasks.schedule.ledger import Ledger
-from tests.kernels import Kernel
 from tests.support import eventually
-from tests.workers import Fleet
+from tests.support.kernels import Kernel
+from tests.support.workers import Fleet
 
 PROJECT = "tests.schedule.project"
 
@@ -20,7 +20,7 @@ def test_every_tick_fires_once_though_schedulers_are_killed(kind, redis, tmp_pat
     (tmp_path / "ticks").touch()
     with Fleet(kind, tmp_path, redis=redis) as fleet:
         app = fleet.app()
-        ledger, doomed = Ledger(app, app.client), []
+        ledger, doomed = Ledger(app, app._engine.connection), []
         for point in "before sending", "after sending":
             monkeypatch.setenv("DIE", point)
             doomed.append(fleet.start("-A", PROJECT, "beat", worker_lease=600))

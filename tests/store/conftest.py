@@ -2,11 +2,11 @@ import uuid
 
 import pytest
 
-from nbtasks.amqp import BrokeredStore
+from nbtasks.store.amqp import BrokeredStore
 from nbtasks.store.redis import RedisStore
 from nbtasks.store.sqlite import SQLiteStore
-from tests.servers import RabbitServer, RedisServer, shared
 from tests.store.driving import Clock, Driver
+from tests.support.servers import RabbitServer, RedisServer, shared
 
 
 @pytest.fixture(scope="package")

@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from nbtasks.plan import JOIN, NO_STEP, SUCCESS, Plan, Step
-from nbtasks.store.records import STATES, Appetite, NewRun, Outcome
+from nbtasks.core.plan import JOIN, NO_STEP, SUCCESS, Plan, Step
+from nbtasks.store.records import STATES, ClaimRequest, NewRun, Outcome
 
 DAY = 86400.0
-HUNGRY = Appetite(["default"], {}, 500)
-ONE = Appetite(["default"], {})
+HUNGRY = ClaimRequest(["default"], {}, 500)
+ONE = ClaimRequest(["default"], {})
 
 with_owners = pytest.mark.parametrize("store", ["sqlite", "redis"], indirect=True)  # a broker's runs have none
 
@@ -55,11 +55,11 @@ class Driver:
         self.store.submit(NewRun(run, "name", owner, '{"c": 1}', *keep), Plan(steps, len(steps) - 1, **options))
 
     def claim(self, holder="a", appetite=ONE):
-        [claim] = self.store.trip(holder, [], appetite)
+        [claim] = self.store.finish_and_claim(holder, [], appetite)
         return claim
 
     def finish(self, claim, *how, holder="a", **options):
-        self.store.trip(holder, [outcome(claim, *how, **options)])
+        self.store.finish_and_claim(holder, [outcome(claim, *how, **options)])
         while self.store.drain():
             pass
 
@@ -72,9 +72,11 @@ class Driver:
     def work(self, appetite=HUNGRY):
         """Run everything that can run, and return the claims in order."""
         done, claims = [], []
-        while (claims := self.store.trip("a", [outcome(claim) for claim in claims], appetite)) or self.store.drain():
+        while (
+            claims := self.store.finish_and_claim("a", [outcome(claim) for claim in claims], appetite)
+        ) or self.store.drain():
             done += claims
-        return done + (self.work(appetite) if self.store.trip("a", [], appetite) else [])
+        return done + (self.work(appetite) if self.store.finish_and_claim("a", [], appetite) else [])
 
     def states(self, run="r"):
         return [shape.state for shape in self.store.shapes(run, 0, self.store.run(run).size).values()]

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from nbtasks import forks
-from nbtasks.plan import SUCCESS
+from nbtasks.core import forks
+from nbtasks.core.plan import SUCCESS
 from tests.store.driving import ONE, chain, step
 
 pytestmark = [

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as explore
 
-from nbtasks import plan as p
+from nbtasks.core import plan as p
+from nbtasks.core.plan import DELAYED, FAILURE, QUEUED, REVOKED, STARTED, SUCCESS, WAITING, Plan
 from nbtasks.exceptions import StoreUnavailableError
-from nbtasks.plan import DELAYED, FAILURE, QUEUED, REVOKED, STARTED, SUCCESS, WAITING, Plan
-from nbtasks.store.records import ACTIVE, CANCELLED, PAUSED, Appetite, Change, Growth
+from nbtasks.store.records import ACTIVE, CANCELLED, PAUSED, Change, ClaimRequest, Growth
 from tests.store.driving import Driver, outcome, step
 
 ROLES = [(0, p.NO_CAUSE)] * 3 + [(p.JOIN, p.NO_CAUSE), (p.ERRBACK, 0), (p.ERRBACK, 1), (0, 0)]
@@ -91,7 +91,7 @@ class Machine(RuleBasedStateMachine):
     @rule(holder=HOLDERS, size=st.integers(1, 3))
     def claim(self, holder, size):
         self.clock.ahead += 100
-        nodes, claims = self.model.nodes, self.store.trip(holder, [], Appetite(["default"], {}, size))
+        nodes, claims = self.model.nodes, self.store.finish_and_claim(holder, [], ClaimRequest(["default"], {}, size))
         held = [number for number in self.model.numbers(STARTED) if nodes[number].holder == holder]
         if held:
             assert sorted(claim.number for claim in claims) == held
@@ -133,9 +133,9 @@ class Machine(RuleBasedStateMachine):
         outcomes = self.sent[pick % len(self.sent)]
         if self.model.status == PAUSED:
             with pytest.raises(StoreUnavailableError):
-                self.store.trip("c", outcomes)
+                self.store.finish_and_claim("c", outcomes)
             return
-        self.store.trip("c", outcomes)
+        self.store.finish_and_claim("c", outcomes)
         for each in outcomes:
             self.model.save(each)
         self.model.settle()
@@ -200,7 +200,7 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         self.store.cancel(self.run)
         for lease in self.store.leases():
-            self.store.trip("c", [outcome(claim) for claim in lease.claims])
+            self.store.finish_and_claim("c", [outcome(claim) for claim in lease.claims])
         self.store.forget(self.run)
         assert self.store.run(self.run) is None
 

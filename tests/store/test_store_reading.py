@@ -25,7 +25,7 @@ def test_runs_their_sizes_and_their_steps_are_read_across_runs(store, drive):
 
 def test_the_notes_of_several_steps_come_in_the_order_of_the_log(store, drive):
     drive.send([step()] * 5)
-    claims = store.trip("a", [], HUNGRY)
+    claims = store.finish_and_claim("a", [], HUNGRY)
     for number in 4, 0, 2, 1, 4:
         store.report("r", number, claims[number].token, [(OUTPUT, b"x")])
     assert store.notes_of("r", [0, 1, 4, 4, 99]) == [Event(OUTPUT, number, b"x") for number in (4, 0, 1, 4)]

@@ -10,12 +10,12 @@ import traceback
 import pytest
 import redis
 
+from nbtasks.core.plan import QUEUED, REVOKED, SUCCESS, TRANSIENT
 from nbtasks.exceptions import StoreError, StoreUnavailableError
-from nbtasks.plan import QUEUED, REVOKED, SUCCESS, TRANSIENT
 from nbtasks.store.records import CANCELLED, OUTPUT, Event
 from nbtasks.store.redis import RedisStore
-from tests.servers import LOOPBACK, RedisServer, free_port
 from tests.store.driving import DAY, HUNGRY, ONE, Driver, chain, fan, outcome, step
+from tests.support.servers import LOOPBACK, RedisServer, free_port
 
 PASSWORD = "s3cr/et@:#"
 
@@ -55,7 +55,7 @@ def test_it_works_over_every_kind_of_connection(options):
         drive = Driver(store)
         drive.send([step(1), step(waits=1, delay=0.01)], blobs={"big": bytes(3_000_000)})
         for _ in range(2):
-            while not (claims := store.trip("a", [], ONE, 1)):
+            while not (claims := store.finish_and_claim("a", [], ONE, 1)):
                 pass
             drive.finish(*claims)
         assert (store.wait("r", 1, 30)[0].state, store.blob("big")) == (SUCCESS, bytes(3_000_000))
@@ -184,9 +184,9 @@ def test_a_call_whose_reply_is_lost_takes_effect_once(server, store, drive, cuts
 
     with proxy.listener:
         drive.send(fan(3))
-        [claim] = lossy(lambda store: store.trip("a", [], ONE))
+        [claim] = lossy(lambda store: store.finish_and_claim("a", [], ONE))
         lossy(lambda store: store.report("r", 0, claim.token, [(OUTPUT, b"once")]))
-        assert [it.number for it in lossy(lambda store: store.trip("a", [outcome(claim)], ONE))] == [1]
+        assert [it.number for it in lossy(lambda store: store.finish_and_claim("a", [outcome(claim)], ONE))] == [1]
         lossy(lambda store: store.post("box", "once"))
         assert lossy(lambda store: store.collect("box", 0)) == ["once"]
         assert lossy(lambda store: store.purge("", None)) == 2
@@ -220,7 +220,9 @@ def test_expiry_leaves_no_key_of_a_run(store, drive, client, clock):
     drive.do(notes=[(OUTPUT, b"hi")])
     drive.work()
     drive.send([step(interval=9)] * 2 + [step(delay=99 * DAY)] + [step(task="b")] * 1500, "left", owner="gone")
-    store.trip("a", [outcome(*store.trip("a", [], ONE._replace(lanes=["gone"])))], HUNGRY._replace(lanes=["gone"]))
+    store.finish_and_claim(
+        "a", [outcome(*store.finish_and_claim("a", [], ONE._replace(lanes=["gone"])))], HUNGRY._replace(lanes=["gone"])
+    )
     with pytest.raises(AttributeError):  # a sender that fails halfway
         drive.send([step()] * 1500 + [None], "half", blobs={"code": b"x"})
     clock.ahead += 31 * DAY

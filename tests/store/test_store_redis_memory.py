@@ -7,9 +7,9 @@ import redis
 
 from nbtasks.exceptions import LimitExceededError, StoreUnavailableError
 from nbtasks.store.redis import RedisStore, memory
-from tests.servers import RedisServer
 from tests.store.driving import chain, step
-from tests.workers import Fleet
+from tests.support.servers import RedisServer
+from tests.support.workers import Fleet
 
 MB = 1 << 20
 

@@ -5,8 +5,8 @@ import stat
 
 import pytest
 
+from nbtasks.core.plan import FAILURE, REVOKED, SUCCESS
 from nbtasks.exceptions import StoreError
-from nbtasks.plan import FAILURE, REVOKED, SUCCESS
 from nbtasks.store.records import CANCELLED
 from nbtasks.store.sqlite import SQLiteStore
 from tests.store.driving import DAY, Driver, chain, step

@@ -15,8 +15,8 @@ from nbtasks.store.sqlite import SQLiteStore
 from tests.store.driving import chain
 from tests.store.inspecting import alter
 from tests.support import eventually
-from tests.tasks import gated, identity
-from tests.workers import ROOT
+from tests.support.tasks import gated, identity
+from tests.support.workers import ROOT
 
 BIG = bytes(800_000)
 WRITER = """
@@ -118,7 +118,7 @@ def test_an_app_and_its_workers_go_on_in_a_fresh_store(make_app, gate, delete):
     app = make_app(worker_concurrency=1)
     old = gated.delay(BIG, gate.path)
     gate.arrived()
-    delete(app.address.folder)
+    delete(app._engine.address.folder)
     gate.open()
     new = identity.delay(BIG)
     assert new.get(60) == BIG

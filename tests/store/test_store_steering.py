@@ -2,11 +2,11 @@
 
 import pytest
 
-from nbtasks import plan as p
+from nbtasks.core import plan as p
+from nbtasks.core.plan import DELAYED, FAILURE, QUEUED, REVOKED, SKIPPED, STAGED, STARTED, SUCCESS, WAITING
 from nbtasks.exceptions import ResumeError, StoreUnavailableError
-from nbtasks.plan import DELAYED, FAILURE, QUEUED, REVOKED, SKIPPED, STAGED, STARTED, SUCCESS, WAITING
 from nbtasks.store import records as r
-from nbtasks.store.records import Appetite, Change, Value
+from nbtasks.store.records import Change, ClaimRequest, Value
 from tests.store.driving import DAY, ONE, chain, fan, step, with_owners
 
 
@@ -66,7 +66,7 @@ def test_a_resume_runs_again_what_it_resets(store, drive):
     assert [event.kind for event in store.events("r", 0)].count(r.RESUMED) == 1
     assert [run.id for run in store.runs(5, owner="me")] == ["r"]
     drive.finish(running)
-    claims = [(claim.number, claim.call, claim.context) for claim in drive.work(Appetite(["me"], {}))]
+    claims = [(claim.number, claim.call, claim.context) for claim in drive.work(ClaimRequest(["me"], {}))]
     assert claims == [(1, "new", "context"), (2, "{}", "context"), (4, "{}", "context")]
 
 
@@ -110,7 +110,7 @@ def test_runs_expire_by_how_they_ended_and_open_ones_only_without_their_owner(st
     clock.ahead += 2 * DAY
     drive.tidy(gone=True)
     assert ([run.id for run in store.runs(9)], store.queues("me")) == (["queued", "forever"], {})
-    assert store.trip("a", [], ONE)[0].run == "queued"
+    assert store.finish_and_claim("a", [], ONE)[0].run == "queued"
 
 
 @pytest.mark.parametrize("size", [10, 300_000])

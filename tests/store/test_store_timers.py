@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from nbtasks.plan import THROTTLED
+from nbtasks.core.plan import THROTTLED
 from tests.store.driving import ONE, step
 from tests.support import eventually
 
@@ -42,10 +42,10 @@ class IdleExecutors:
         listening.wait()
 
     def work(self, holder, listening):
-        claims = self.store.trip(holder, [], ONE)
+        claims = self.store.finish_and_claim(holder, [], ONE)
         listening.wait()
         while not claims:
-            claims = self.store.trip(holder, [], ONE, 600)
+            claims = self.store.finish_and_claim(holder, [], ONE, 600)
             self.wakeups.append(holder)
         self.claims.put(claims[0])
 
@@ -94,7 +94,7 @@ def test_another_executor_takes_over_the_timers_from_one_that_goes_to_work(drive
 
 def test_another_executor_takes_over_the_timers_from_one_that_is_retired(store, drive, clock, idle):
     drive.send([step(delay=0.1)])
-    assert store.trip("a", [], ONE) == []
+    assert store.finish_and_claim("a", [], ONE) == []
     executors = idle(1)
     clock.ahead += 0.2
     store.retire("a")

@@ -6,7 +6,7 @@ import pytest
 
 from nbtasks.exceptions import StoreError, StoreUnavailableError
 from nbtasks.store.redis import RedisStore
-from tests.servers import RedisServer, program
+from tests.support.servers import RedisServer, program
 
 
 @pytest.fixture(scope="module")

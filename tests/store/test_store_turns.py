@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nbtasks.plan import DELAYED, QUEUED
-from nbtasks.store.records import Appetite
+from nbtasks.core.plan import DELAYED, QUEUED
+from nbtasks.store.records import ClaimRequest
 from tests.store.driving import HUNGRY, ONE, chain, outcome, step
 
 pytestmark = pytest.mark.parametrize("store", ["sqlite", "redis"], indirect=True)
@@ -50,10 +50,10 @@ def test_runs_take_even_turns_whatever_their_shape(drive):
 def test_single_steps_keep_their_order_and_batch_together_even_when_handed_back(store, drive):
     for run in "abcdefg":
         drive.send([step()], run)
-    first, *rest = store.trip("a", [], Appetite(["default"], {}, 4))
+    first, *rest = store.finish_and_claim("a", [], ClaimRequest(["default"], {}, 4))
     assert drive.claim("b").run == "e"
-    store.trip("a", [outcome(first), *(outcome(claim, QUEUED) for claim in rest)])
-    assert [claim.run for claim in store.trip("a", [], HUNGRY)] == list("bcdfg")
+    store.finish_and_claim("a", [outcome(first), *(outcome(claim, QUEUED) for claim in rest)])
+    assert [claim.run for claim in store.finish_and_claim("a", [], HUNGRY)] == list("bcdfg")
 
 
 @pytest.mark.parametrize("size", [1, 2])
@@ -80,8 +80,8 @@ def test_each_lane_and_priority_has_turns_of_its_own(drive):
         for lane in orders:
             for run in "xy":
                 drive.send([step(priority=1, queue=lane)] * 2, f"{run}{lane}{number}")
-            assert served(drive, 4, Appetite([lane], {})).count(lane) == 4
-            orders[lane] += served(drive, 1, Appetite([lane], {}))
+            assert served(drive, 4, ClaimRequest([lane], {})).count(lane) == 4
+            orders[lane] += served(drive, 1, ClaimRequest([lane], {}))
     assert orders == {"default": "ABCABC", "other": "ABCABC"}
 
 
@@ -110,7 +110,7 @@ def test_runs_take_turns_at_a_rate_limit(drive, clock):
 def test_runs_take_turns_at_a_rate_limit_across_lanes(drive, clock):
     drive.send([step(interval=100)] * 9, "A")
     drive.send([step(interval=100, queue="other")] * 9, "B")
-    assert started(drive, clock, 6, Appetite(["default", "other"], {})) in ("AABABA", "ABABAB")
+    assert started(drive, clock, 6, ClaimRequest(["default", "other"], {})) in ("AABABA", "ABABAB")
 
 
 def test_a_throttled_step_gets_its_turn_though_the_executors_are_slow_to_come(store, drive, clock):
@@ -130,7 +130,7 @@ def test_a_large_run_that_is_being_throttled_holds_up_no_other(store, drive):
     drive.send([step(task="free")] * 2, "F")
     claims = []
     for _ in range(4):
-        claims += store.trip("a", [outcome(claim) for claim in claims], ONE)
+        claims += store.finish_and_claim("a", [outcome(claim) for claim in claims], ONE)
     assert [claim.run for claim in claims] == ["F", "F"]
 
 
@@ -171,8 +171,8 @@ def test_claims_come_in_the_order_that_the_rule_gives(store, drive):
             best = 4 if waiting[4] else 5
             expected = rounds[best].serve(waiting[best], sizes, action) if waiting[best] else []
             waiting[best] = [ticket for ticket in waiting[best] if ticket not in expected]
-            batch = store.trip("a", [], Appetite([lane], {}, action))
-            store.trip("a", [outcome(claim) for claim in batch])
+            batch = store.finish_and_claim("a", [], ClaimRequest([lane], {}, action))
+            store.finish_and_claim("a", [outcome(claim) for claim in batch])
             assert [(claim.run, claim.number) for claim in batch] == [(f"{lane} {run}", n) for run, n in expected]
 
     check()

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nbtasks.plan import QUEUED, SUCCESS
+from nbtasks.core.plan import QUEUED, SUCCESS
 from tests.store.driving import ONE, chain, fan, outcome, step
 
 
@@ -37,7 +37,7 @@ def test_idle_executors_wake_for_new_steps(store, drive, blocked):
 
 def test_an_idle_executor_wakes_when_a_step_is_due(store, drive, blocked):
     def next_claim():
-        while not (claims := store.trip("a", [], ONE, 30)):
+        while not (claims := store.finish_and_claim("a", [], ONE, 30)):
             pass
         return claims[0]
 
@@ -58,7 +58,7 @@ def test_readers_wake_for_an_ending_and_for_events(store, drive, blocked):
 
 def test_a_sender_wakes_for_its_result(store, drive, blocked):
     result = blocked(lambda: drive.send(chain(1)) or store.wait("r", 0, 30))
-    drive.finish(*store.trip("a", [], ONE, 30))
+    drive.finish(*store.finish_and_claim("a", [], ONE, 30))
     assert result.result(20)[0].value == b"1"
 
 
@@ -75,7 +75,7 @@ def test_threads_share_a_run_without_doubling_a_step(store, drive):
     def work(holder):
         numbers, claims = [], []
         while claims or store.run("r").open:
-            claims = store.trip(holder, [outcome(claim) for claim in claims], ONE, 0.01)
+            claims = store.finish_and_claim(holder, [outcome(claim) for claim in claims], ONE, 0.01)
             numbers += [claim.number for claim in claims]
         return numbers
 

@@ -4,11 +4,23 @@ import json
 
 import pytest
 
-from nbtasks import plan as p
+from nbtasks.core import plan as p
+from nbtasks.core.plan import (
+    DELAYED,
+    FAILURE,
+    QUEUED,
+    SKIPPED,
+    STAGED,
+    STARTED,
+    SUCCESS,
+    THROTTLED,
+    UNUSED,
+    WAITING,
+    Plan,
+)
 from nbtasks.exceptions import DuplicateIdError, UnknownResultError
-from nbtasks.plan import DELAYED, FAILURE, QUEUED, SKIPPED, STAGED, STARTED, SUCCESS, THROTTLED, UNUSED, WAITING, Plan
 from nbtasks.store import records as r
-from nbtasks.store.records import Appetite, Claim, Event, Growth, Resend, Shape, Value
+from nbtasks.store.records import Claim, ClaimRequest, Event, Growth, Resend, Shape, Value
 from tests.store.driving import HUNGRY, ONE, chain, fan, join, outcome, step, with_owners
 
 
@@ -17,7 +29,9 @@ def test_a_step_is_claimed_as_it_was_sent_with_its_source_s_value(store, drive):
     drive.send([step(1), last])
     first = drive.claim()
     assert first.given is None
-    [second] = store.trip("a", [outcome(first, value=b"\xfe", started=5.5, ended=6.25, flags=p.CACHED)], ONE)
+    [second] = store.finish_and_claim(
+        "a", [outcome(first, value=b"\xfe", started=5.5, ended=6.25, flags=p.CACHED)], ONE
+    )
     given = Value(SUCCESS, p.CACHED, b"\xfe")
     assert second == Claim("r", '{"c": 1}', 1, 1, p.ALONE, "é\0\n", "{}", b"\0\xff", "default", 3, 0, 2, 0, 0, given)
     record = drive.record(0)
@@ -85,7 +99,7 @@ def test_a_fixed_id_is_used_once_and_its_second_run_leaves_no_trace(store, drive
 def test_steps_are_claimed_by_lane_then_priority_then_turn_then_age(drive):
     drive.send([step(), step(priority=0), step(), step(queue="other", priority=9)] + [step()] * 8)
     drive.send([step(), step(priority=1)], "later")
-    order = [(claim.run, claim.number) for claim in drive.work(Appetite(["none", "other", "default"], {}))]
+    order = [(claim.run, claim.number) for claim in drive.work(ClaimRequest(["none", "other", "default"], {}))]
     assert order[:3] == [("r", 3), ("r", 1), ("later", 1)]
     assert order[3:] == [("r", 0), ("later", 0), ("r", 2), *(("r", n) for n in range(4, 12))]
 
@@ -93,7 +107,9 @@ def test_steps_are_claimed_by_lane_then_priority_then_turn_then_age(drive):
 def test_a_batch_is_of_one_task_and_has_no_step_that_runs_alone(store, drive):
     drive.send([step(), step(), step(), step(task="b"), step(task="b"), step(task="b", flags=p.ALONE), step(task="b")])
     batches, claims = [], []
-    while claims := store.trip("a", [outcome(claim) for claim in claims], Appetite(["default"], {"add": 2}, 9)):
+    while claims := store.finish_and_claim(
+        "a", [outcome(claim) for claim in claims], ClaimRequest(["default"], {"add": 2}, 9)
+    ):
         batches.append([claim.number for claim in claims])
     assert batches == [[0, 1], [2], [3, 4], [5], [6]]
 
@@ -102,11 +118,11 @@ def test_a_batch_is_of_one_task_and_has_no_step_that_runs_alone(store, drive):
 def test_an_owner_s_steps_are_for_its_own_workers(store, drive):
     drive.send([step(), step(queue="gpu"), step(queue="@here")], owner="me")
     drive.send([step()], "theirs", owner="me2")
-    assert store.trip("a", [], ONE) == []
+    assert store.finish_and_claim("a", [], ONE) == []
     assert (store.queues(), store.queues("me")) == ({}, {"default": 1, "gpu": 1, "@here": 1})
     assert [run.id for run in store.runs(5, owner="me")] == ["r"]
-    assert [claim.number for claim in drive.work(Appetite(["me"], {}))] == [0, 1]
-    assert [claim.number for claim in drive.work(Appetite(["me@here"], {}))] == [2]
+    assert [claim.number for claim in drive.work(ClaimRequest(["me"], {}))] == [0, 1]
+    assert [claim.number for claim in drive.work(ClaimRequest(["me@here"], {}))] == [2]
     assert (store.runs(5, owner="me"), store.queues("me")) == ([], {})
 
 
@@ -124,8 +140,8 @@ def test_the_first_step_of_each_queue_and_the_next_timer_are_known(store, drive)
 def test_a_trip_whose_reply_was_lost_can_be_repeated(store, drive):
     drive.send(fan(2))
     done = [outcome(drive.claim(), notes=[(r.OUTPUT, b"hi")])]
-    claims = store.trip("a", done, HUNGRY)
-    assert store.trip("a", done, HUNGRY) == claims
+    claims = store.finish_and_claim("a", done, HUNGRY)
+    assert store.finish_and_claim("a", done, HUNGRY) == claims
     assert (len(claims), store.notes("r", 0)) == (2, [Event(r.OUTPUT, 0, b"hi")])
 
 
@@ -136,25 +152,25 @@ def test_a_lost_step_keeps_its_place_and_its_late_outcome_changes_nothing(store,
     clock.ahead += 11
     store.heartbeat("other", "info", ["b"], 10)
     store.retire("a")
-    assert store.leases(expired=True) == store.leases(holder="a") == [r.Held("a", True, [lost])]
+    assert store.leases(expired=True) == store.leases(holder="a") == [r.Lease("a", True, [lost])]
     assert [worker[:2] for worker in store.workers()] == [("other", "info")]
     drive.finish(lost, QUEUED, lost=True, flags=p.RAN_AGAIN, holder="reaper")
     store.retire("a")
-    assert store.trip("a", [], ONE) == []
+    assert store.finish_and_claim("a", [], ONE) == []
     again = drive.claim("b")
     assert (again.number, again.token, again.losses, again.flags) == (0, 2, 1, p.RAN_AGAIN)
     drive.finish(lost)
     store.report("r", 0, lost.token, [(r.OUTPUT, b"late")])
     assert (drive.states(), store.notes("r", 0)) == ([STARTED, QUEUED], [])
     store.retire("other")
-    assert (store.workers(), store.leases()) == ([], [r.Held("b", False, [again])])
+    assert (store.workers(), store.leases()) == ([], [r.Lease("b", False, [again])])
 
 
 def test_a_retry_waits_and_may_change_its_call(store, drive, clock):
     drive.send(chain(1))
     drive.do(DELAYED, b"error", delay=100, resend=Resend("[1]", b"new", "other", 1))
-    other = Appetite(["other"], {})
-    assert (store.values("r", [0]), store.trip("a", [], other)) == ([Value(DELAYED, 0, b"error")], [])
+    other = ClaimRequest(["other"], {})
+    assert (store.values("r", [0]), store.finish_and_claim("a", [], other)) == ([Value(DELAYED, 0, b"error")], [])
     clock.ahead += 100
     claim = drive.claim("a", other)
     assert (claim.call, claim.args, claim.queue, claim.priority, claim.retries) == ("[1]", b"new", "other", 1, 1)
@@ -237,6 +253,6 @@ def test_one_step_can_be_the_last_user_of_many_values(store, drive):
     drive.work()
     drive.send([step(flags=p.TRANSIENT, uses=1)] * 1200 + [step(queue="last")], "wide")
     drive.work()
-    drive.finish(drive.claim("a", Appetite(["last"], {})), used=range(1200))
+    drive.finish(drive.claim("a", ClaimRequest(["last"], {})), used=range(1200))
     assert [value.value for value in store.values("wide", range(1201))] == [b""] * 1200 + [b"1"]
     assert {value.value for value in store.values("r", range(1200))} == {b"1"}

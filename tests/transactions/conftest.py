@@ -1,7 +1,7 @@
 import psycopg
 import pytest
 
-from tests.servers import PostgresServer
+from tests.support.servers import PostgresServer
 
 
 @pytest.fixture(scope="session")
@@ -29,4 +29,4 @@ def django_project(postgres, monkeypatch):
 
 @pytest.fixture
 def was_sent(app):
-    return lambda handle: app.client.store.run(handle.id) is not None
+    return lambda handle: app._engine.connection.store.run(handle.id) is not None

@@ -7,10 +7,10 @@ import psycopg
 import pytest
 
 from nbtasks.exceptions import ConfigurationError
-from nbtasks.integrations.dbapi import transaction
-from nbtasks.integrations.transactions import SendAfterCommitError
-from tests.servers import RedisServer
-from tests.tasks import add
+from nbtasks.transactions.dbapi import transaction
+from nbtasks.transactions.sends import SendAfterCommitError
+from tests.support.servers import RedisServer
+from tests.support.tasks import add
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def test_a_send_rides_out_a_short_outage(make_app, connection):
 
 def test_an_outage_is_waited_for_once_however_many_sends_there_are(make_app, connection, monkeypatch):
     with RedisServer() as redis:
-        client = make_app(broker=redis.url, broker_connection_timeout=0.1).client
+        client = make_app(broker=redis.url, broker_connection_timeout=0.1)._engine.connection
     patient_submits, submit = [], client.submit
     monkeypatch.setattr(client, "submit", lambda parcel: patient_submits.append(parcel) or submit(parcel))
     with pytest.raises(SendAfterCommitError, match="and 15 more") as raised, transaction(connection):

@@ -10,13 +10,13 @@ from django.test import TestCase
 
 from nbtasks import signals
 from nbtasks.exceptions import ConfigurationError
-from nbtasks.integrations.django import set_up
-from nbtasks.integrations.transactions import SendAfterCommitError
-from tests.kernels import Kernel
-from tests.servers import RedisServer
+from nbtasks.transactions.django import set_up
+from nbtasks.transactions.sends import SendAfterCommitError
 from tests.support import eventually
-from tests.tasks import add
-from tests.workers import ROOT, Fleet
+from tests.support.kernels import Kernel
+from tests.support.servers import RedisServer
+from tests.support.tasks import add
+from tests.support.workers import ROOT, Fleet
 
 pytestmark = pytest.mark.usefixtures("django_project")
 
@@ -142,7 +142,7 @@ def test_a_worker_finds_the_projects_tasks_and_drops_stale_connections(postgres,
         first = app.send_task("shop.server_process").get(60)
         other.execute("select pg_terminate_backend(%s, 60000)", [first])
         assert app.send_task("shop.server_process").get(60) != first
-        assert app.AsyncResult(app.send_task("shop.place", ["mug"]).get(60)).get(60) == "mug"
+        assert app.AsyncResult(app.send_task("shop._reference.place", ["mug"]).get(60)).get(60) == "mug"
 
 
 def test_an_apps_module_can_name_the_settings_which_can_hold_the_schedule(tmp_path, monkeypatch):
@@ -156,9 +156,9 @@ def test_an_apps_module_can_name_the_settings_which_can_hold_the_schedule(tmp_pa
 def test_with_no_database_it_is_sent_at_once(monkeypatch, imports):
     monkeypatch.delenv("DJANGO_SETTINGS_MODULE")
     script = f"""{imports}
-import sys, nbtasks, tests.tasks
+import sys, nbtasks, tests.support.tasks
 nbtasks.App(task_always_eager=True)
-print(tests.tasks.add.delay_on_commit(1, 1).get(), "django" in sys.modules)"""
+print(tests.support.tasks.add.delay_on_commit(1, 1).get(), "django" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == f"2 {bool(imports)}\n"
 
 

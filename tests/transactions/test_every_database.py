@@ -13,10 +13,10 @@ from sqlalchemy.orm import Session
 
 from nbtasks import chord, group
 from nbtasks.exceptions import CanvasError, DuplicateIdError, EncodeError, NotSentError, StoreUnavailableError
-from nbtasks.integrations.dbapi import transaction
-from nbtasks.integrations.transactions import SendAfterCommitError
-from tests.servers import RedisServer
-from tests.tasks import add, fail, identity, xsum
+from nbtasks.transactions.dbapi import transaction
+from nbtasks.transactions.sends import SendAfterCommitError
+from tests.support.servers import RedisServer
+from tests.support.tasks import add, fail, identity, xsum
 
 
 class Abort(Exception):

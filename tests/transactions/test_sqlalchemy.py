@@ -8,8 +8,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, scop
 
 from nbtasks import shared_task
 from nbtasks.exceptions import ConfigurationError, NotSentError
-from nbtasks.integrations.transactions import SendAfterCommitError
-from tests.tasks import add
+from nbtasks.transactions.sends import SendAfterCommitError
+from tests.support.tasks import add
 
 
 class Base(DeclarativeBase):

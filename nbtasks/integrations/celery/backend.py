@@ -8,9 +8,9 @@ from typing import Any, Final, NamedTuple
 import redis
 from kombu.utils import json as kombu_json
 
-from nbtasks.connection import scheme, without_password
 from nbtasks.exceptions import ConfigurationError, DecodeError
 from nbtasks.integrations.celery.errors import reaching
+from nbtasks.store.opening import scheme, without_password
 
 READY: Final = frozenset({"SUCCESS", "FAILURE", "REVOKED"})
 AT_ONCE: Final = 1000

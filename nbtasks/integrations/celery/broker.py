@@ -11,11 +11,11 @@ import kombu
 from kombu.exceptions import OperationalError
 from kombu.pidbox import Mailbox
 
-from nbtasks.connection import AMQP, scheme, without_password
 from nbtasks.exceptions import ConfigurationError
 from nbtasks.integrations.celery.errors import reaching
 from nbtasks.integrations.celery.messages import Message
 from nbtasks.integrations.celery.publishing import PATIENCE, Answer, publish_amqp, publish_redis
+from nbtasks.store.opening import AMQP, scheme, without_password
 
 CERT_REQS: Final = {"required": ssl.CERT_REQUIRED, "optional": ssl.CERT_OPTIONAL, "none": ssl.CERT_NONE}
 FALSE: Final = ("false", "f", "no", "n", "0")  # as redis-py reads the backend's URL

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from nbtasks.calls import read_call
-from nbtasks.client import Client
+from nbtasks.core.calls import read_call
+from nbtasks.core.plan import REVOKED
 from nbtasks.exceptions import StoreUnavailableError, TaskRevokedError
 from nbtasks.integrations.celery.backend import Backend
 from nbtasks.integrations.celery.broker import Broker
@@ -14,7 +14,7 @@ from nbtasks.integrations.celery.errand import Errand
 from nbtasks.integrations.celery.errors import FleetUnavailableError
 from nbtasks.integrations.celery.ledger import Key, Ledger
 from nbtasks.integrations.celery.survey import Survey
-from nbtasks.plan import REVOKED
+from nbtasks.results.connection import Connection
 from nbtasks.store.records import Claim
 
 FRESH: Final = 3.0  # seconds for which a survey is good enough to refuse a step
@@ -24,11 +24,11 @@ RETRY_AFTER: Final = 1.0
 class Desk:
     """Belongs to one thread. Every method is safe to repeat after the store or the fleet was unavailable."""
 
-    def __init__(self, client: Client, queue: str, broker: Broker, backend: Backend) -> None:
-        self.client = client
+    def __init__(self, connection: Connection, queue: str, broker: Broker, backend: Backend) -> None:
+        self.connection = connection
         self.broker = broker
         self.backend = backend
-        self.ledger = Ledger(client.store, queue)
+        self.ledger = Ledger(connection.store, queue)
         self.errands: dict[Key, Errand] = {}
         self.unsent: dict[Key, Errand] = {}
         self.by_id: dict[str, list[Errand]] = {}  # several steps may watch one task
@@ -40,7 +40,7 @@ class Desk:
 
     def take(self, holder: str, claims: Iterable[Claim]) -> None:
         for claim in claims:
-            errand = Errand(self.client, holder, claim)
+            errand = Errand(self.connection, holder, claim)
             if earlier := self.errands.get(errand.key):
                 self.forget(earlier)
             self.errands[errand.key] = self.unsent[errand.key] = errand
@@ -179,7 +179,7 @@ class Desk:
         for errand in ended:
             if errand.revoked:  # first, as it may be queued again, and workers now refuse its id
                 self.ledger.drop(errand.key)
-        self.client.store.trip(ended[0].holder, [errand.outcome for errand in ended if errand.outcome])
+        self.connection.store.finish_and_claim(ended[0].holder, [errand.outcome for errand in ended if errand.outcome])
         for errand in ended:
             if not errand.cut_off:
                 self.ledger.drop(errand.key)

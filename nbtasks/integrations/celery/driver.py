@@ -17,15 +17,15 @@ import time
 from collections.abc import Callable
 from typing import Any, Final
 
-from nbtasks.client import Client
+from nbtasks.core.plan import QUEUED
 from nbtasks.exceptions import StoreUnavailableError
 from nbtasks.integrations.celery import oversight
 from nbtasks.integrations.celery.backend import Backend
 from nbtasks.integrations.celery.broker import Broker
 from nbtasks.integrations.celery.desk import Desk
 from nbtasks.integrations.celery.errors import FleetUnavailableError
-from nbtasks.plan import QUEUED
-from nbtasks.store.records import RESERVED, Appetite, Claim, Outcome, lane
+from nbtasks.results.connection import Connection
+from nbtasks.store.records import RESERVED, Claim, ClaimRequest, Outcome, lane
 
 logger = logging.getLogger("nbtasks.celery")
 BATCH: Final = 100
@@ -52,14 +52,18 @@ class Rhythm:
 
 
 class Driver:
-    def __init__(self, client: Client, reserved: str, broker: Broker, backend: Backend, max_out: int) -> None:
-        self.store = client.store
-        self.desk = Desk(client, reserved, broker, backend)
+    def __init__(self, connection: Connection, reserved: str, broker: Broker, backend: Backend, max_out: int) -> None:
+        self.store = connection.store
+        self.desk = Desk(connection, reserved, broker, backend)
         self._family = f"{reserved.removeprefix(RESERVED)}-"
         self.name = self._family + os.urandom(4).hex()
-        self._lane, self._lease, self._max_out = lane(client.owner, reserved), client.app.conf.worker_lease, max_out
+        self._lane, self._lease, self._max_out = (
+            lane(connection.pool.owner, reserved),
+            connection.settings.worker_lease,
+            max_out,
+        )
         self._pid = os.getpid()
-        about = {"host": socket.gethostname(), "pid": self._pid, "began": time.time(), "owner": client.owner}
+        about = {"host": socket.gethostname(), "pid": self._pid, "began": time.time(), "owner": connection.pool.owner}
         self._info = json.dumps({**about, "queues": [reserved], "concurrency": 0, "stopping": False, "driver": True})
         # A holder that asks for more is given again what it still holds, so each batch has a holder of its own.
         self._serials = itertools.count(1)
@@ -96,7 +100,9 @@ class Driver:
                 thread.join(CLOSE_PATIENCE)
             for lease in self.store.leases():
                 if lease.holder.startswith(f"{self.name}/"):
-                    self.store.trip(lease.holder, [Outcome(c.run, c.number, c.token, QUEUED) for c in lease.claims])
+                    self.store.finish_and_claim(
+                        lease.holder, [Outcome(c.run, c.number, c.token, QUEUED) for c in lease.claims]
+                    )
                     self.store.retire(lease.holder)
             self.store.retire(self.name)
         self.desk.broker.close()
@@ -161,8 +167,8 @@ class Driver:
         if not self._idle_holder:
             self._idle_holder = f"{self.name}/{next(self._serials)}"
             self.store.heartbeat(self.name, self._info, [self._idle_holder], self._lease)
-        appetite = Appetite([self._lane], {}, min(BATCH, self._max_out - len(self.desk.errands)))
-        if claims := self.store.trip(self._idle_holder, (), appetite, 2 * GLANCE):
+        appetite = ClaimRequest([self._lane], {}, min(BATCH, self._max_out - len(self.desk.errands)))
+        if claims := self.store.finish_and_claim(self._idle_holder, (), appetite, 2 * GLANCE):
             taken = threading.Event()
             self._soon(self._take, self._idle_holder, claims)
             self._soon(self._hungry.clear)

@@ -2,27 +2,27 @@
 
 import time
 
-from nbtasks.calls import read_call
-from nbtasks.client import Client
+from nbtasks.codec.notes import Progress, as_number
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.codec.values import ERROR
-from nbtasks.credentials import starred
+from nbtasks.core.calls import read_call
+from nbtasks.core.credentials import starred
+from nbtasks.core.plan import FAILURE, QUEUED, REVOKED, SUCCESS, TRANSIENT
 from nbtasks.exceptions import TrustError
-from nbtasks.execution.inputs import arguments_of
 from nbtasks.integrations.celery.backend import News
 from nbtasks.integrations.celery.errors import stored_failure
 from nbtasks.integrations.celery.ledger import Key, Sending
 from nbtasks.integrations.celery.messages import Message, message_for
 from nbtasks.integrations.celery.tasks import FleetTask
-from nbtasks.notes import Progress, as_number
-from nbtasks.plan import FAILURE, QUEUED, REVOKED, SUCCESS, TRANSIENT
-from nbtasks.request import Attempt
+from nbtasks.results.connection import Connection
+from nbtasks.step.inputs import arguments_of
 from nbtasks.store.records import ATTEMPT, PROGRESS, Claim, Outcome
+from nbtasks.tasks.request import Attempt
 
 
 class Errand:
-    def __init__(self, client: Client, holder: str, claim: Claim) -> None:
-        self.client = client
+    def __init__(self, connection: Connection, holder: str, claim: Claim) -> None:
+        self.connection = connection
         self.holder = holder
         self.claim = claim
         self.key: Key = claim.run, claim.number
@@ -37,7 +37,7 @@ class Errand:
         self.waits, self.watches = True, False
         self.queue: str | None = None  # the fleet's, unless an exchange decides
         self._used: list[int] = []
-        self._codec = client.codec.for_reply(claim.args)
+        self._codec = connection.codec.for_reply(claim.args)
 
     @property
     def celery_id(self) -> str:
@@ -50,7 +50,7 @@ class Errand:
 
     def prepare(self) -> None:
         call, self._used = read_call(self.claim.call), []
-        attempt = Attempt(self.client, self.holder, self.claim, call)
+        attempt = Attempt(self.connection, self.holder, self.claim, call)
         args, kwargs = arguments_of(FleetTask(self.claim.task, self.claim.queue, {}), attempt, self._used)
         assert call.foreign
         self.waits, self.watches = call.foreign["wait"], call.foreign["watches"]
@@ -103,7 +103,7 @@ class Errand:
         return self._codec.encrypt(ERROR, starred(stored_failure(told, traceback, self.celery_id)))
 
     def _saved(self, value: object) -> bytes:
-        return self.client.save_value(self.claim, value, True)
+        return self.connection.save_value(self.claim, value, True)
 
     def _report(self, progress: Progress, *notes: tuple[int, bytes]) -> None:
-        self.client.store.report(*self.key, self.claim.token, [*notes, (PROGRESS, progress.pack(self._codec))])
+        self.connection.store.report(*self.key, self.claim.token, [*notes, (PROGRESS, progress.pack(self._codec))])

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn, Self
 
-from nbtasks import current, quantities
 from nbtasks.app import App
-from nbtasks.client import Client
+from nbtasks.core import current, quantities
+from nbtasks.core.settings import checked
+from nbtasks.core.tables import Table
+from nbtasks.engine import engine_of
 from nbtasks.exceptions import ConfigurationError, EncodeError
 from nbtasks.integrations.celery.backend import Backend
 from nbtasks.integrations.celery.broker import Broker
@@ -14,9 +16,8 @@ from nbtasks.integrations.celery.errors import FleetUnavailableError
 from nbtasks.integrations.celery.survey import CeleryWorker, Survey
 from nbtasks.integrations.celery.tasks import FleetTask
 from nbtasks.integrations.celery.watching import FleetResult
-from nbtasks.settings import checked
+from nbtasks.results.connection import Connection
 from nbtasks.store.records import RESERVED
-from nbtasks.tables import Table
 
 
 class CeleryFleet(current.Shown):
@@ -45,24 +46,26 @@ class CeleryFleet(current.Shown):
         self.reserved_queue = f"{RESERVED}celery-{self.broker.identity}"
         self._max_out = checked("max_out", max_out, quantities.positive, "Option")
         self._driver: Driver | None = None
-        if not current.worker_client:  # an executor that imports the fleet's module only needs its tasks
-            client = app.client
-            app.on_connect[self.reserved_queue] = self._serve
-            self._serve(client)
+        if not current.in_executor:  # an executor that imports the fleet's module only needs its tasks
+            connection = engine_of(app).connection
+            engine_of(app).on_connect[self.reserved_queue] = self._serve
+            self._serve(connection)
 
-    def _serve(self, client: Client) -> None:
-        earlier = client.drivers.get(self.reserved_queue)
+    def _serve(self, connection: Connection) -> None:
+        earlier = connection.dispatchers.get(self.reserved_queue)
         if earlier is None or earlier is not self._driver:
             if earlier:
                 earlier.close()
-            self._driver = Driver(client, self.reserved_queue, self.broker, self.backend, self._max_out)
-            client.drivers[self.reserved_queue] = self._driver
+            self._driver = Driver(connection, self.reserved_queue, self.broker, self.backend, self._max_out)
+            connection.dispatchers[self.reserved_queue] = self._driver
 
     def task(self, name: str, **options: Any) -> FleetTask:
         """The fleet's task of this name, to use as any other."""
         task = FleetTask(name, self.reserved_queue, options)
-        task.own_app = self.app
-        if name not in self.app.tasks or self.app.tasks[name].elsewhere:  # a name alone means the app's own task first
+        task._internals.app = self.app
+        if name not in self.app.tasks or isinstance(
+            self.app.tasks[name], FleetTask
+        ):  # a name alone means the app's own task first
             self.app.tasks.register(task)
         return task
 
@@ -95,11 +98,11 @@ class CeleryFleet(current.Shown):
 
     def close(self) -> None:
         """Stop sending and collecting. What is out goes on, for another `CeleryFleet` to pick up."""
-        if self.app.on_connect.get(self.reserved_queue) == self._serve:
-            del self.app.on_connect[self.reserved_queue]
+        if engine_of(self.app).on_connect.get(self.reserved_queue) == self._serve:
+            del engine_of(self.app).on_connect[self.reserved_queue]
         if driver := self._driver:
             driver.close()
-            drivers = driver.desk.client.drivers
+            drivers = driver.desk.connection.dispatchers
             if drivers.get(self.reserved_queue) is driver:
                 del drivers[self.reserved_queue]
         self.backend.close()

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from typing import Any, Final, NamedTuple
 
 from nbtasks.codec import json_values
+from nbtasks.core.ids import step_id
+from nbtasks.core.reprs import brief
 from nbtasks.exceptions import EncodeError
-from nbtasks.ids import step_id
-from nbtasks.reprs import brief
-from nbtasks.request import Attempt
+from nbtasks.tasks.request import Attempt
 
 _NO_WORKFLOW: Final = dict.fromkeys(("callbacks", "errbacks", "chain", "chord"))  # the plan stays on our side
 

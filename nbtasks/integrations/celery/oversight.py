@@ -4,13 +4,13 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Final, NamedTuple, TypeVar
 
+from nbtasks.core.plan import DOOMED, FAILURE, QUEUED, STAGED, STARTED
 from nbtasks.exceptions import UnknownResultError
 from nbtasks.integrations.celery.broker import Broker
 from nbtasks.integrations.celery.desk import Desk
 from nbtasks.integrations.celery.errand import Errand
 from nbtasks.integrations.celery.ledger import Key
 from nbtasks.integrations.celery.survey import Survey
-from nbtasks.plan import DOOMED, FAILURE, QUEUED, STAGED, STARTED
 from nbtasks.store.contract import Store
 from nbtasks.store.records import CANCELLED, Outcome, Value
 
@@ -40,7 +40,7 @@ def _stored(store: Store, steps: Mapping[Key, T]) -> Iterator[tuple[Key, T, Valu
 
 def pass_on_revocations(desk: Desk) -> None:
     doomed = []
-    for _, errand, stored, cancelled in _stored(desk.client.store, dict(desk.errands)):
+    for _, errand, stored, cancelled in _stored(desk.connection.store, dict(desk.errands)):
         if errand.outcome:
             continue
         if stored is None or stored.state != STARTED:  # taken from us by a resume, or when our lease ran out
@@ -78,10 +78,12 @@ def release_revoked(desk: Desk, asked: list[str], still_running: set[str]) -> No
 
 def sweep(desk: Desk, holder_prefix: str) -> None:
     """Take back what a dead driver held, and revoke what is out for steps that were revoked while nobody held them."""
-    store = desk.client.store
+    store = desk.connection.store
     for lease in store.leases(expired=True):
         if lease.holder.startswith(holder_prefix):
-            store.trip(lease.holder, [Outcome(claim.run, claim.number, claim.token, QUEUED) for claim in lease.claims])
+            store.finish_and_claim(
+                lease.holder, [Outcome(claim.run, claim.number, claim.token, QUEUED) for claim in lease.claims]
+            )
             store.retire(lease.holder)
     loose = {key: sending for key, sending in desk.ledger.all().items() if key not in desk.errands}
     unwanted = {

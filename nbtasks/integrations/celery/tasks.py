@@ -3,20 +3,19 @@
 from collections.abc import Mapping
 from typing import Any, Final
 
-from nbtasks import quantities
+from nbtasks.core import quantities
+from nbtasks.core.routing import ROUTE_OPTIONS, Route, overlay
+from nbtasks.core.settings import checked
 from nbtasks.exceptions import CanvasError, ConfigurationError, RoutingError, suggestion
-from nbtasks.routing import ROUTE_OPTIONS, Route, overlay
-from nbtasks.settings import checked
-from nbtasks.task import TASK_OPTIONS, Task
+from nbtasks.tasks.options import TASK_OPTIONS
+from nbtasks.tasks.remote import RemoteTask
 
 DEFAULT_QUEUE: Final = "celery"
 _SHARED: Final = (*ROUTE_OPTIONS, "expires", "time_limit", "soft_time_limit", "rate_limit", "ignore_result")
 OPTIONS: Final = {name: TASK_OPTIONS[name] for name in _SHARED} | {"wait": quantities.flag}
 
 
-class FleetTask(Task[..., Any]):
-    elsewhere = True
-    bind = True  # so that as an errback it is given the failed step's id, which JSON can carry
+class FleetTask(RemoteTask):
     typing = False
     serializer = "json"
     acks_late = True  # a step that is handed back is picked up, not sent again
@@ -29,6 +28,7 @@ class FleetTask(Task[..., Any]):
         if not isinstance(name, str) or not name:
             raise ConfigurationError(f"A fleet's task is given by its name, such as 'images.resize', not {name!r}.")
         self.name = name
+        self._internals.bind = True  # so that as an errback it is given the failed step's id, which JSON can carry
         self.reserved_queue = reserved_queue
         for option, value in options.items():
             if option not in OPTIONS:
@@ -40,7 +40,7 @@ class FleetTask(Task[..., Any]):
     def run(self, *args: Any, **kwargs: Any) -> Any:
         raise CanvasError(f"{self.name} runs on a Celery fleet, so it cannot be called here. Use delay().")
 
-    def fixed_route(self, options: Mapping[str, Any]) -> Route:
+    def _route(self, options: Mapping[str, Any]) -> Route:
         """The exchange "" stands for none: the routing key is then the name of the fleet's queue."""
         own = {name: value for name in ROUTE_OPTIONS if (value := getattr(self, name)) is not None}
         route = overlay(own, options)
@@ -51,9 +51,9 @@ class FleetTask(Task[..., Any]):
         priority = route.get("priority", self.app.conf.task_default_priority)
         return Route(self.reserved_queue, exchange, key, priority, "its Celery fleet")
 
-    def code_fields(self, packer: Any) -> dict[str, Any]:
+    def _remote_fields(self) -> dict[str, Any]:
         limits = [self.time_limit, self.soft_time_limit]
-        return {"foreign": {"wait": self.wait, "watches": self.watches, "limits": limits}}
+        return {"wait": self.wait, "watches": self.watches, "limits": limits}
 
     def __repr__(self) -> str:
         return f"<task {self.name} on a Celery fleet>"

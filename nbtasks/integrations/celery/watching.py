@@ -4,18 +4,18 @@ import time
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-from nbtasks import current
 from nbtasks.canvas import Signature
 from nbtasks.codec.errors import StoredError
 from nbtasks.codec.values import Codec
+from nbtasks.core import current
+from nbtasks.core.quantities import Duration
+from nbtasks.core.reprs import brief
+from nbtasks.core.tables import Table
 from nbtasks.exceptions import TimeoutError
 from nbtasks.integrations.celery.backend import READY, News
 from nbtasks.integrations.celery.errors import stored_failure
 from nbtasks.integrations.celery.tasks import FleetTask
-from nbtasks.quantities import Duration
-from nbtasks.reprs import brief
-from nbtasks.tables import Table
-from nbtasks.waiting import seconds_to_wait
+from nbtasks.results.waiting import seconds_to_wait
 
 if TYPE_CHECKING:
     from nbtasks.integrations.celery.fleet import CeleryFleet
@@ -97,7 +97,7 @@ class FleetResult(current.Shown):
     def s(self) -> Signature[Any]:
         """A step that waits for this task, shows its progress and takes its outcome. Revoking it leaves the task be."""
         task = FleetTask("celery.result", self._fleet.reserved_queue, {})
-        task.watches, task.own_app = True, self._fleet.app
+        task.watches, task._internals.app = True, self._fleet.app
         return task.si(self.id)
 
     def table(self) -> Table:

@@ -4,8 +4,8 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
+from nbtasks.core.plan import NO_CAUSE, NO_STEP, STAGED, Plan
 from nbtasks.exceptions import StoreError
-from nbtasks.plan import NO_CAUSE, NO_STEP, STAGED, Plan
 from nbtasks.store.chores import NARROW, WIDE, pieces
 from nbtasks.store.records import Change, Claim, Outcome, Value
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Final, NamedTuple
 
+from nbtasks.core.plan import Plan
 from nbtasks.exceptions import LimitExceededError
-from nbtasks.plan import Plan
 from nbtasks.store.redis.connection import FullError, parse_info
 from nbtasks.store.redis.layout import FIELD_OVERHEAD
 

@@ -8,8 +8,8 @@ from typing import Any, Final
 
 from redis.exceptions import NoScriptError
 
+from nbtasks.core.plan import SUCCESS
 from nbtasks.exceptions import DuplicateIdError, ResumeError, StoreError, StoreUnavailableError, UnknownResultError
-from nbtasks.plan import SUCCESS
 from nbtasks.store.chores import WIDE, pieces, pieces_by_size
 from nbtasks.store.contract import Store
 from nbtasks.store.records import STAGING, Event, Ready, Record, Run, Shape, Value, Worker, lane

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from nbtasks import plan
+from nbtasks.core import plan
 from nbtasks.store import chores, records, timers
 from nbtasks.store.redis import layout
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, Final
 
+from nbtasks.core.plan import NO_STEP, Plan
 from nbtasks.exceptions import DuplicateIdError, UnknownResultError
-from nbtasks.plan import NO_STEP, Plan
 from nbtasks.store.chores import PATIENCE, PIECE, pieces, pieces_by_size
 from nbtasks.store.records import STAGING, NewRun
 from nbtasks.store.redis.connection import FullError, command, upload

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from nbtasks.store.chores import PIECE, pieces
-from nbtasks.store.records import Appetite, Change, Claim, Held, Outcome
+from nbtasks.store.records import Change, Claim, ClaimRequest, Lease, Outcome
 from nbtasks.store.redis.layout import name, pack_change, pack_notes, pack_outcomes, text, unpack_claims
 from nbtasks.store.redis.sending import RedisSender
 
@@ -14,8 +14,8 @@ class RedisStore(RedisSender):
     max_value_size = 256 << 20
     keep_success = 86400.0
 
-    def trip(
-        self, holder: str, outcomes: Sequence[Outcome], appetite: Appetite | None = None, wait: float = 0
+    def finish_and_claim(
+        self, holder: str, outcomes: Sequence[Outcome], appetite: ClaimRequest | None = None, wait: float = 0
     ) -> list[Claim]:
         wants = []
         if appetite:
@@ -33,9 +33,9 @@ class RedisStore(RedisSender):
     def heartbeat(self, worker: str, info: str, holders: Sequence[str], lease: float) -> None:
         self._call("heartbeat", name(worker), info.encode(), b"%f" % lease, *map(name, holders))
 
-    def leases(self, *, holder: str | None = None, expired: bool = False) -> list[Held]:
+    def leases(self, *, holder: str | None = None, expired: bool = False) -> list[Lease]:
         found = self._call("leases", b"%d" % expired, *_optional(holder))
-        return sorted(Held(text(who), bool(is_over), unpack_claims(*claims)) for who, is_over, *claims in found)
+        return sorted(Lease(text(who), bool(is_over), unpack_claims(*claims)) for who, is_over, *claims in found)
 
     def retire(self, name: str) -> None:
         self._call("retire", *_optional(name))

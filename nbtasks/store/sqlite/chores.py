@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from nbtasks.plan import REPLACED, STAGED, STARTED, WAITING
+from nbtasks.core.plan import REPLACED, STAGED, STARTED, WAITING
 from nbtasks.store.chores import COUNT_USES, OPEN, PIECE, RELEASE, SWEEP, WIDE
 from nbtasks.store.records import ACTIVE, CANCELLED
 from nbtasks.store.sqlite.blobs import release_blobs

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any, Final
 
-from nbtasks.plan import ALONE, DELAYED, NO_STEP, QUEUED, STARTED
+from nbtasks.core.plan import ALONE, DELAYED, NO_STEP, QUEUED, STARTED
 from nbtasks.store.chores import PIECE, pieces
-from nbtasks.store.records import CANCELLED, Appetite, Claim, Value
+from nbtasks.store.records import CANCELLED, Claim, ClaimRequest, Value
 from nbtasks.store.sqlite.chores import do_chore
 from nbtasks.store.sqlite.gates import Gate, Gates
 from nbtasks.store.sqlite.transaction import NUMBER, Transaction
@@ -49,7 +49,7 @@ class Claimer:
         if chores:
             self.again = 0
 
-    def claim(self, holder: str, appetite: Appetite) -> list[Claim]:
+    def claim(self, holder: str, appetite: ClaimRequest) -> list[Claim]:
         tx = self.tx
         for its_lane in appetite.lanes:
             rows = self._pick(its_lane, appetite)
@@ -66,7 +66,7 @@ class Claimer:
                 return [_claim(tx, row, 1) for row in rows]
         return []
 
-    def _pick(self, its_lane: str, appetite: Appetite) -> list[Any]:
+    def _pick(self, its_lane: str, appetite: ClaimRequest) -> list[Any]:
         budget = PIECE
         while budget > 0:
             turn = next_turn(self.tx, LANE, its_lane)
@@ -83,7 +83,7 @@ class Claimer:
                 turn.end((row[KEY], row[RETRIES]) for row in reversed(refused))
         return []
 
-    def _look_through(self, turn: Turn, appetite: Appetite, budget: int) -> tuple[list[Any], list[Any]]:
+    def _look_through(self, turn: Turn, appetite: ClaimRequest, budget: int) -> tuple[list[Any], list[Any]]:
         """The steps at the front that cannot start, and the batch after them."""
         refused: list[Any] = []
         with contextlib.closing(turn.steps(COLUMNS)) as rows:
@@ -97,7 +97,7 @@ class Claimer:
                     break
         return refused, []
 
-    def _batch(self, first: Any, following: Any, gate: Gate, appetite: Appetite) -> list[Any]:
+    def _batch(self, first: Any, following: Any, gate: Gate, appetite: ClaimRequest) -> list[Any]:
         batch, size = [first], appetite.batches.get(gate.task, appetite.others)
         if size <= 1 or first[FLAGS] & ALONE or gate.interval(first[INTERVAL]):
             return batch

@@ -4,7 +4,7 @@ import contextlib
 import logging
 from typing import Any, Final
 
-from nbtasks.plan import NO_CAUSE, NO_STEP, STAGED, SUCCESS, WAITING
+from nbtasks.core.plan import NO_CAUSE, NO_STEP, STAGED, SUCCESS, WAITING
 from nbtasks.store.chores import COUNT_USES, WIDE
 from nbtasks.store.records import STAGING
 from nbtasks.store.sqlite.chores import cancel

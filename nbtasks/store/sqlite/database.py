@@ -9,8 +9,8 @@ from typing import Final
 
 import apsw
 
+from nbtasks.core.forks import no_fork
 from nbtasks.exceptions import StoreError
-from nbtasks.forks import no_fork
 from nbtasks.store.sqlite import files, hosts
 from nbtasks.store.sqlite.errors import explain
 from nbtasks.store.sqlite.formats import bring_up_to_date

@@ -5,7 +5,7 @@ import math
 from dataclasses import astuple, dataclass
 from typing import Final
 
-from nbtasks.plan import QUEUED, THROTTLED
+from nbtasks.core.plan import QUEUED, THROTTLED
 from nbtasks.store.chores import PIECE
 from nbtasks.store.sqlite.transaction import NUMBER, Transaction
 from nbtasks.store.sqlite.turns import RATE_LIMIT, next_turn

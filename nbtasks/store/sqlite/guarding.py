@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Final, TypeVar, cast
 
-from nbtasks.forks import no_fork
+from nbtasks.core.forks import no_fork
 from nbtasks.store.contract import Store
 from nbtasks.store.sqlite.errors import explain
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from nbtasks.plan import QUEUED
+from nbtasks.core.plan import QUEUED
 from nbtasks.store.timers import TIMEKEEPER_TERM
 
 

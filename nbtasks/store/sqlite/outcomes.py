@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nbtasks.plan import (
+from nbtasks.core.plan import (
     DELAYED,
     DOOMED,
     GREW,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Final
 
+from nbtasks.core.plan import DELAYED, QUEUED, SUCCESS
 from nbtasks.exceptions import UnknownResultError
-from nbtasks.plan import DELAYED, QUEUED, SUCCESS
 from nbtasks.store.chores import WIDE, pieces
 from nbtasks.store.contract import Store
 from nbtasks.store.records import ANY_STEP, STAGING, Event, Ready, Record, Run, Shape, Value, Worker

@@ -15,7 +15,7 @@ from typing import Any, Final
 
 import apsw
 
-from nbtasks.forks import no_fork
+from nbtasks.core.forks import no_fork
 from nbtasks.store.sqlite.errors import explain
 
 LOCK_TIMEOUT = 30.0

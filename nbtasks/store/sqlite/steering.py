@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeVar
 
-from nbtasks.exceptions import ResumeError, UnknownResultError
-from nbtasks.plan import (
+from nbtasks.core.plan import (
     DELAYED,
     DOOMED,
     FAILURE,
@@ -17,6 +16,7 @@ from nbtasks.plan import (
     SUCCESS,
     THROTTLED,
 )
+from nbtasks.exceptions import ResumeError, UnknownResultError
 from nbtasks.store.chores import PATIENCE, PIECE, REOPEN, pieces
 from nbtasks.store.records import ACTIVE, ANY_STEP, PAUSED, RESUMED, STAGING, Change
 from nbtasks.store.sqlite import turns

@@ -6,16 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
+from nbtasks.core.plan import ERRBACK, NO_CODE, NO_STEP, STAGED, STARTED, WAITING, Plan, Step
 from nbtasks.exceptions import DuplicateIdError, StoreUnavailableError, UnknownResultError
-from nbtasks.plan import ERRBACK, NO_CODE, NO_STEP, STAGED, STARTED, WAITING, Plan, Step
 from nbtasks.store.chores import NARROW, OPEN, PATIENCE, PIECE, REOPEN, WIDE, pieces
 from nbtasks.store.records import (
     ACTIVE,
     PROGRESS,
     STAGING,
-    Appetite,
     Claim,
-    Held,
+    ClaimRequest,
+    Lease,
     NewRun,
     Outcome,
     lane,
@@ -33,7 +33,7 @@ from nbtasks.store.timers import SOON
 AT_ONCE: Final = 10_000  # steps written in one change
 
 
-class Lease(NamedTuple):
+class LeaseRow(NamedTuple):
     """What a trip changes in an executor's row of `leases`."""
 
     held: str
@@ -188,16 +188,18 @@ class SQLiteStore(SQLiteSteering):
             with self._blobs.drafts(some) as drafts, self._change() as tx:
                 self._blobs.keep(tx, self._growing(tx, run).key, step, some, drafts)
 
-    def trip(
-        self, holder: str, outcomes: Sequence[Outcome], appetite: Appetite | None = None, wait: float = 0
+    def finish_and_claim(
+        self, holder: str, outcomes: Sequence[Outcome], appetite: ClaimRequest | None = None, wait: float = 0
     ) -> list[Claim]:
         claims, sleep = self._despite_damage(self._trip, holder, outcomes, appetite)
         if appetite and not claims and wait:
             self._database.session().listen(min(wait, sleep, LONGEST_SLEEP))
-            return self.trip(holder, (), appetite)
+            return self.finish_and_claim(holder, (), appetite)
         return claims
 
-    def _trip(self, holder: str, outcomes: Sequence[Outcome], appetite: Appetite | None) -> tuple[list[Claim], float]:
+    def _trip(
+        self, holder: str, outcomes: Sequence[Outcome], appetite: ClaimRequest | None
+    ) -> tuple[list[Claim], float]:
         """Returns the claims, and how soon to look again if there are none."""
         claims: list[Claim] = []
         again = math.inf
@@ -210,11 +212,13 @@ class SQLiteStore(SQLiteSteering):
                 held = [key for key in map(int, lease[0].split()) if key not in saved]
                 claims = held_claims(tx, holder, held)
                 if not claims:
-                    claims, again = self._claim(tx, holder, Lease._make(lease), appetite)
+                    claims, again = self._claim(tx, holder, LeaseRow._make(lease), appetite)
         self._delete_dropped_files()
         return claims, again - tx.now
 
-    def _claim(self, tx: Transaction, holder: str, before: Lease, appetite: Appetite) -> tuple[list[Claim], float]:
+    def _claim(
+        self, tx: Transaction, holder: str, before: LeaseRow, appetite: ClaimRequest
+    ) -> tuple[list[Claim], float]:
         claimer = Claimer(tx)
         claims = claimer.claim(holder, appetite)
         again, keeps_time = claimer.again, False
@@ -227,7 +231,7 @@ class SQLiteStore(SQLiteSteering):
                 keeps_time = any(idle.timekeeper(its_lane) in (None, tx.session.port) for its_lane in appetite.lanes)
             if not keeps_time:
                 again = math.inf
-        after = Lease(
+        after = LeaseRow(
             held=" ".join(map(str, claimer.keys)),
             port=0 if claims else tx.session.port,
             lanes=join_lanes(appetite.lanes),
@@ -255,17 +259,17 @@ class SQLiteStore(SQLiteSteering):
                 [(holder, tx.now + lease) for holder in holders],
             )
 
-    def leases(self, *, holder: str | None = None, expired: bool = False) -> list[Held]:
+    def leases(self, *, holder: str | None = None, expired: bool = False) -> list[Lease]:
         return self._despite_damage(self._leases, holder, expired)
 
-    def _leases(self, holder: str | None, expired: bool) -> list[Held]:
+    def _leases(self, holder: str | None, expired: bool) -> list[Lease]:
         query = "SELECT holder, until, held FROM leases WHERE holder = coalesce(?, holder) AND until <= ?"
         parameters = holder, self._clock() if expired else float("inf")
         if not self._rows(query, *parameters):
             return []
         with self._change() as tx:
             return [
-                Held(name, until <= tx.now, held_claims(tx, name, [int(key) for key in held.split()]))
+                Lease(name, until <= tx.now, held_claims(tx, name, [int(key) for key in held.split()]))
                 for name, until, held in tx.sql(query, parameters).fetchall()
             ]
 

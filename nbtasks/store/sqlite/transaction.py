@@ -8,8 +8,7 @@ from typing import Any, Final, Self
 
 import apsw
 
-from nbtasks.exceptions import StoreUnavailableError
-from nbtasks.plan import (
+from nbtasks.core.plan import (
     DELAYED,
     FAILURE,
     NO_STEP,
@@ -19,6 +18,7 @@ from nbtasks.plan import (
     WAITING,
     settle,
 )
+from nbtasks.exceptions import StoreUnavailableError
 from nbtasks.store.chores import PIECE, RELEASE, WIDE
 from nbtasks.store.records import ANY_STEP, CANCELLED, DISPLAY, OUTPUT, PAUSED, STATES, lane
 from nbtasks.store.sqlite.idle import IdleExecutors

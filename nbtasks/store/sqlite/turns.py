@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Final
 
-from nbtasks.plan import QUEUED, THROTTLED
+from nbtasks.core.plan import QUEUED, THROTTLED
 from nbtasks.store.sqlite.transaction import STEP_BITS, Transaction
 
 RUN: Final = f"key >> {STEP_BITS}"  # spelled as in the indexes

@@ -15,8 +15,8 @@ import redis
 from nbtasks import group
 from tests.store.inspecting import connect
 from tests.support import eventually
-from tests.tasks import add, identity, mul, xsum
-from tests.workers import ROOT, Fleet
+from tests.support.tasks import add, identity, mul, xsum
+from tests.support.workers import ROOT, Fleet
 
 HERE = Path(__file__).parent
 SETTINGS = {"key_prefix": "fixture", "result_expires": 0}
@@ -29,8 +29,8 @@ def fill(fleet):
     finished = (group(add.s(1, 2), identity.s([1] * 1500) | xsum.s()) | xsum.s()).apply_async(task_id="finished")
     finished.get(60)
     canvas = add.s(1, 2) | group(mul.s(10).set(queue="unserved"), add.s(1)) | xsum.s()
-    parcel = app.client.prepare(canvas.set(task_id="interrupted"))
-    app.client.submit(parcel)
+    parcel = app._engine.sender().prepare(canvas.set(task_id="interrupted"))
+    app._engine.sender().submit(parcel)
     run = parcel.run.id
     eventually(lambda: fleet.store.run(run).open == 3)
     worker.signal()

@@ -15,7 +15,7 @@ def server_process():
         return cursor.execute("select pg_backend_pid()").fetchone()[0]
 
 
-@shared_task(name="shop.place")
+@shared_task(name="shop._reference.place")
 def place(item):
     with transaction.atomic():
         return item_of.delay_on_commit(Order.objects.create(item=item).pk).id

@@ -1,5 +1,0 @@
-"""Delivery through RabbitMQ, in front of a store that keeps the state."""
-
-from nbtasks.amqp.store import BrokeredStore
-
-__all__ = ["BrokeredStore"]

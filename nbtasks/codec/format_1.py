@@ -1,0 +1,46 @@
+"""Loading the pickles of format 1, which name nbtasks' modules as they were laid out then."""
+
+import importlib
+import io
+import pickle
+from collections.abc import Iterable
+from typing import Any, Final
+
+MODULES: Final = {
+    **{f"nbtasks.{name}": f"nbtasks.core.{name}" for name in ("current", "routing", "settings", "tables")},
+    **{f"nbtasks.{name}": f"nbtasks.tasks.{name}" for name in ("logs", "registry", "request", "resources", "task")},
+    "nbtasks.control": "nbtasks.control.control",
+    "nbtasks.execution.runner": "nbtasks.step.runner",
+    "nbtasks.integrations.dbapi": "nbtasks.transactions.dbapi",
+    "nbtasks.integrations.transactions": "nbtasks.transactions.sends",
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("cloudpickle.cloudpickle", "subimport"):
+            return _import
+        return super().find_class(MODULES.get(module, module), name)
+
+
+def _import(name: str) -> Any:
+    """A function that uses `nbtasks` lists each of its submodules whose name happens to be in the function's code."""
+    try:
+        return importlib.import_module(MODULES.get(name, name))
+    except ModuleNotFoundError:
+        if name.startswith("nbtasks."):
+            return None
+        raise
+
+
+def loads(data: bytes, buffers: Iterable[Any] = ()) -> Any:
+    """As `pickle.loads`, for a pickle of any format."""
+    if b"nbtasks." in data:
+        return _Unpickler(io.BytesIO(data), buffers=buffers).load()
+    return pickle.loads(data, buffers=buffers)
+
+
+def take_task_fields(state: dict[str, Any]) -> tuple[Any, bool]:
+    """A task kept its function and `bind` among its attributes. Takes them out of its state, and returns them."""
+    del state["travelled"]
+    return state.pop("function", None), state.pop("bind", False)

@@ -1,0 +1,248 @@
+"""Remote control: orders and questions for workers, left in their mailboxes in the store."""
+
+import contextlib
+import fnmatch
+import json
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import Any, Final
+
+from nbtasks.control import rate_limits
+from nbtasks.core import quantities
+from nbtasks.core.current import Shown
+from nbtasks.core.ids import new_id
+from nbtasks.core.plan import DELAYED, STARTED
+from nbtasks.core.routing import queue_name
+from nbtasks.core.settings import checked
+from nbtasks.core.tables import Table
+from nbtasks.engine import EngineApp, engine_of
+from nbtasks.exceptions import UnknownResultError
+from nbtasks.local.workers import LocalWorkers
+from nbtasks.results import reference_of
+from nbtasks.store.records import Record
+
+PATIENCE: Final = 5.0  # for a worker that is listed and does not answer
+NAME_END: Final = "~"  # in a worker's id, between its name and what makes it unique
+MOST_SCHEDULED: Final = 1000
+NO_WORKER: Final = "(no worker)"
+ALL_WORKERS: Final = "(all workers)"
+
+Destination = str | Iterable[str] | None
+
+
+def plain_name(worker: str) -> str:
+    return worker.rpartition(NAME_END)[0] or worker
+
+
+class Replies(Shown, list[dict[str, dict[str, str]]]):
+    """For each worker, `{name: {"ok": text}}` or `{name: {"error": text}}`."""
+
+    def table(self) -> Table:
+        replies = [pair for each in self for pair in each.items()]
+        rows = [[name, reply.get("ok") or f"error: {reply.get('error')}"] for name, reply in replies]
+        return Table("Replies", ["worker", "reply"], rows)
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+
+class Answers(Shown, dict[str, Any]):
+    """Each worker's answer, by its name. `rows` turns one answer into rows of the table."""
+
+    def __init__(
+        self, answers: dict[str, Any], title: str, columns: list[str], rows: Callable[[Any], list[list[Any]]]
+    ) -> None:
+        super().__init__(answers)
+        lines = [[name, *row] for name, answer in answers.items() for row in rows(answer)]
+        self._table = Table(title, ["worker", *columns], lines)
+
+    def table(self) -> Table:
+        return self._table
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+
+class Control:
+    """`destination` names workers, with `*` for any text. A call returns as soon as all of them have replied."""
+
+    def __init__(self, app: EngineApp) -> None:
+        self.app = app
+
+    def _workers(self, destination: Destination) -> list[str]:
+        connection = engine_of(self.app).connection
+        if isinstance(
+            connection.pool, LocalWorkers
+        ):  # those of other processes share the store, and are not this one's to command
+            found = [connection.pool.name] if connection.pool.is_running() else []
+        else:
+            found = [worker.id for worker in connection.store.workers() if not worker.details.get("driver")]
+        patterns = [destination] if isinstance(destination, str) else list(destination or "*")
+        return [
+            worker
+            for worker in found
+            if any(fnmatch.fnmatchcase(name, each) for each in patterns for name in (worker, plain_name(worker)))
+        ]
+
+    def ask(self, command: str, destination: Destination, timeout: float, **arguments: Any) -> dict[str, Any]:
+        """Replies by the workers' names. Those that share a name go by their ids."""
+        store, workers, box = engine_of(self.app).connection.store, self._workers(destination), f"replies {new_id()}"
+        for worker in workers:
+            store.post(worker, json.dumps({"command": command, "arguments": arguments, "reply": box}))
+        replies: dict[str, Any] = {}
+        deadline = time.monotonic() + checked("timeout", timeout, quantities.offset, "Argument")
+        while len(replies) < len(workers) and (left := deadline - time.monotonic()) > 0:
+            replies.update(map(json.loads, store.collect(box, left)))
+        uses = Counter(map(plain_name, replies))
+        return {plain_name(id) if uses[plain_name(id)] == 1 else id: replies[id] for id in sorted(replies)}
+
+    def _order(
+        self,
+        command: str,
+        arguments: dict[str, Any],
+        destination: Destination = None,
+        timeout: float = PATIENCE,
+        reply: bool = True,
+    ) -> Replies:
+        answers = self.ask(command, destination, timeout if reply else 0, **arguments)
+        return Replies({name: answer} for name, answer in answers.items())
+
+    def ping(self, destination: Destination = None, timeout: float = PATIENCE) -> Replies:
+        return self._order("ping", {}, destination, timeout)
+
+    def add_consumer(self, queue: Any, **options: Any) -> Replies:
+        return self._order("add_consumer", {"queue": checked("queue", queue, queue_name, "Argument")}, **options)
+
+    def cancel_consumer(self, queue: Any, **options: Any) -> Replies:
+        return self._order("cancel_consumer", {"queue": checked("queue", queue, queue_name, "Argument")}, **options)
+
+    def pool_grow(self, n: int = 1, **options: Any) -> Replies:
+        return self._order("pool_grow", {"n": checked("n", n, quantities.positive, "Argument")}, **options)
+
+    def pool_shrink(self, n: int = 1, **options: Any) -> Replies:
+        return self._order("pool_shrink", {"n": checked("n", n, quantities.positive, "Argument")}, **options)
+
+    def shutdown(self, **options: Any) -> Replies:
+        """Workers let their running steps finish, and stop."""
+        return self._order("shutdown", {}, **options)
+
+    # These change the store, so they need no worker, and hold for those that start later.
+
+    def revoke(self, task_id: Any, terminate: bool = False) -> None:
+        """Stop runs or steps: an id, a handle, or several. If one is unknown, none is stopped."""
+        ids = task_id if isinstance(task_id, list | tuple | set) else [task_id]
+        handles = [self.app.AsyncResult(str(id)) for id in ids]
+        for handle in handles:
+            reference_of(handle).reader.info()
+        for handle in handles:
+            handle.revoke(terminate)
+
+    def purge(self, queue: Any = None) -> int:
+        """Revoke the steps that wait in a queue, or in all, and count them."""
+        connection = engine_of(self.app).connection
+        name = None if queue is None else checked("queue", queue, queue_name, "Argument")
+        return connection.store.purge(connection.pool.owner, name)
+
+    def rate_limit(self, task: Any, rate: Any, reply: bool = True) -> Replies:
+        """Limit a task across all workers. 0 lifts its limit, and None brings back its own."""
+        name = task if isinstance(task, str) else task.name
+        interval = None if rate is None else checked("rate", rate, quantities.interval, "Argument")
+        rate_limits.order(engine_of(self.app).connection.store, name, interval)
+        now = "has its own rate limit" if rate is None else f"is limited to {rate}" if interval else "has no rate limit"
+        return Replies([{ALL_WORKERS: {"ok": f"{name} {now}"}}] if reply else [])
+
+    def inspect(self, destination: Destination = None, timeout: float = PATIENCE) -> "Inspect":
+        return Inspect(self, destination, timeout)
+
+
+class Inspect:
+    def __init__(self, control: Control, destination: Destination, timeout: float) -> None:
+        self.app = control.app
+        self.destination = destination
+        self._ask: Callable[[str], dict[str, Any]] = lambda command: control.ask(command, destination, timeout)
+
+    def ping(self) -> Answers:
+        return Answers(self._ask("ping"), "Replies", ["reply"], lambda answer: [[answer["ok"]]])
+
+    def registered(self) -> Answers:
+        answers = self._ask("registered")
+        found = {name: list(self.app.tasks) if tasks is None else tasks for name, tasks in answers.items()}
+        return Answers(found, "Registered tasks", ["task"], lambda tasks: [[task] for task in tasks])
+
+    def active_queues(self) -> Answers:
+        """Local workers serve every queue, and list the declared ones."""
+        router, local = self.app.router, engine_of(self.app).connection.pool.is_local
+        bindings = {binding.queue: binding for binding in reversed(router.bindings)}
+
+        def describe(queue: str) -> dict[str, Any]:
+            _, exchange, kind, key = bindings.get(queue, (queue, queue, "direct", queue))
+            return {"name": queue, "exchange": {"name": exchange, "type": kind}, "routing_key": key}
+
+        answers = self._ask("active_queues")
+        found = {name: list(map(describe, router.queues if local else queues)) for name, queues in answers.items()}
+        return Answers(
+            found,
+            "Queues",
+            ["queue", "exchange", "routing key"],
+            lambda queues: [[queue["name"], queue["exchange"]["name"], queue["routing_key"]] for queue in queues],
+        )
+
+    def stats(self) -> Answers:
+        def rows(stats: dict[str, Any]) -> list[list[Any]]:
+            pool, queues = stats["pool"], "stopping" if stats["stopping"] else ", ".join(stats["queues"])
+            return [[queues, pool["max-concurrency"], pool["busy"], stats["host"], stats["pid"], stats["uptime"]]]
+
+        columns = ["queues", "executors", "busy", "host", "pid", "up (s)"]
+        return Answers(self._ask("stats"), "Workers", columns, rows)
+
+    def active(self) -> Answers:
+        """The steps that are running."""
+        found = {
+            name: [
+                {**request, "hostname": name, "worker_pid": pid, "time_start": record.started}
+                for run, number, pid in running
+                for record, request in self._step(run, number, STARTED)
+            ]
+            for name, running in self._ask("active").items()
+        }
+        return Answers(
+            found,
+            "Running steps",
+            ["step", "queue", "for (s)", "id"],
+            lambda steps: [
+                [step["call"], step["queue"], round(time.time() - step["time_start"], 1), step["id"]] for step in steps
+            ],
+        )
+
+    def scheduled(self) -> Answers:
+        """The steps that wait for a time. No worker holds them, so each is under the first that serves its queue."""
+        connection, serving = engine_of(self.app).connection, self._ask("active_queues")
+        found: dict[str, list[Any]] = {name: [] for name in serving}
+        for run, number in connection.store.scheduled(MOST_SCHEDULED):
+            info = connection.store.run(run)
+            for record, request in (
+                self._step(run, number, DELAYED) if info and info.owner == connection.pool.owner else ()
+            ):
+                name = next(
+                    (name for name in serving if connection.pool.is_local or record.queue in serving[name]), NO_WORKER
+                )
+                if name != NO_WORKER or not self.destination:
+                    eta = datetime.fromtimestamp(record.due, UTC).isoformat(timespec="seconds")
+                    found.setdefault(name, []).append({"eta": eta, "priority": record.priority, "request": request})
+        return Answers(
+            found,
+            "Scheduled steps",
+            ["due", "step", "queue", "id"],
+            lambda steps: [[step["eta"], *(step["request"][key] for key in ("call", "queue", "id"))] for step in steps],
+        )
+
+    def _step(self, run: str, number: int, state: int) -> list[tuple[Record, dict[str, Any]]]:
+        """A step with its description, or nothing if it has moved on."""
+        reader = engine_of(self.app).connection.reader(run)
+        with contextlib.suppress(UnknownResultError):
+            if (record := reader.record(number)).state == state:
+                named = {"id": reader.id_of(record), "name": record.task, "call": reader.describe(record)}
+                return [(record, {**named, "queue": record.queue, "retries": record.retries})]
+        return []

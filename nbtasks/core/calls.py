@@ -1,0 +1,55 @@
+"""What a step's `call` says: where its code is, and the options that only an executor reads."""
+
+import functools
+import json
+from typing import Any, Final, NamedTuple
+
+from nbtasks.core.plan import NO_STEP
+
+_encode: Final = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Call(NamedTuple):
+    """Written as JSON without the defaults. Steps that are alike share one string."""
+
+    id: str | None = None  # see `ids.step_id`
+    code: str | None = None  # the digest of a task that travels by value
+    constant: bool | None = None  # no step can change that task, so it is loaded once
+    home: str | None = None  # "module:name" of one that travels by name
+    seal: str | None = None  # the signature that lets a worker import `home`
+    version: str | None = None  # of the code in users' modules that it reaches
+    json: bool = False  # its values are JSON, not pickles
+    immutable: bool = False
+    over: str | None = None  # "map" or "starmap"
+    join: int = NO_STEP  # the nearest group around it
+    side: list[Any] | None = None  # on the head of a callback: ["link" or "link_error", the step that it hangs on]
+    omit_failed: bool = False  # on a join, by `resume(allow_failures=True)`
+    exchange: str | None = None  # where not the queue's name, as `routing_key`
+    routing_key: str | None = None
+    expires: float | None = None
+    time_limit: float | None = None
+    soft_time_limit: float | None = None
+    locals: bool | None = None  # whether a failure keeps local variables, where the store's default is not meant
+    headers: dict[str, Any] | str | None = None  # with a secret: their JSON, encrypted, in hex
+    retry_args: str | None = None  # these two: what `retry()` put in the place of its arguments, encoded, in hex
+    retry_kwargs: str | None = None
+    shadow: str | None = None
+    foreign: dict[str, Any] | None = None  # for whatever carries out a step in a reserved queue
+
+
+_DEFAULTS: Final = Call._field_defaults
+NO_CODE_FIELDS: Final = dict.fromkeys(("code", "constant", "home", "seal", "version"))
+
+
+def write_call(fields: dict[str, Any]) -> str:
+    return _encode({name: value for name, value in fields.items() if value != _DEFAULTS[name]})
+
+
+@functools.lru_cache(maxsize=4096)
+def read_call(text: str) -> Call:
+    return Call(**json.loads(text))
+
+
+@functools.lru_cache(maxsize=256)
+def amend_call(text: str, **fields: Any) -> str:
+    return write_call({**json.loads(text), **fields})

@@ -1,0 +1,93 @@
+"""The flat plan that a canvas compiles to, and the states that its steps go through.
+
+Steps are numbered within their run. A step *ends* once, and that counts down its successors. When a
+step has nothing left to wait for it is *settled* by `settle`, which is all that a store knows of failure.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+# States. Plain integers, because stores keep them and compare them by order.
+STAGED: Final = 0  # written, but not part of the run (yet, or any more)
+WAITING: Final = 1  # for its predecessors
+DELAYED: Final = 2  # for a time: a countdown, an eta or a retry
+THROTTLED: Final = 3  # for its task's rate limit
+QUEUED: Final = 4  # for a worker
+STARTED: Final = 5
+SUCCESS: Final = 6  # this state and those after it are ended
+FAILURE: Final = 7
+REVOKED: Final = 8
+SKIPPED: Final = 9  # something before it failed or was revoked
+UNUSED: Final = 10  # an errback, or part of one, that was not needed
+
+STATE_NAMES: Final = (
+    "staged", "waiting", "delayed", "throttled", "queued", "running",
+    "done", "failed", "cancelled", "skipped", "unused",
+)  # fmt: skip
+
+# Flags.
+JOIN: Final = 1  # has no code; its value is the list of its members' values
+REPLACED: Final = 2  # has no code any more; `value` is the number of the step that stands for it
+ERRBACK: Final = 4  # runs only after a failure
+ALONE: Final = 8  # never claimed in a batch
+AT_MOST_ONCE: Final = 16  # acks_late=False
+TRANSIENT: Final = 32  # ignore_result: its value is dropped when `uses` reaches zero
+DOOMED: Final = 64  # revoked while it ran: ends as REVOKED whatever its worker says
+GREW: Final = 128  # a join that `add_to_chord` gave more members; its GROWN notes list them
+RAN_AGAIN: Final = 256  # started again after its worker was lost
+CACHED: Final = 512  # its value came from the cache
+STALE: Final = 1024  # kept by a resume, though its task's code has changed
+FORGOTTEN: Final = 2048
+NO_CODE: Final = JOIN | REPLACED
+
+NO_STEP: Final = -1
+MAX_STEPS: Final = 1 << 24
+
+# A step's `cause` is the least of its predecessors' causes. A failed step passes on its own number, and
+# a revoked one `~number`, which is below every `floor`, so that nothing catches a revocation.
+NO_CAUSE: Final = 1 << 30
+NOT_NEEDED: Final = -(1 << 30)
+
+
+@dataclass(slots=True)
+class Step:
+    """One node of a plan. A store keeps `call`, `args` and `source` for the reader without looking inside."""
+
+    task: str  # "" for a join
+    call: str  # JSON: see `nbtasks.core.calls`
+    args: bytes  # encoded arguments, or a join's members
+    queue: str
+    priority: int
+    source: int  # the step before it in its chain, whose value it is given unless it is immutable
+    waits: int
+    next: list[int]
+    flags: int = 0
+    floor: int = NO_CAUSE  # it catches failures of steps numbered from here up
+    uses: int = 0  # how many steps will read its value
+    delay: float = 0  # seconds from being ready to being queued
+    eta: float = 0  # not queued before this Unix time
+    interval: float = 0  # least seconds between two starts of its task
+
+
+@dataclass(slots=True)
+class Plan:
+    """Steps numbered from `first`, with what they refer to."""
+
+    steps: list[Step]
+    head: int  # the step whose value is the canvas's
+    first: int = 0
+    fixed_ids: dict[str, int] = field(default_factory=dict)
+    blobs: dict[str, Any] = field(default_factory=dict)  # content hash -> bytes-like
+
+
+def settle(number: int, flags: int, floor: int, cause: int) -> tuple[int, int]:
+    """The state of a step that waits for nothing more, and the cause that it keeps and passes on."""
+    caught = floor <= cause < NO_CAUSE
+    if cause == NOT_NEEDED or (flags & ERRBACK and not flags & REPLACED and not caught):
+        return UNUSED, NOT_NEEDED
+    if cause != NO_CAUSE and (flags & REPLACED or (flags & GREW and not caught)):
+        # Steps added later are numbered above every floor, so their failure counts as this step's own.
+        return SKIPPED, number if cause >= 0 else cause
+    if cause != NO_CAUSE and not caught:
+        return SKIPPED, cause
+    return SUCCESS if flags & NO_CODE else QUEUED, NO_CAUSE

@@ -1,0 +1,248 @@
+"""Which queue a step goes to, and why."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Final, NamedTuple
+
+from nbtasks.core import quantities
+from nbtasks.core.current import Shown
+from nbtasks.core.settings import Settings, checked, import_object
+from nbtasks.exceptions import ConfigurationError, RoutingError, suggestion
+
+DESTINATION: Final[tuple[str, ...]] = ("queue", "exchange", "routing_key")
+ROUTE_OPTIONS: Final = (*DESTINATION, "priority")
+LONGEST_NAME: Final = 255  # bytes, as in AMQP
+
+
+class Route(NamedTuple):
+    queue: str
+    exchange: str
+    routing_key: str
+    priority: int
+    reason: str  # what chose the queue
+
+    def __str__(self) -> str:
+        return f"queue {self.queue!r}, priority {self.priority}, chosen by {self.reason}"
+
+
+class Binding(NamedTuple):
+    queue: str
+    exchange: str
+    kind: str
+    key: str
+
+    def matches(self, exchange: str, routing_key: str) -> bool:
+        if exchange != self.exchange:
+            return False
+        return topic_matches(self.key, routing_key) if self.kind == "topic" else self.key == routing_key
+
+
+class Rule(NamedTuple):
+    """One entry of `task_routes`: a name, a glob or a regex with its route, or a function with none."""
+
+    pattern: str | re.Pattern[str] | Callable[..., Any]
+    route: Mapping[str, Any] | None
+
+    def __str__(self) -> str:
+        if isinstance(self.pattern, re.Pattern):
+            return f"regex {self.pattern.pattern!r}"
+        if isinstance(self.pattern, str):
+            return f"{'glob' if '*' in self.pattern else 'name'} {self.pattern!r}"
+        return f"function {getattr(self.pattern, '__name__', type(self.pattern).__name__)}"
+
+
+def topic_matches(pattern: str, routing_key: str) -> bool:
+    """As AMQP: words are split at dots, `*` is one word, and `#` is any number of them, even none."""
+    words = routing_key.split(".") if routing_key else []
+    reached = {0}  # how many of the words the pattern so far can stand for
+    for part in pattern.split(".") if pattern else []:
+        if part == "#":
+            reached = set(range(min(reached), len(words) + 1)) if reached else reached
+        else:
+            reached = {done + 1 for done in reached if done < len(words) and part in ("*", words[done])}
+    return len(words) in reached
+
+
+def overlay(older: Mapping[str, Any], newer: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge options. A newer destination replaces an older one, however each is spelled."""
+    if "queue" in newer:
+        dropped: Sequence[str] = DESTINATION
+    else:
+        dropped = ["queue"] if "exchange" in newer or "routing_key" in newer else []
+    return {**{name: value for name, value in older.items() if name not in dropped}, **newer}
+
+
+def name_of(entity: Any) -> str:
+    """The name of a kombu `Queue` or `Exchange`, or the string itself."""
+    name = getattr(entity, "name", entity)
+    if not isinstance(name, str):
+        raise ValueError("a name, or a kombu Queue or Exchange")
+    return name
+
+
+def queue_name(queue: Any) -> str:
+    name = name_of(queue)
+    if not name or name[0] == "@" or not name.isprintable() or len(name.encode()) > LONGEST_NAME:
+        raise ValueError(f"a printable name of 1 to {LONGEST_NAME} bytes that does not begin with '@'")
+    return name
+
+
+READERS: Final[Mapping[str, Callable[[Any], Any]]] = {
+    "queue": queue_name,
+    "exchange": name_of,
+    "routing_key": quantities.text,
+    "priority": quantities.priority,
+}
+
+
+def _checked_route(route: Any) -> dict[str, Any]:
+    options = dict(route) if isinstance(route, Mapping) else {"queue": route}
+    for celery_only in ("exchange_type", "delivery_mode"):  # the declared queues say the first
+        options.pop(celery_only, None)
+    for name in options.keys() - READERS.keys():
+        raise ConfigurationError(f"A route has no option {name!r}.{suggestion(name, READERS)}")
+    return {
+        name: checked(name, value, READERS[name], "Route option")
+        for name, value in options.items()
+        if value is not None
+    }
+
+
+def _is_pair(entry: Any) -> bool:
+    return (
+        isinstance(entry, tuple | list)
+        and len(entry) == 2
+        and isinstance(entry[0], str | re.Pattern)
+        and not callable(entry[1])
+    )
+
+
+def _rules(routes: Any) -> Iterator[Rule]:
+    if isinstance(routes, Mapping) or (isinstance(routes, list | tuple) and all(map(_is_pair, routes))):
+        pairs = routes.items() if isinstance(routes, Mapping) else routes
+        rules = [Rule(pattern, _checked_route(route)) for pattern, route in pairs]
+        # Within one table an exact name wins over a pattern, wherever it stands.
+        yield from sorted(rules, key=lambda rule: not isinstance(rule.pattern, str) or "*" in rule.pattern)
+    elif isinstance(routes, list | tuple):
+        for entry in routes:
+            yield from _rules([entry] if _is_pair(entry) else entry)
+    elif isinstance(routes, str):
+        yield from _rules(import_object(routes))
+    elif callable(routes):
+        yield Rule(routes, None)
+    else:
+        raise ConfigurationError(f"task_routes takes a mapping, pairs, a function, or a list of those, not {routes!r}.")
+
+
+class Router(Shown):
+    """The routing settings as they are when it is made."""
+
+    def __init__(self, conf: Settings, find_task: Callable[[str], Any]) -> None:
+        self._find_task = find_task
+        self._create_missing: bool = conf.task_create_missing_queues
+        self._default_priority: int = conf.task_default_priority
+        self._exchange_kind: str = conf.task_default_exchange_type
+        self.default_queue: str = checked("task_default_queue", conf.task_default_queue, queue_name)
+        self.default_exchange: str = conf.task_default_exchange or self.default_queue
+        self.rules = list(_rules(conf.task_routes)) if conf.task_routes else []
+        self.reads_arguments = any(rule.route is None for rule in self.rules)
+        self.bindings = list(self._declared(conf.task_queues or ()))
+        if all(binding.queue != self.default_queue for binding in self.bindings):
+            key = conf.task_default_routing_key or self.default_queue
+            self.bindings.append(Binding(self.default_queue, self.default_exchange, self._exchange_kind, key))
+
+    @property
+    def queues(self) -> list[str]:
+        """The declared queues and the default one."""
+        return list(dict.fromkeys(binding.queue for binding in self.bindings))
+
+    def _declared(self, queues: Any) -> Iterator[Binding]:
+        for queue in [queues] if isinstance(queues, str) or hasattr(queues, "name") else queues:
+            name = checked("task_queues", queue, queue_name)
+            if isinstance(queues, Mapping):
+                entry = queues[queue] or {}
+                kind = entry.get("exchange_type", self._exchange_kind)
+                exchange = name_of(entry.get("exchange") or self.default_exchange)
+                yield self._binding(name, exchange, kind, entry.get("binding_key") or entry.get("routing_key"))
+                continue
+            for link in getattr(queue, "bindings", None) or [queue]:
+                entity, key = getattr(link, "exchange", None), getattr(link, "routing_key", None)
+                if entity and entity.name:
+                    yield self._binding(name, entity.name, entity.type, key)
+                else:
+                    yield self._binding(name, self.default_exchange, self._exchange_kind, key)
+
+    def _binding(self, queue: str, exchange: str, kind: str, key: str | None) -> Binding:
+        if kind not in ("direct", "topic"):
+            raise ConfigurationError(
+                f"Exchange {exchange!r} is of type {kind!r}. A step runs once, so use 'direct' or 'topic'."
+            )
+        return Binding(queue, exchange, kind, key or queue)
+
+    def explain(
+        self, task: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, **options: Any
+    ) -> Route:
+        """Where a task, or a task's name, would go with these arguments and options, and by which rule."""
+        name = task if isinstance(task, str) else task.name
+        return self.resolve(name, self._find_task(name), _checked_route(options), args, kwargs or {})
+
+    def resolve(
+        self, name: str, task: Any, options: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Route:
+        own = {key: value for key in ROUTE_OPTIONS if (value := getattr(task, key, None)) is not None}
+        layers = (
+            *self._first_rule(name, task, options, args, kwargs),
+            ("the task's own options", own and _checked_route(own)),
+            ("the options of the call", options),
+        )
+        queue: str | None = self.default_queue
+        exchange, key, priority, reason = None, None, self._default_priority, "task_default_queue"
+        for source, layer in layers:
+            priority = layer.get("priority", priority)
+            if "queue" in layer:
+                queue, exchange, key, reason = layer["queue"], layer.get("exchange"), layer.get("routing_key"), source
+            elif "exchange" in layer or "routing_key" in layer:
+                before = self._to_queue(queue, exchange, key, name) if queue else (exchange, key)
+                exchange, key = layer.get("exchange", before[0]), layer.get("routing_key", before[1])
+                queue, reason = None, source
+        if queue:
+            return Route(queue, *self._to_queue(queue, exchange, key, name), priority, reason)
+        assert exchange is not None and key is not None
+        for binding in self.bindings:
+            if binding.matches(exchange, key) or (not exchange and binding.queue == key):
+                return Route(binding.queue, exchange, key, priority, reason)
+        raise RoutingError(
+            f"Task {name!r} goes to exchange {exchange!r} with routing key {key!r} (chosen by {reason}), and no "
+            "queue in task_queues is bound to that. Declare one, or name a queue."
+        )
+
+    def _to_queue(self, queue: str, exchange: str | None, key: str | None, task: str) -> tuple[str, str]:
+        for binding in self.bindings:
+            if binding.queue == queue:
+                return exchange or binding.exchange, key or binding.key
+        if not self._create_missing:
+            raise RoutingError(
+                f"Task {task!r} goes to queue {queue!r}, which is not in task_queues, and "
+                f"task_create_missing_queues is off.{suggestion(queue, self.queues)}"
+            )
+        return exchange or queue, key or queue
+
+    def _first_rule(
+        self, name: str, task: Any, options: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> list[tuple[str, Mapping[str, Any]]]:
+        for rule in self.rules:
+            pattern, route = rule
+            if isinstance(pattern, str):
+                route = route if fnmatch.fnmatchcase(name, re.sub(r"[\[?]", r"[\g<0>]", pattern)) else None
+            elif isinstance(pattern, re.Pattern):
+                route = route if pattern.match(name) else None
+            elif found := pattern(name, args, kwargs, dict(options), task=task):
+                route = _checked_route(found)
+            if route is not None:
+                return [(f"task_routes ({rule})", route)]
+        return []
+
+    def __repr__(self) -> str:
+        rules = [f"{rule} -> {rule.route or 'what it returns'}" for rule in self.rules]
+        return "\n".join([*rules, f"anything else -> queue {self.default_queue!r}"])

@@ -1,0 +1,154 @@
+"""The workers that an app with no broker starts for itself. They end when its process does."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Final, TypeVar
+
+from nbtasks.core import forks
+from nbtasks.core.cpus import usable_cores
+from nbtasks.core.settings import Settings
+from nbtasks.exceptions import StoreError, WorkerLostError
+from nbtasks.local import environment, processes, spawning
+from nbtasks.results import owners
+from nbtasks.results.pools import WorkerPool
+from nbtasks.store.contract import Store
+from nbtasks.store.opening import Address
+
+T = TypeVar("T")
+MOST_FAILED_STARTS: Final = 3
+LOOK_EVERY: Final = 0.05
+
+
+def _uninterrupted(action: Callable[[], T]) -> T:
+    """Hold back a KeyboardInterrupt, which would leave half a message in the pipe, or `Popen.poll`'s lock taken."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        return action()
+    held: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *details: handler(*details) if held else held.append(details))
+    try:
+        return action()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
+
+
+def _tell(process: "subprocess.Popen[bytes]", message: Any) -> None:
+    with forks.no_fork():  # a child would find the pipe's buffer locked, or write its contents a second time
+        _uninterrupted(lambda: processes.tell(process.stdin, message))
+
+
+class LocalWorkers(WorkerPool):
+    is_local = True
+
+    def __init__(self, address: Address, conf: Settings) -> None:
+        self.address = address
+        self.owner = owners.new_owner()
+        self.conf = conf
+        self.name = f"local-{self.owner}"
+        self.process: subprocess.Popen[bytes] | None = None
+        self._known: dict[str, environment.SenderEnvironment] = {}
+        self._summary: tuple[Any, ...] = ()
+        self._token = ""
+        self._concurrency = 0
+        self._lock = forks.fork_safe_lock()
+        self._pid = os.getpid()
+        self._starts = self._failed_starts = 0
+        self._next_look = 0.0
+
+    @property
+    def concurrency(self) -> int:
+        return self.conf.worker_concurrency or usable_cores()
+
+    def environment_token(self) -> str:
+        """Names the sender's environment as they are now, and makes sure that the workers have them."""
+        summary = environment.summary(self.conf)
+        with self._lock:
+            if summary != self._summary:
+                found = environment.capture(self.conf)
+                token = next((token for token, known in self._known.items() if known == found), None)
+                if token is None:
+                    token = os.urandom(6).hex()
+                    self._tell("environment", token, found)
+                    self._known[token] = found
+                self.resize()
+                self._summary, self._token = summary, token
+            try:
+                self.keep_running()
+            except StoreError:  # it is from before this send, and may have been cured since
+                self.keep_running()
+            return self._token
+
+    def resize(self) -> None:
+        """Follow the setting `worker_concurrency`."""
+        if self._concurrency != self.concurrency:
+            self._tell("resize", self.concurrency)
+            self._concurrency = self.concurrency
+
+    def _tell(self, *message: Any) -> None:
+        if self.process:
+            _tell(self.process, message)
+
+    def is_running(self) -> bool:
+        process = self.process
+        return process is not None and _uninterrupted(process.poll) is None
+
+    def keep_running(self) -> None:
+        """Start them, or start them again if something has killed them.
+
+        Raises the `StoreError` that stopped them, if one did. The next call starts them again.
+        """
+        if self._pid != os.getpid():  # to a forked child they look dead, and they are not its own
+            return
+        with self._lock:
+            if self._known and (not self.process or time.monotonic() >= self._next_look):
+                _uninterrupted(self._start_unless_running)
+
+    def _start_unless_running(self) -> None:
+        self._next_look = time.monotonic() + LOOK_EVERY
+        if self.process:
+            if self.process.poll() is None:
+                return
+            self._clear_away(self.process)
+        config = processes.WorkerConfig(self.name, self.address, self.concurrency, [], self.owner)
+        config.lease, config.max_tasks_per_child = self.conf.worker_lease, self.conf.worker_max_tasks_per_child
+        config.is_restart, self._starts = self._starts > 0, self._starts + 1
+        with forks.no_fork():  # a child would keep the far ends of the new pipes open
+            self.process = spawning.start("nbtasks.worker.local_main")
+        _tell(self.process, (config, self._known))
+
+    def _clear_away(self, dead: "subprocess.Popen[bytes]") -> None:
+        """Raises if it ended for a reason that starting another at once would not cure."""
+        assert dead.stdout
+        with forks.no_fork():
+            said = dead.stdout.read()
+        self.stop()
+        _, has_failed, message = said.partition(processes.STORE_ERROR)
+        if has_failed:
+            raise StoreError(message.decode(errors="replace"))
+        self._failed_starts = 0 if processes.GREETING in said else self._failed_starts + 1
+        if self._failed_starts >= MOST_FAILED_STARTS:
+            self._failed_starts = 0
+            raise WorkerLostError(
+                f"The local workers cannot start: their process {processes.how_it_ended(dead.returncode)}, and "
+                "its standard error may say why. The next send or get() tries again."
+            )
+
+    def close(self, store: Store) -> None:
+        if self.process:
+            self.stop()
+            owners.note_closed(self.owner, store)
+
+    def stop(self) -> None:
+        with self._lock:
+            process, self.process = self.process, None
+        if process:
+            _tell(process, ("stop",))  # a forked child may be holding the pipe open
+            with contextlib.suppress(OSError), process:
+                pass

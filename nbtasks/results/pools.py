@@ -1,0 +1,41 @@
+"""Who runs a connection's steps: a broker's workers, this process's local ones, or the calling thread."""
+
+from nbtasks.core.plan import Plan
+from nbtasks.results import owners
+from nbtasks.store.contract import Store
+from nbtasks.store.records import Run
+
+
+class WorkerPool:
+    """What the engine asks of any workers. The defaults suit those that somebody else starts and stops."""
+
+    owner: str = ""  # marks the runs that only these workers serve; "" where any worker may
+    is_local: bool = False  # this process starts them, and they end with it
+    is_eager: bool = False  # the thread that sends a run carries it out
+
+    def owner_for(self, run: str) -> str:
+        return self.owner
+
+    def environment_token(self) -> str | None:
+        """Give the workers the sender's environment as it is now, if they take one, and return its name."""
+        return None
+
+    def admit(self, plan: Plan) -> None:
+        """Refuse a plan that they cannot run, or fit it to them."""
+
+    def start(self, run: str) -> None:
+        """Called once a run has steps to do."""
+
+    def keep_running(self) -> None:
+        """Called now and then while this process waits for them."""
+
+    def is_abandoned(self, run: Run, store: Store) -> bool:
+        """Whether an unfinished run belonged to other workers, which have ended."""
+        return run.owner not in ("", self.owner) and owners.is_gone(run.owner, store)
+
+    def close(self, store: Store) -> None:
+        """Stop them, if they are this process's to stop."""
+
+
+class BrokerWorkers(WorkerPool):
+    """Any `nbtasks worker` that serves the store's queues."""

@@ -1,0 +1,87 @@
+"""What stands behind a handle: which step it means, and where that is stored."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from nbtasks.core import ids
+from nbtasks.core.plan import FORGOTTEN
+from nbtasks.exceptions import NotSentError, UnknownResultError
+from nbtasks.results.connection import Connection
+from nbtasks.results.reader import Reader
+from nbtasks.store.records import Record
+
+
+class ResultEngine(Protocol):
+    """What a handle needs of the layers above."""
+
+    def connections(self) -> Iterator[Connection]:
+        """Where a run of the app may be."""
+
+    def resume(self, connection: Connection, run: str, stale: bool | None, allow_failures: bool) -> Connection:
+        """Returns the connection that now serves the run."""
+
+    def running_task(self) -> str | None:
+        """The name of the task whose step this code runs in."""
+
+
+class ResultApp(Protocol):
+    @property
+    def _engine(self) -> ResultEngine: ...
+
+
+class Place(NamedTuple):
+    connection: Connection
+    run: str
+    number: int
+
+
+class StepReference:
+    __slots__ = ("_place", "app", "applied", "dropped", "id", "unsent")
+
+    def __init__(self, id: str, app: ResultApp) -> None:
+        self.id = id
+        self.app = app
+        self.unsent: str | None = None  # why the store does not have it, while it waits for a commit
+        self.dropped = False  # by a rollback, so it never will
+        self.applied = False  # it came from `apply()`, so it has ended and nobody can block on it
+        self._place: Place | None = None
+
+    @property
+    def place(self) -> Place:
+        """Where it is stored. Raises if it is not."""
+        if self.unsent:
+            raise NotSentError(self.unsent)
+        if self._place is None:
+            self._place = self._locate()
+        return self._place
+
+    @place.setter
+    def place(self, place: Place) -> None:
+        self._place = place
+
+    def _locate(self) -> Place:
+        for connection in self.app._engine.connections():
+            step = connection.store.locate(self.id) or ids.split(self.id)
+            run = connection.store.run(step[0] if step else self.id)
+            if run:
+                return Place(connection, run.id, step[1] if step else run.head)
+        raise UnknownResultError(
+            f"The store has nothing with the id {self.id!r}: it was never sent there, or it has expired."
+        )
+
+    @property
+    def reader(self) -> Reader:
+        connection, run, _ = self.place
+        return connection.reader(run)
+
+    @property
+    def record(self) -> Record:
+        return self.reader.record(self.place.number)
+
+    def known_record(self) -> Record | None:
+        """None if the store does not have it, or it was forgotten."""
+        try:
+            record = self.record
+        except (UnknownResultError, NotSentError):
+            return None
+        return None if record.flags & FORGOTTEN else record

@@ -1,0 +1,361 @@
+"""A canvas becomes a flat plan. All that chains, groups, chords and callbacks mean is decided here."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Final, NamedTuple
+
+from nbtasks.canvas import Canvas, Signature, chain, chord, group
+from nbtasks.canvas.composites import check_complete
+from nbtasks.canvas.options import WHOLE, timestamp
+from nbtasks.codec.values import HEADERS, SHARED_SIZE, Packer
+from nbtasks.core import quantities
+from nbtasks.core.calls import amend_call, write_call
+from nbtasks.core.plan import ALONE, AT_MOST_ONCE, ERRBACK, JOIN, MAX_STEPS, NO_CAUSE, NO_STEP, TRANSIENT, Plan, Step
+from nbtasks.core.reprs import format_call
+from nbtasks.core.routing import Router, overlay
+from nbtasks.core.settings import Settings
+from nbtasks.exceptions import CanvasError, DuplicateIdError, EncodeError, LimitExceededError
+from nbtasks.tasks.internals import argument_error, parameters_of
+from nbtasks.tasks.registry import Registry
+from nbtasks.tasks.remote import RemoteTask
+from nbtasks.tasks.shipping import code_fields
+from nbtasks.tasks.task import Task
+
+NOTHING: Final[Mapping[str, Any]] = {}
+
+
+class Entry(NamedTuple):
+    """What the first steps of a canvas get from what is around it."""
+
+    source: int = NO_STEP
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = NOTHING
+    immutable: bool = False
+    delay: float = 0
+    eta: float = 0
+    catches: int = NO_CAUSE  # in an errback: the first step whose failure it is for
+    header: int | None = None  # in a chord's body: where the header begins, since its failure is the body's too
+
+
+class Around(NamedTuple):
+    """What all the steps of a canvas get."""
+
+    options: Mapping[str, Any] = NOTHING
+    join: int = NO_STEP
+
+
+class Template(NamedTuple):
+    """What the steps of one task with the same options have in common."""
+
+    task: Task[Any, Any] | None
+    name: str
+    call: str
+    queue: str
+    priority: int
+    flags: int
+    interval: float
+    as_json: bool
+
+
+class Compiler:
+    """Without a `packer` nothing is encoded or checked, and `arguments` holds each step's, for drawing."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        router: Router,
+        settings: Settings,
+        packer: Packer | None,
+        first: int = 0,
+        known_tasks_only: bool = False,
+    ) -> None:
+        self.registry = registry
+        self.router = router
+        self.settings = settings
+        self.packer = packer
+        self.first = first
+        self.known_tasks_only = known_tasks_only
+        self.steps: list[Step] = []
+        self.fixed_ids: dict[str, int] = {}
+        self.members: dict[int, list[int]] = {}
+        self.arguments: dict[int, tuple[tuple[Any, ...], Mapping[str, Any]]] = {}
+        self._templates: dict[Any, tuple[Template, Any]] = {}
+        self._code: dict[int, dict[str, Any]] = {}
+
+    def plan(self, canvas: Canvas[Any], head_id: str | None = "", join: int = NO_STEP, uses: int = 0) -> Plan:
+        head = self._add(canvas, Entry(), Around(NOTHING, join))
+        step = self.steps[head - self.first]
+        step.uses += uses
+        if self.packer:
+            if head_id is not None and head not in self.fixed_ids.values():
+                step.call = amend_call(step.call, id=head_id)
+            for number, members in sorted(self.members.items()):  # a join comes before those inside it
+                joined = self.steps[number - self.first]
+                joined.args = self.packer.value(spans(members), True, SHARED_SIZE)
+                for member in members if joined.uses else ():
+                    self.steps[member - self.first].uses += joined.uses
+        return Plan(self.steps, head, self.first, self.fixed_ids, self.packer.blobs() if self.packer else {})
+
+    def _add(self, canvas: Canvas[Any], entry: Entry, around: Around, is_header: bool = False) -> int:
+        """Add a canvas's steps, and return the number of its head."""
+        begins = self.first + len(self.steps)
+        if isinstance(canvas, Signature):
+            head = self._add_call(canvas, entry, around)
+            if not canvas.options:
+                return head
+        else:
+            check_complete(canvas)
+            inner, inside = self._entering(canvas, entry), self._inside(canvas, around)
+            if isinstance(canvas, group):
+                head = self._add_join(inner, around)
+                errbacks = () if is_header else canvas.options.get("link_error", ())
+                self._close_join(head, self._add_members(canvas, inner, inside._replace(join=head), errbacks), inner)
+            elif isinstance(canvas, chord):
+                assert canvas.body is not None
+                header = self._add(canvas.header, inner, inside, is_header=True)
+                if canvas.allow_failures and self.members[header]:
+                    self.steps[header - self.first].floor = header
+                head = self._add(canvas.body, Entry(header, header=header), inside, is_header)
+            else:
+                assert isinstance(canvas, chain)
+                for place, task in enumerate(canvas.tasks, 1):
+                    head = self._add(task, inner, inside, is_header or place < len(canvas.tasks))
+                    inner = Entry(head, header=head if self.steps[head - self.first].flags & JOIN else None)
+        self._finish(canvas, head)
+        if is_header or not isinstance(canvas, group):
+            self._add_errbacks(canvas.options.get("link_error", ()), head, begins, entry)
+        elif entry.header is not None:  # its members' failures are seen to; this is for its header's
+            self._add_errbacks(canvas.options.get("link_error", ()), entry.header, begins, entry)
+        return head
+
+    def _entering(self, canvas: Canvas[Any], entry: Entry) -> Entry:
+        if canvas.immutable:
+            entry = entry._replace(args=canvas.args, kwargs=canvas.kwargs, immutable=True)
+        elif canvas.args or canvas.kwargs:
+            entry = entry._replace(args=entry.args + canvas.args, kwargs={**canvas.kwargs, **entry.kwargs})
+        if "countdown" in canvas.options:
+            entry = entry._replace(delay=entry.delay + max(canvas.options["countdown"], 0))
+        if "eta" in canvas.options:
+            entry = entry._replace(eta=max(entry.eta, timestamp(canvas.options["eta"], self.settings.timezone)))
+        return entry
+
+    def _inside(self, canvas: Canvas[Any], around: Around) -> Around:
+        own = {name: value for name, value in canvas.options.items() if name not in WHOLE}
+        return around._replace(options=overlay(around.options, own)) if own else around
+
+    def _finish(self, canvas: Canvas[Any], head: int) -> None:
+        if (fixed := canvas.id) and self.packer:
+            if self.fixed_ids.get(fixed, head) != head:
+                raise DuplicateIdError(f"The id {fixed!r} is used twice in this canvas. Use a clone(), which drops it.")
+            self.fixed_ids[fixed] = head
+            self.steps[head - self.first].call = amend_call(self.steps[head - self.first].call, id=fixed)
+        for callback in canvas.options.get("link", ()):
+            self._add_side("link", callback, Entry(head))
+
+    def _add_errbacks(self, errbacks: Sequence[Any], head: int, begins: int, entry: Entry) -> None:
+        for errback in errbacks:
+            catches = begins if entry.header is None else entry.header
+            self._add_side("link_error", errback, Entry(head, catches=catches))
+
+    def _add_side(self, kind: str, callback: Canvas[Any], entry: Entry) -> None:
+        step = self.steps[self._add(callback, entry, Around()) - self.first]
+        step.call = amend_call(step.call, side=(kind, entry.source))
+
+    def _add_join(self, entry: Entry, around: Around) -> int:
+        """A join is numbered before its members, so that they can name it and it can catch their failures."""
+        call = write_call({"join": around.join})
+        self.steps.append(Step("", call, b"", "", 0, entry.source, 0, [], JOIN))
+        return self.first + len(self.steps) - 1
+
+    def _add_members(self, canvas: group, entry: Entry, around: Around, errbacks: Sequence[Any]) -> list[int]:
+        heads = []
+        for member in canvas.tasks:
+            if isinstance(member, group):  # spliced in; it has a join of its own only for its id and links
+                inner = self._entering(member, entry)
+                own = self._add_join(inner, around) if member.id or "link" in member.options else None
+                more = [*errbacks, *member.options.get("link_error", ())]
+                heads += (spliced := self._add_members(member, inner, self._inside(member, around), more))
+                if own is not None:
+                    self._close_join(own, spliced, inner)
+                    self._finish(member, own)
+            else:
+                begins = self.first + len(self.steps)
+                heads.append(self._add(member, entry, around))
+                if errbacks:
+                    self._add_errbacks(errbacks, heads[-1], begins, entry._replace(header=None))
+        return heads
+
+    def _close_join(self, number: int, members: list[int], entry: Entry) -> None:
+        join, self.members[number] = self.steps[number - self.first], members
+        for member in members:
+            self.steps[member - self.first].next.append(number)
+        join.waits = len(members)
+        if not members:
+            self._hang(join, number, entry)
+
+    def _hang(self, step: Step, number: int, entry: Entry) -> None:
+        if entry.source != NO_STEP:
+            step.waits = 1
+            self.steps[entry.source - self.first].next.append(number)
+        if entry.catches != NO_CAUSE:
+            step.flags |= ERRBACK
+            step.floor = entry.catches
+
+    def _add_call(self, signature: Signature[Any], entry: Entry, around: Around) -> int:
+        args, kwargs = signature.args, signature.kwargs
+        if signature.options or signature.immutable or entry.args or entry.kwargs:
+            entry = self._entering(signature, entry)
+            args, kwargs = entry.args, entry.kwargs  # type: ignore[assignment]
+            around = self._inside(signature, around)
+        template = self._template(signature, entry, around, args, kwargs)
+        number = self.first + len(self.steps)
+        step = Step(template.name, template.call, b"", template.queue, template.priority, entry.source, 0, [])
+        step.flags, step.interval, step.delay, step.eta = template.flags, template.interval, entry.delay, entry.eta
+        given = 0
+        if entry.source != NO_STEP:
+            self._hang(step, number, entry)
+            if not entry.immutable:
+                given = 1
+                self.steps[entry.source - self.first].uses += entry.catches == NO_CAUSE
+        if self.packer:
+            if (template.task and argument_error(template.task, given + len(args), tuple(kwargs))) or signature.over:
+                _check_call(template.task, signature.over, step, given, args, kwargs)
+            try:
+                step.args = self.packer.arguments(args, kwargs, template.as_json)
+            except (EncodeError, LimitExceededError) as error:
+                call = format_call(template.name, args, kwargs)
+                raise type(error)(f"An argument of {call} cannot be sent: {error}") from None
+        else:
+            self.arguments[number] = args, kwargs
+        self.steps.append(step)
+        return number
+
+    def _template(
+        self, signature: Signature[Any], entry: Entry, around: Around, args: Any, kwargs: Mapping[str, Any]
+    ) -> Template:
+        options = around.options
+        key = signature.target, entry.immutable, signature.over, around.join, repr(options) if options else ""
+        if known := self._templates.get(key):
+            return known[0]
+        router = self.router
+        task = self.registry.resolve(signature.target)
+        if task is None and self.known_tasks_only:
+            task = self.registry[signature.name]
+        name = task.name if task else signature.name
+        if isinstance(task, RemoteTask):
+            route = task._route(options)
+        else:
+            route = router.resolve(name, task, options, args, kwargs)
+
+        def option(name: str, setting: str) -> Any:
+            return options.get(name, getattr(task, name) if task else self.settings[setting])
+
+        fields: dict[str, Any] = {name: options[name] for name in _PASSED_ON if name in options}
+        fields.update(
+            immutable=entry.immutable, over=signature.over, join=around.join, locals=self.settings.capture_locals
+        )
+        if (route.exchange, route.routing_key) != (route.queue, route.queue):
+            fields.update(exchange=route.exchange, routing_key=route.routing_key)
+        if (expires := options.get("expires", task and task.expires)) is not None:
+            late = (
+                timestamp(expires, self.settings.timezone) if isinstance(expires, datetime) else time.time() + expires
+            )
+            fields["expires"] = late
+        as_json = False
+        if self.packer:
+            if "headers" in fields and self.packer.codec.cipher:
+                fields["headers"] = self.packer.codec.encrypt(HEADERS, json.dumps(fields["headers"]).encode()).hex()
+            fields["json"] = as_json = self.packer.wants_json(option("serializer", "task_serializer"))
+            if task:
+                if id(task) not in self._code:
+                    self._code[id(task)] = code_fields(task, self.packer)
+                fields.update(self._code[id(task)])
+        flags = TRANSIENT if option("ignore_result", "task_ignore_result") else 0
+        if not option("acks_late", "task_acks_late"):
+            flags |= AT_MOST_ONCE | ALONE
+        if option("time_limit", "task_time_limit"):
+            flags |= ALONE
+        rate = option("rate_limit", "task_default_rate_limit")
+        interval = quantities.interval(rate) if rate else 0
+        template = Template(task, name, write_call(fields), route.queue, route.priority, flags, interval, as_json)
+        if not router.reads_arguments:
+            self._templates[key] = template, options  # holding the options keeps their repr their own
+        return template
+
+
+_PASSED_ON: Final = ("time_limit", "soft_time_limit", "headers", "shadow")
+
+
+def _check_call(
+    task: Task[Any, Any] | None, over: str | None, step: Step, given: int, args: Any, kwargs: Mapping[str, Any]
+) -> None:
+    if task is None:
+        return
+    if over:
+        counts = {1 if over == "map" else len(item) for item in args[0]}
+        why = next(filter(None, (argument_error(task, count) for count in counts)), None)
+    elif given and step.flags & ERRBACK and not task._internals.bind:
+        why = argument_error(task, 3 + len(args), tuple(kwargs))
+    else:
+        why = argument_error(task, given + len(args), tuple(kwargs))
+    if why:
+        hint = " It is given the result before it as its first argument; .si() would leave that out." if given else ""
+        call = format_call(f"{task.name}.{over}" if over else task.name, args, kwargs)
+        raise CanvasError(f"{call} does not fit {task.name}{parameters_of(task)}: {why}.{hint}")
+
+
+def spans(numbers: list[int]) -> list[int]:
+    """Ascending numbers as [start, stop, start, stop, ...]."""
+    if numbers and numbers[-1] - numbers[0] == len(numbers) - 1:
+        return [numbers[0], numbers[-1] + 1]
+    edges: list[int] = []
+    for number in numbers:
+        if edges and edges[-1] == number:
+            edges[-1] += 1
+        else:
+            edges += (number, number + 1)
+    return edges
+
+
+def most_steps(canvas: Canvas[Any], conf: Settings) -> int:
+    """No fewer steps than its plan will have. A canvas past a limit is refused here, before any is made."""
+    sizes: dict[int, tuple[int, int]] = {}  # steps and depth of each composite, which may be used many times
+
+    def measure(canvas: Canvas[Any], room: int) -> tuple[int, int]:
+        if id(canvas) not in sizes and room >= 0:
+            parts, callbacks = canvas._parts(), canvas._callbacks()
+            steps, depth = isinstance(canvas, Signature | group) + 0, 0
+            for part in parts:
+                if part.options or type(part) is not Signature:
+                    more, below = measure(part, room - 1)
+                    steps, depth = steps + more, max(depth, below)
+                else:
+                    steps += 1
+            members = steps
+            for callback in callbacks:
+                more, below = measure(callback, room - 1)
+                per_member = isinstance(canvas, group) and any(
+                    callback is e for e in canvas.options.get("link_error", ())
+                )
+                steps, depth = steps + more * (members if per_member else 1), max(depth, below)
+            sizes[id(canvas)] = steps, depth + bool(parts or callbacks)
+        if room < 0 or sizes[id(canvas)][1] > room:
+            raise LimitExceededError(
+                f"This canvas contains itself, or is nested more than {conf.max_nesting} deep (the setting "
+                "max_nesting)."
+            )
+        return sizes[id(canvas)]
+
+    count = 1 if type(canvas) is Signature and not canvas.options else measure(canvas, conf.max_nesting)[0]
+    check_size(count, conf)
+    return count
+
+
+def check_size(count: int, conf: Settings) -> None:
+    if count > (limit := min(conf.max_steps, MAX_STEPS)):
+        raise LimitExceededError(
+            f"This run would have {count:,} steps, and the limit is {limit:,} (the setting max_steps). "
+            "Split it, or put several items in each step with chunks()."
+        )

@@ -1,0 +1,242 @@
+"""Going on with a run: which steps run again, with which code, and what they then wait for."""
+
+import dataclasses
+import json
+import logging
+import time
+from collections.abc import Iterable
+from typing import Any, Final
+
+from nbtasks.codec.variables import KEPT_LOCALS
+from nbtasks.core import current, plan
+from nbtasks.core.calls import NO_CODE_FIELDS, Call, amend_call, read_call, write_call
+from nbtasks.core.ids import new_id
+from nbtasks.core.plan import FAILURE, JOIN, NO_CAUSE, NO_STEP, REPLACED, REVOKED, STAGED, STARTED, SUCCESS, WAITING
+from nbtasks.core.run_context import read_context
+from nbtasks.exceptions import ResumeError
+from nbtasks.results.connection import Connection
+from nbtasks.runs.staleness import CurrentCode
+from nbtasks.store.records import GROWN, Change, Record, Run
+from nbtasks.tasks.registry import Registry
+
+logger = logging.getLogger("nbtasks")
+_OF_THE_LAST_TRY: Final = plan.DOOMED | plan.RAN_AGAIN | plan.CACHED | plan.STALE | plan.FORGOTTEN
+
+
+def resume(registry: Registry, connection: Connection, run: str, stale: bool | None, allow_failures: bool) -> None:
+    store, info = connection.store, connection.reader(run).info()
+    if info.open and info.owner not in ("", connection.pool.owner_for(run)) and not connection.is_interrupted(info):
+        raise ResumeError(f"Run {run} is still running in the process that sent it. Resume it there, or revoke() it.")
+    before, notebook = read_context(info.context), current.this_notebook()
+    is_anothers = bool(before.notebook and notebook and notebook != before.notebook)
+    code = CurrentCode(registry, connection, replace=not is_anothers)
+    context = dataclasses.replace(
+        before,
+        notebook=before.notebook or notebook,
+        environment=connection.pool.environment_token(),
+        resumed=time.time(),
+        named={name: code.fields(name, Call(**old)) or old for name, old in before.named.items()},
+    )
+    revision = Revision(connection, info, code, stale, allow_failures)  # may refuse, and nothing has changed yet
+    if revision.changes:
+        if not store.pause(run, token := new_id()):
+            raise ResumeError(f"Run {run} is being resumed by another process.")
+        try:
+            if info.open or connection.reader(run).info().events != info.events:
+                revision = Revision(connection, connection.reader(run).info(), code, stale or False, allow_failures)
+            store.put_blobs(run, NO_STEP, code.packer.blobs())
+            store.rewrite(run, token, revision.changes)
+            store.delete_entries(KEPT_LOCALS, run)  # the failures that they belonged to are gone
+        except BaseException:
+            store.cancel(run)  # half rewritten: cancelled, it is whole again, and can be resumed
+            raise
+        store.unpause(run, token, connection.pool.owner_for(run), context.dumps())
+    said = revision.summary(before.notebook if is_anothers else None)
+    if current.is_interactive():
+        print(said)
+    else:
+        logger.log(logging.WARNING if revision.kept_stale else logging.INFO, said)
+    connection.seen_failures.discard(run)
+    connection.pool.start(run)
+
+
+class Revision:
+    """Works out the changes from the run's steps as they are stored."""
+
+    def __init__(
+        self, connection: Connection, info: Run, code: CurrentCode, stale: bool | None, allow_failures: bool
+    ) -> None:
+        self.reader, self.code = connection.reader(info.id), code
+        store, self.outline = connection.store, self.reader.outline()
+        self.steps = {step.number: step for step in store.records(info.id, list(self.outline.steps))}
+        self.next = {number: after for number, after in store.successors(info.id) if number in self.steps}
+        self.growths: dict[int, list[range]] = {}  # by the step that made them
+        for event in self.reader.events() if len(self.steps) > 1 else ():
+            if event.kind == GROWN:
+                by, first, size, _ = json.loads(event.data)
+                self.growths.setdefault(by, []).append(range(first, first + size))
+        self.again: set[int] = set()  # steps to reset
+        self.anew: set[int] = set()  # those of them whose own code runs again, which undoes what they grew
+        self.dropped: set[int] = set()
+        self.tolerant: set[int] = set()  # joins that go on without their failed members
+        self._choose(info.owner == connection.pool.owner_for(info.id), allow_failures)
+        self.kept_stale = self._deal_with_stale(stale)
+        self.uses = self._count_uses()
+        self.changes = self._changes()
+
+    def _choose(self, same_workers: bool, allow_failures: bool) -> None:
+        for number, step in self.steps.items():
+            join = read_call(step.call).join
+            if step.state == FAILURE and allow_failures and join != NO_STEP:
+                self.tolerant.add(join)
+            elif step.state in (FAILURE, REVOKED, WAITING) or (step.state < SUCCESS and not same_workers):
+                self._reset([number], anew=False)
+        self._reset([join for join in self.tolerant if self.steps[join].state != SUCCESS], anew=False)
+
+    def _reset(self, numbers: Iterable[int], anew: bool) -> None:
+        """Reset steps and all that follows them. A replaced step stays replaced unless its input changes."""
+        stack = [(number, anew) for number in numbers]
+        while stack:
+            number, anew = stack.pop()
+            if number not in self.steps:
+                continue
+            step = self.steps[number]
+            if (anew or not step.flags & REPLACED) and number not in self.anew:
+                self.anew.add(number)
+                self._drop_growths(number)
+            if number not in self.again:
+                self.again.add(number)
+                stack += [
+                    (after, self.steps[after].source == number) for after in self.next[number] if after in self.steps
+                ]
+
+    def _drop_growths(self, number: int) -> None:
+        makers = [number]
+        for maker in makers:
+            grown = [step for growth in self.growths.pop(maker, ()) for step in growth if step in self.steps]
+            self.dropped.update(grown)
+            makers += grown
+
+    def _is_kept(self, number: int) -> bool:
+        return number not in self.again and number not in self.dropped
+
+    def _ran(self, step: Record) -> bool:
+        """Whether what its code did stays part of the run."""
+        if step.number in self.anew or step.number in self.dropped or step.flags & JOIN:
+            return False
+        return step.state == SUCCESS or bool(step.flags & REPLACED)
+
+    def _deal_with_stale(self, stale: bool | None) -> set[int]:
+        found = {
+            number: difference
+            for number, step in self.steps.items()
+            if (self._ran(step) or (step.state == STARTED and self._is_kept(number)))
+            and (difference := self.code.difference(step.task, read_call(step.call)))
+        }
+        if stale:
+            self._reset(found, anew=True)
+            return set()
+        names = sorted({name for difference in found.values() for name in difference.variables})
+        if names and stale is None:
+            count = sum(bool(difference.variables) for difference in found.values())
+            raise ResumeError(
+                f"{', '.join(map(repr, names))} changed after {_steps(count)} had read it, and resuming would "
+                "mix results from the old and the new data. Say which you mean: resume(stale=True) runs those steps "
+                "again, and resume(stale=False) keeps their results."
+            )
+        return set(found)
+
+    def _count_uses(self) -> dict[int, int]:
+        """How many steps will still read each value. An `ignore_result` step whose value is gone runs again."""
+        while True:
+            uses = dict.fromkeys(self.steps, 0)
+            for step in self.steps.values():
+                reads = not (step.flags & (JOIN | plan.ERRBACK) or read_call(step.call).immutable)
+                to_run = step.number in self.anew or (step.state < SUCCESS and not step.flags & REPLACED)
+                if reads and to_run and step.source in uses and step.number not in self.dropped:
+                    uses[step.source] += 1
+            for number in sorted(uses):  # a join or a replaced step comes before what it stands for
+                if uses[number] and self.steps[number].flags & plan.NO_CODE and self._stays_codeless(number):
+                    for inner in self._stands_for(self.steps[number]):
+                        if inner in uses and inner not in self.dropped:
+                            uses[inner] += uses[number]
+            gone = [
+                number
+                for number, step in self.steps.items()
+                if uses[number] and self._ran(step) and not step.flags & REPLACED and not step.value
+            ]
+            if not gone:
+                return uses
+            self._reset(gone, anew=True)
+
+    def _stays_codeless(self, number: int) -> bool:
+        return bool(self.steps[number].flags & JOIN) or number not in self.anew
+
+    def _stands_for(self, step: Record) -> Iterable[int]:
+        if step.flags & JOIN:
+            return self.outline.members(step.number)
+        return [self.outline.replacements.get(step.number, NO_STEP)]
+
+    def _changes(self) -> list[Change]:
+        waits, causes = dict.fromkeys(self.again, 0), dict.fromkeys(self.again, NO_CAUSE)
+        for number, step in self.steps.items():
+            for after in self.next[number] if number not in self.dropped else ():
+                if after in waits and self._is_kept(number) and step.state >= SUCCESS:
+                    causes[after] = min(causes[after], step.cause)
+                elif after in waits:
+                    waits[after] += 1
+        changes = []
+        for number, step in self.steps.items():
+            same = Change(number, None, step.call, 0, 0, step.floor, self.uses[number], 0, NO_CAUSE)
+            if number in self.dropped:
+                change = same._replace(state=STAGED)
+            elif number in self.again:
+                cleared = _OF_THE_LAST_TRY | (REPLACED if number in self.anew else 0)
+                change = same._replace(state=WAITING, clear_flags=cleared, waits=waits[number], cause=causes[number])
+                change = self._with_new_call(step, change)
+            elif step.state < SUCCESS:
+                change = self._with_new_call(step, same._replace(clear_flags=plan.DOOMED))
+            else:
+                change = same._replace(clear_flags=step.flags & plan.STALE)
+            if number in self.kept_stale:
+                change = change._replace(set_flags=plan.STALE, clear_flags=change.clear_flags & ~plan.STALE)
+            if change != same or (step.flags & plan.TRANSIENT and step.uses != same.uses):
+                changes.append(change)
+        return changes
+
+    def _with_new_call(self, step: Record, change: Change) -> Change:
+        if step.flags & JOIN:
+            if step.number in self.tolerant and step.floor == NO_CAUSE:
+                return change._replace(call=amend_call(step.call, omit_failed=True), floor=step.number)
+            if step.number not in self.tolerant and read_call(step.call).omit_failed:
+                return change._replace(call=amend_call(step.call, omit_failed=False), floor=NO_CAUSE)
+            return change
+        if self._ran(step) or (step.state == STARTED and change.state is None):
+            return change
+        fields = self.code.fields(step.task, read_call(step.call))
+        new: dict[str, Any] = {**NO_CODE_FIELDS, **fields} if fields else {}
+        if change.state is not None:
+            new.update(expires=None, retry_args=None, retry_kwargs=None)
+        return change._replace(call=write_call({**json.loads(step.call), **new}))
+
+    def summary(self, other_notebook: str | None) -> str:
+        calls = [step for number, step in self.steps.items() if not step.flags & (JOIN | plan.ERRBACK)]
+        again = sum(step.number in self.anew and step.number not in self.dropped for step in calls)
+        said = (
+            f"Resumed: {_steps(again)} to run, {sum(map(self._ran, calls)):,} kept."
+            if again
+            else "Nothing to run again."
+        )
+        if self.kept_stale:
+            said += (
+                f" {_steps(len(self.kept_stale), 'kept ')} ran older code or data; resume(stale=True) runs those again."
+            )
+        if self.code.unmatched:
+            said += f" {', '.join(sorted(self.code.unmatched))} keeps its code: none defined now has its parameters."
+        if other_notebook:
+            said += f" It keeps its own code, since it was sent from {other_notebook}."
+        return said
+
+
+def _steps(count: int, kind: str = "") -> str:
+    return f"{count:,} {kind}step{'' if count == 1 else 's'}"

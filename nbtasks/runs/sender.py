@@ -1,0 +1,110 @@
+"""Sending: follow `send` to see a canvas become a run."""
+
+from collections import Counter
+from typing import Any, Final, NamedTuple
+
+from nbtasks.canvas import Canvas, Signature
+from nbtasks.core import current
+from nbtasks.core.calls import read_call
+from nbtasks.core.ids import new_id, step_id
+from nbtasks.core.plan import JOIN, Plan
+from nbtasks.core.reprs import short_name
+from nbtasks.core.run_context import RunContext
+from nbtasks.core.settings import BY_STORE
+from nbtasks.results import AsyncResult, handle_for
+from nbtasks.results.connection import Connection
+from nbtasks.results.reference import Place
+from nbtasks.runs.compiler import Compiler, most_steps
+from nbtasks.store.records import CHILD, RESERVED, NewRun
+from nbtasks.tasks.protocols import TaskApp
+from nbtasks.tasks.request import running_request
+from nbtasks.tasks.shipping import mentioned_tasks
+
+KEEP_FAILURE: Final = 30 * 86400.0
+NAMED_TASKS: Final = 3  # in a run's name
+
+
+class PreparedRun(NamedTuple):
+    """A run that is compiled and checked, and not yet sent."""
+
+    run: NewRun
+    plan: Plan
+
+
+class Sender:
+    """Sends an app's canvases through a connection, which in a worker or a test is not the app's own."""
+
+    def __init__(self, app: TaskApp, connection: Connection) -> None:
+        self.app = app
+        self.connection = connection
+
+    def send(self, canvas: Canvas[Any]) -> AsyncResult[Any]:
+        prepared = self.prepare(canvas)
+        self.submit(prepared)
+        return self.handle(prepared)
+
+    def prepare(self, canvas: Canvas[Any], run_id: str | None = None, scheduled_at: str | None = None) -> PreparedRun:
+        """Everything that can refuse a send happens here. Large buffers are referred to, not copied."""
+        app, pool = self.app, self.connection.pool
+        run_id = run_id or new_id()
+        most_steps(canvas, app.conf)
+        packer = self.connection.packer()
+        compiler = Compiler(app.tasks, app.router, app.conf, packer, known_tasks_only=pool.is_local or pool.is_eager)
+        plan = compiler.plan(canvas)
+        pool.admit(plan)
+        named = mentioned_tasks(app.tasks, plan, packer)
+        if named:
+            plan.blobs = packer.blobs()
+        root, parent = _ancestors(run_id, plan)
+        context = RunContext(
+            root=root,
+            parent=parent,
+            scheduled_at=scheduled_at,
+            notebook=current.this_notebook(),
+            environment=pool.environment_token(),  # this starts the local workers
+            reserved=sorted({step.queue for step in plan.steps if step.queue.startswith(RESERVED)}),
+            named=named,
+        )
+        run = NewRun(run_id, _name(canvas, plan), pool.owner_for(run_id), context.dumps(), *self._times_to_keep())
+        return PreparedRun(run, plan)
+
+    def _times_to_keep(self) -> tuple[float, float]:
+        """After a success, and after a failure."""
+        expires = self.app.conf.result_expires or 0
+        if expires == BY_STORE:
+            return self.connection.store.keep_success, KEEP_FAILURE
+        return expires, expires
+
+    def submit(self, prepared: PreparedRun) -> None:
+        self.connection.store.submit(prepared.run, prepared.plan)
+        parent = running_request()
+        if parent and parent.attempt and parent.attempt.connection is self.connection:
+            parent.attempt.notes.append((CHILD, prepared.run.id.encode()))
+        self.connection.pool.start(prepared.run.id)
+
+    def handle(self, prepared: PreparedRun) -> AsyncResult[Any]:
+        run, plan = prepared
+        head = plan.steps[plan.head]
+        return handle_for(self.app, Place(self.connection, run.id, plan.head), head.flags, head.call)
+
+
+def _ancestors(run_id: str, plan: Plan) -> tuple[str | None, str | None]:
+    """The ids of its root and its parent. A lone step that no step sent is its own root."""
+    parent = running_request()
+    if parent:
+        return parent.root_id, parent.id
+    if len(plan.steps) == 1 and not plan.fixed_ids:
+        return None, None
+    first = next((number for number, step in enumerate(plan.steps) if not step.flags & JOIN), plan.head)
+    return step_id(run_id, first, read_call(plan.steps[first].call).id), None
+
+
+def _name(canvas: Canvas[Any], plan: Plan) -> str:
+    """Such as "square ×100, total"."""
+    if isinstance(canvas, Signature):
+        return short_name(plan.steps[plan.head].task)
+    counts = Counter([step.task for step in plan.steps if step.task])
+    names = [short_name(task) if count == 1 else f"{short_name(task)} ×{count:,}" for task, count in counts.items()]
+    if len(names) > NAMED_TASKS:
+        names[NAMED_TASKS:] = ["…"]
+    return ", ".join(names) or "empty group"

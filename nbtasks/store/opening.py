@@ -1,0 +1,144 @@
+"""From an app's settings to an open store."""
+
+import functools
+import hashlib
+import logging
+import os
+import re
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Final, NamedTuple, cast
+from urllib.parse import unquote
+
+from nbtasks.core.routing import Binding, Router
+from nbtasks.core.settings import Settings
+from nbtasks.exceptions import ConfigurationError, StoreUnavailableError
+from nbtasks.store.contract import Store
+
+REDIS: Final = ("redis", "rediss", "unix", "redis+socket")
+AMQP: Final = ("amqp", "amqps", "pyamqp")
+DEFAULT_PREFIX: Final = "nbtasks"  # not the app's name, which a worker with no -A does not know
+LONG_OUTAGE: Final = 10.0
+
+
+class Address(NamedTuple):
+    """All that another process needs to open the same store."""
+
+    main: str
+    broker: str | None
+    backend: str | None
+    prefix: str
+    folder: str | None  # of the embedded store, where that is the one
+    bindings: tuple[Binding, ...] = ()  # to declare at an AMQP broker
+
+    def __repr__(self) -> str:
+        return without_password(self.broker) if self.broker else str(self.folder)
+
+
+def scheme(url: str) -> str:
+    return url.partition("://")[0].lower() if "://" in url else ""
+
+
+def without_password(url: str) -> str:
+    """Greedy, since a password that is not escaped may hold any character."""
+    return re.sub(r"(?<=://)([^:@/]*):.*@", r"\1:***@", url, flags=re.DOTALL).partition("?")[0] if scheme(url) else "…"
+
+
+def address_of(main: str | None, conf: Settings, working_folder: str) -> Address:
+    name, broker, backend = main or "nbtasks", conf.broker_url, conf.result_backend
+    if backend and (backend.startswith("rpc") or backend == broker):
+        backend = None
+    state = backend if broker is None or scheme(broker) in AMQP else broker
+    if broker and scheme(broker) not in (*REDIS, *AMQP, "sqlite"):
+        raise ConfigurationError(
+            f"The broker URL ({without_password(broker)}) must begin with redis://, rediss://, unix://, amqp://, "
+            "amqps:// or sqlite:///."
+        )
+    if backend and (broker is None or scheme(state) not in (*REDIS, "sqlite")):
+        raise ConfigurationError(
+            f"A backend ({without_password(backend)}) goes with an amqp:// broker, and must be Redis or sqlite:///. "
+            "Redis alone is given as the broker."
+        )
+    if backend and state != backend:
+        warnings.warn("result_backend has no meaning with this broker, which keeps the results itself.", stacklevel=1)
+    folder = None
+    if state is None:
+        folder = _embedded_folder(conf, name, re.sub(r"^.*(://|@)|:5672|/+$", "", broker) if broker else working_folder)
+    elif scheme(state) == "sqlite":
+        path = unquote(state.partition("://")[2]).removeprefix("/")
+        folder = os.path.join(working_folder, os.path.expanduser(path))
+    bindings = Router(conf, lambda task: None).bindings if broker and scheme(broker) in AMQP else ()
+    return Address(name, broker, state, conf.key_prefix or DEFAULT_PREFIX, folder, tuple(bindings))
+
+
+def _embedded_folder(conf: Settings, name: str, place: str) -> str:
+    if conf.home:
+        home = os.path.abspath(os.path.expanduser(conf.home))
+    else:
+        import platformdirs
+
+        home = platformdirs.user_state_dir("nbtasks", appauthor=False)
+    digest = hashlib.sha256(os.fsencode(f"{name}\0{place}")).hexdigest()[:12]
+    return os.path.join(home, f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:40]}-{digest}")
+
+
+def open_store(address: Address) -> Store:
+    store: Store
+    if address.folder:
+        from nbtasks.store.sqlite import SQLiteStore
+
+        store = SQLiteStore(Path(address.folder))
+    else:
+        from nbtasks.store.redis import RedisStore
+
+        assert address.backend
+        store = RedisStore(address.backend, address.prefix)
+    if address.broker and scheme(address.broker) in AMQP:
+        from nbtasks.store.amqp import BrokeredStore
+
+        prefix = "" if address.prefix == DEFAULT_PREFIX else f"{address.prefix}."
+        return cast(Store, BrokeredStore(store, address.broker, prefix, address.bindings, address.main))
+    return store
+
+
+def patiently(call: Callable[..., Any], patience: float) -> Callable[..., Any]:
+    """Repeat a call while the store is unavailable, for up to `patience` seconds."""
+
+    @functools.wraps(call)
+    def patient(*args: Any, **kwargs: Any) -> Any:
+        since, pause, has_warned = None, 0.01, False
+        while True:
+            try:
+                return call(*args, **kwargs)
+            except StoreUnavailableError as error:
+                since = since or time.monotonic()
+                if time.monotonic() - since + pause > patience:
+                    raise
+                if time.monotonic() - since > LONG_OUTAGE and not has_warned:  # a full store still takes heartbeats
+                    has_warned = True
+                    logging.getLogger("nbtasks.worker").warning("%s Still waiting for it.", error)
+            time.sleep(pause)
+            pause = min(pause * 2, 0.5)
+
+    return patient
+
+
+def patient_store(store: Store, patience: float) -> Store:
+    """The same store, riding out outages. Every call of the contract is safe to repeat."""
+
+    class Patient:
+        private, max_value_size, keep_success = store.private, store.max_value_size, store.keep_success
+        location = store.location
+
+    patient = Patient()
+    vars(patient).update({name: patiently(getattr(store, name), patience) for name in Store.__abstractmethods__})
+    return cast(Store, patient)
+
+
+def check_reachable(store: Store, queues: Sequence[str]) -> None:
+    """Raise now what the store, or the broker in front of it, would raise at first use."""
+    store.workers()
+    if declare := getattr(store, "declare", None):
+        declare(queues)

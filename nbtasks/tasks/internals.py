@@ -1,0 +1,109 @@
+"""All that the engine keeps on a task. It is one attribute, so a user's base class is free to use any other name."""
+
+import inspect
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Final
+
+from nbtasks.codec.annotations import signature_of
+from nbtasks.codec.pickling import is_importable
+from nbtasks.tasks.options import is_option
+
+if TYPE_CHECKING:
+    from nbtasks.tasks.protocols import TaskApp
+    from nbtasks.tasks.task import Task
+
+_UNKNOWN: Final[Any] = object()
+
+
+@dataclass(eq=False, slots=True)
+class TaskInternals:
+    # These travel with the task.
+    function: Callable[..., Any] | None = None  # None for a class-based task
+    bind: bool = False
+    cache: bool | None = None  # as given to the decorator
+
+    app: "TaskApp | None" = None  # None for a shared task, which belongs to the current app
+    travelled: bool = False  # loaded from a pickle
+    shared_from: "Task[Any, Any] | None" = None  # the shared task that this is one app's copy of
+
+    # Noted by the registry.
+    serial: int = 0
+    family: str | None = None  # the name that it would have if it were the only product of its statement
+    is_of_a_module: bool = False  # made while a module was being imported
+
+    # Worked out when first needed.
+    parameters: inspect.Signature | None = _UNKNOWN
+    home: str | None = _UNKNOWN
+    argument_errors: dict[tuple[int, tuple[str, ...]], str | None] = field(default_factory=dict)
+    version: Any = None  # these two belong to `shipping`
+    packed: Any = None
+
+    def __reduce__(self) -> Any:
+        return arrived, (self.function, self.bind, self.cache)
+
+
+def arrived(function: Callable[..., Any] | None, bind: bool, cache: bool | None) -> TaskInternals:
+    return TaskInternals(function, bind, cache, travelled=True)
+
+
+def internals_of(task: "Task[Any, Any]") -> TaskInternals:
+    return task._internals
+
+
+def parameters_of(task: "Task[Any, Any]") -> inspect.Signature | None:
+    """What a call has to fit, if Python can tell."""
+    internals = task._internals
+    if internals.parameters is _UNKNOWN:
+        function = internals.function or task.run
+        try:
+            internals.parameters = signature_of(types.MethodType(function, task) if internals.bind else function)
+        except ValueError:
+            internals.parameters = None
+    return internals.parameters
+
+
+def argument_error(task: "Task[Any, Any]", count: int, names: tuple[str, ...] = ()) -> str | None:
+    """Why a call with this many positional arguments and these keywords cannot work, if it cannot."""
+    known = task._internals.argument_errors
+    if (count, names) not in known:
+        parameters = parameters_of(task)
+        known[count, names] = None
+        if parameters and task.typing and not overrides_call(task):
+            try:
+                parameters.bind(*range(count), **dict.fromkeys(names))
+            except TypeError as error:
+                known[count, names] = str(error)
+    return known[count, names]
+
+
+def overrides_call(task: "Task[Any, Any]") -> bool:
+    return type(task).__call__.__module__ != "nbtasks.tasks.task"
+
+
+def home_of(task: "Task[Any, Any]") -> str | None:
+    """Where another process imports it from, as "module:name"; None for one that travels by value."""
+    internals = task._internals
+    if internals.home is _UNKNOWN:
+        defined = internals.function or type(task)
+        module, name = getattr(defined, "__module__", None), getattr(defined, "__qualname__", None)
+        internals.home = None
+        if module and name and not internals.travelled and is_importable(internals.shared_from or task, module, name):
+            internals.home = f"{module}:{name}"
+    return internals.home
+
+
+def is_cached(task: "Task[Any, Any]") -> bool:
+    given = task._internals.cache
+    return task.cache is True if given is None else given
+
+
+def attributes_of(task: "Task[Any, Any]") -> dict[str, Any]:
+    """Its options, and whatever its own class has put on it."""
+    return {name: value for name, value in vars(task).items() if name not in ("_internals", "__wrapped__", "__doc__")}
+
+
+def own_attributes(task: "Task[Any, Any]") -> dict[str, Any]:
+    """Those that are not options."""
+    return {name: value for name, value in attributes_of(task).items() if not is_option(name, value)}

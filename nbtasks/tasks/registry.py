@@ -1,0 +1,263 @@
+"""Making tasks, naming them, and finding them by name."""
+
+import functools
+import inspect
+import itertools
+import weakref
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from datetime import timedelta
+from typing import Any, Concatenate, Final, Literal, NamedTuple, Protocol, overload
+
+from nbtasks.core import current
+from nbtasks.core.forks import fork_safe_lock
+from nbtasks.core.settings import checked, import_object
+from nbtasks.exceptions import ConfigurationError, NotRegistered, suggestion
+from nbtasks.tasks import naming
+from nbtasks.tasks.files import is_importing
+from nbtasks.tasks.internals import TaskInternals, parameters_of
+from nbtasks.tasks.options import TASK_OPTIONS, TIME_OPTIONS, is_option
+from nbtasks.tasks.protocols import TaskApp
+from nbtasks.tasks.remote import RemoteTask
+from nbtasks.tasks.shipping import task_sent_along
+from nbtasks.tasks.task import P, R, Task
+
+_CELERY_ONLY: Final = frozenset(
+    {"track_started", "reject_on_worker_lost", "acks_on_failure_or_timeout", "store_errors_even_if_ignored"}
+    | {"throws", "compression", "trail", "shared", "lazy"}
+)
+_shared: list[Task[Any, Any]] = []
+
+
+class Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
+
+
+class BindingDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[Concatenate[Any, P], R], /) -> Task[P, R]: ...
+
+
+def make_task(source: Any, options: dict[str, Any], default_base: type[Task[Any, Any]] = Task) -> Task[Any, Any]:
+    """From a function, a subclass of Task, or an instance of one."""
+    base = options.pop("base", None) or default_base
+    base = import_object(base) if isinstance(base, str) else base
+    bind = bool(options.pop("bind", False))
+    task: Task[Any, Any]
+    if isinstance(source, Task) or (isinstance(source, type) and issubclass(source, Task)):
+        task = source if isinstance(source, Task) else source()
+        if task._internals.function is None and (vars(type(task)).get("abstract") or type(task).run is Task.run):
+            raise ConfigurationError(f"{type(task).__name__} is abstract. Use it as base=, or subclass it with run().")
+        task.__name__ = getattr(task, "__name__", type(task).__name__)  # type: ignore[attr-defined]
+    elif callable(source) and isinstance(base, type) and issubclass(base, Task):
+        task = base()
+        functools.update_wrapper(task, source, ("__module__", "__name__", "__qualname__", "__doc__"), ())
+        task.__dict__.setdefault("__name__", type(source).__name__)
+        task._internals.function, task._internals.bind = source, bind
+    else:
+        raise ConfigurationError(
+            f"A task is made from a function, with base= a subclass of Task, not from {source!r:.60}. "
+            "Options go by keyword, as in @app.task(name='...')."
+        )
+    if inspect.isgeneratorfunction(task._internals.function or task.run) or inspect.isasyncgenfunction(
+        task._internals.function or task.run
+    ):
+        raise ConfigurationError(f"{source.__qualname__} yields, and a task has to return. Return a list.")
+    for name in TIME_OPTIONS:
+        inherited = getattr(type(task), name)
+        if isinstance(inherited, str | timedelta):
+            options.setdefault(name, inherited)
+    for name, value in options.items():
+        _set_option(task, name, value)
+    return task
+
+
+def _set_option(task: Task[Any, Any], name: str, value: Any) -> None:
+    if name not in TASK_OPTIONS:
+        if name not in _CELERY_ONLY and (hasattr(Task, name) or not hasattr(task, name)):
+            hint = suggestion(name, [*TASK_OPTIONS, "bind", "base"]) or " Declare one of your own on a base class."
+            raise ConfigurationError(f"There is no task option {name!r}.{hint}")
+    elif value is not None:
+        value = checked(name, value, TASK_OPTIONS[name], "Task option")
+    if name == "cache":
+        task._internals.cache = bool(value)
+        if not is_option(name, task.cache):
+            return  # the base class has its own use for that attribute
+    if value is not None or name != "name":
+        setattr(task, name, value)
+
+
+@overload
+def shared_task(
+    function: Callable[P, Coroutine[Any, Any, R]], /, *, bind: Literal[False] = False, **options: Any
+) -> Task[P, R]: ...
+@overload
+def shared_task(function: Callable[P, R], /, *, bind: Literal[False] = False, **options: Any) -> Task[P, R]: ...
+@overload
+def shared_task(*, bind: Literal[True], **options: Any) -> BindingDecorator: ...
+@overload
+def shared_task(*, bind: Literal[False] = False, **options: Any) -> Decorator: ...
+def shared_task(function: Any = None, /, **options: Any) -> Any:
+    """Make a task that every app has, for a library that cannot know its user's app."""
+    if function is None:
+        return functools.partial(shared_task, **options)
+    _shared.append(task := make_task(function, options))
+    return task
+
+
+class _Released(NamedTuple):
+    """A factory's earlier product, which lives only while something else refers to it. Its name stays taken."""
+
+    task: weakref.ref[Task[Any, Any]]
+    family: str
+    statement: str
+    origin: Any
+
+
+class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
+    """An app's tasks by name. Defining a name again replaces its task."""
+
+    def __init__(self, app: TaskApp) -> None:
+        self._app = app
+        self._tasks: dict[str, Task[Any, Any]] = {}
+        self._released: dict[str, _Released] = {}
+        self._newest: dict[str, tuple[Task[Any, Any], int]] = {}  # of each family, with the number in its name
+        self._unnamed: list[Task[Any, Any]] = []
+        self._shared_seen = 0
+        self._serials = itertools.count()
+        self._lock = fork_safe_lock()
+
+    def register(self, task: Task[Any, Any]) -> None:
+        task._internals.app = self._app
+        task._internals.is_of_a_module = is_importing()  # a worker that imports it too may be sent only its name
+        self._unnamed.append(task)
+
+    def unregister(self, name: str) -> None:
+        name = self[name].name
+        self._tasks.pop(name, None)
+        self._released.pop(name, None)
+
+    def finalize(self) -> None:
+        """Name the tasks that were defined since the last call."""
+        if not self._unnamed and self._shared_seen == len(_shared):
+            return
+        with self._lock:
+            for shared in _shared[self._shared_seen :]:
+                own = object.__new__(type(shared))
+                its = shared._internals
+                vars(own).update(vars(shared))
+                own._internals = TaskInternals(its.function, its.bind, its.cache, self._app, shared_from=shared)
+                self._add(own)
+                shared.name = own.name
+                self._shared_seen += 1
+            while self._unnamed:
+                self._add(self._unnamed[0])
+                del self._unnamed[0]
+
+    def _add(self, task: Task[Any, Any]) -> None:
+        task.name = vars(task).get("name") or type(task).name or self._name_for(task)
+        task._internals.serial = next(self._serials)
+        self._tasks[task.name] = task
+        self._released.pop(task.name, None)
+
+    def _name_for(self, task: Task[Any, Any]) -> str:
+        family = self._app.gen_task_name(naming.own_name(task), task.__module__)
+        before, count = self._newest.get(family, (None, 1))
+        if before is None or naming.origin(before) is not naming.origin(task):
+            count = 1
+        while self._is_taken(name := family if count == 1 else f"{family}_{count}", task):
+            count += 1
+        if before and before is not task:
+            self._release(before)
+        task._internals.family = family
+        self._newest[family] = task, count
+        return name
+
+    def _is_taken(self, name: str, by_other_than: Task[Any, Any]) -> bool:
+        if other := self._find(name):
+            return naming.are_different_tasks(other, by_other_than)
+        if gone := self._released.get(name):
+            return gone.statement != naming.statement(by_other_than) or gone.origin is naming.origin(by_other_than)
+        return False
+
+    def _release(self, task: Task[Any, Any]) -> None:
+        if self._tasks.get(task.name) is task and not task._internals.is_of_a_module and naming.holds_data(task):
+            del self._tasks[task.name]
+            family = task._internals.family or task.name
+            self._released[task.name] = _Released(
+                weakref.ref(task), family, naming.statement(task), naming.origin(task)
+            )
+
+    def _find(self, name: str) -> Task[Any, Any] | None:
+        if name in self._released:
+            return self._released[name].task()
+        return self._tasks.get(name)
+
+    def _living(self) -> dict[str, Task[Any, Any]]:
+        released = {name: task for name, entry in list(self._released.items()) if (task := entry.task())}
+        return {**self._tasks, **released}
+
+    def family(self, name: str) -> list[Task[Any, Any]]:
+        """What may be the new version of a step's task: its namesake or, for a factory's, any product, newest first."""
+        task = self.registered(name)
+        if name in self._released:
+            _, family, statement, _ = self._released[name]
+        elif task and task._internals.family and naming.parameters(task):
+            family, statement = task._internals.family, naming.statement(task)
+        else:
+            return [task] if task else []
+        kin = [other for other in self._living().values() if other._internals.family == family]
+        kin.sort(key=lambda other: -other._internals.serial)
+        return [other for other in kin if naming.statement(other) == statement]
+
+    def registered(self, name: str) -> Task[Any, Any] | None:
+        self.finalize()
+        return self._find(name)
+
+    def names(self) -> list[str]:
+        self.finalize()
+        return list(self._living())
+
+    def resolve(self, target: Any) -> Task[Any, Any] | None:
+        """The task as it is defined now; None for a name that is not known here."""
+        self.finalize()
+        if isinstance(target, str):
+            return self._find(target) or task_sent_along(target)
+        assert isinstance(target, Task)
+        if isinstance(target, RemoteTask) or (target._internals.travelled and current.request.get()):
+            return target
+        if target._internals.app and target._internals.app is not self._app:
+            return target._internals.app.tasks.resolve(target)
+        known = self._find(target.name) or target
+        if (
+            known is target
+            or target._internals.app is None
+            or (target._internals.function and not target._internals.family)
+        ):
+            return known
+        return target if naming.parameters(target) else known
+
+    def current(self, target: Task[Any, Any] | str) -> Task[Any, Any]:
+        """As `resolve`, but a name that is not known here raises."""
+        return self.resolve(target) or self[str(target)]
+
+    def __getitem__(self, name: str) -> Task[Any, Any]:
+        if task := self.resolve(name):
+            return task
+        raise NotRegistered(f"There is no task {name!r}.{suggestion(name, self._tasks)}")
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.resolve(name) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self.names()))
+
+    def __len__(self) -> int:
+        return len(self.names())
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name}{parameters_of(task) or '(…)'}" for name, task in self.items()) or "<no tasks>"

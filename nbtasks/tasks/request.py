@@ -1,0 +1,212 @@
+"""What a task knows about the call that it is in: `self.request`."""
+
+import copy
+import json
+from collections.abc import Callable, Iterable, Iterator, Sized
+from datetime import UTC, datetime
+from typing import Any, TypeVar, cast
+
+from nbtasks.canvas import Canvas
+from nbtasks.canvas.stored import rest_of_chain
+from nbtasks.codec.notes import Progress
+from nbtasks.codec.values import HEADERS, Codec
+from nbtasks.core import current
+from nbtasks.core.calls import Call, read_call
+from nbtasks.core.ids import step_id
+from nbtasks.core.plan import NO_STEP
+from nbtasks.core.run_context import RunContext, read_context
+from nbtasks.exceptions import CanvasError
+from nbtasks.results.connection import Connection
+from nbtasks.store.records import PROGRESS, Claim
+
+T = TypeVar("T")
+CHAIN_IS_FIXED = "request.chain cannot be changed: the run's plan is fixed. To stop what follows, raise an exception."
+
+
+class Attempt:
+    """One try at a step, with what its task leaves for the worker to save."""
+
+    __slots__ = ("additions", "call", "claim", "connection", "holder", "load_task", "notes", "progress")
+
+    def __init__(self, connection: Connection, holder: str, claim: Claim, call: Call) -> None:
+        self.connection = connection
+        self.holder = holder
+        self.claim = claim
+        self.call = call
+        self.notes: list[tuple[int, bytes]] = []
+        self.progress: Progress | None = None  # the latest, until it is saved
+        self.load_task: Callable[[str, Call], Any] | None = None  # for the tasks that were sent along with its run
+        self.additions: list[Canvas[Any]] = []  # from add_to_chord
+
+    @property
+    def codec(self) -> Codec:
+        """For what the step stores."""
+        return self.connection.codec.for_reply(self.claim.args)
+
+    @property
+    def context(self) -> RunContext:
+        return read_context(self.claim.context)
+
+    def headers(self) -> dict[str, Any] | None:
+        headers = self.call.headers
+        if isinstance(headers, str):
+            headers = dict(json.loads(self.connection.codec.decrypt(HEADERS, bytes.fromhex(headers))))
+        return copy.deepcopy(headers)
+
+    def take_notes(self) -> list[tuple[int, bytes]]:
+        """The notes and the progress that are not saved yet. The step's thread may be adding more."""
+        notes = [self.notes.pop(0) for _ in range(len(self.notes))]
+        told, self.progress = self.progress, None
+        return [*notes, (PROGRESS, told.pack(self.codec))] if told else notes
+
+
+class Request:
+    """Outside a step, and in a task that is called as a function, there is no `attempt` and no id."""
+
+    app: Any = None
+    entered = True  # False until an overridden `Task.__call__` has reached the task's function
+    _chain: list[dict[str, Any]] | None = None
+
+    def __init__(self, task: str, args: Any = (), kwargs: Any = None, attempt: Attempt | None = None) -> None:
+        self.task = task
+        self.args: tuple[Any, ...] = args
+        self.kwargs: dict[str, Any] = kwargs or {}
+        self.attempt = attempt
+        self.outer = current_request()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return getattr(self, name, default)
+
+    @property
+    def called_directly(self) -> bool:
+        return self.attempt is None
+
+    @property
+    def is_eager(self) -> bool:
+        return bool(self.attempt and self.attempt.connection.pool.is_eager)
+
+    @property
+    def id(self) -> str | None:
+        return (
+            step_id(self.attempt.claim.run, self.attempt.claim.number, self.attempt.call.id) if self.attempt else None
+        )
+
+    @property
+    def retries(self) -> int:
+        return self.attempt.claim.retries if self.attempt else 0
+
+    @property
+    def hostname(self) -> str | None:
+        return self.attempt.holder if self.attempt else None
+
+    @property
+    def headers(self) -> dict[str, Any] | None:
+        return self.attempt.headers() if self.attempt else None
+
+    @property
+    def delivery_info(self) -> dict[str, Any] | None:
+        if not self.attempt:
+            return None
+        claim, call = self.attempt.claim, self.attempt.call
+        return {
+            "queue": claim.queue,
+            "exchange": claim.queue if call.exchange is None else call.exchange,
+            "routing_key": claim.queue if call.routing_key is None else call.routing_key,
+            "priority": claim.priority,
+            "redelivered": claim.losses > 0,
+        }
+
+    def _id_of(self, number: int) -> str | None:
+        if not self.attempt or number == NO_STEP:
+            return None
+        run = self.attempt.claim.run
+        [record] = self.attempt.connection.store.records(run, [number])
+        return step_id(run, number, read_call(record.call).id)
+
+    @property
+    def root_id(self) -> str | None:
+        """The id of the first step of the run that began it all."""
+        return (self.attempt.context.root or self.attempt.claim.run) if self.attempt else None
+
+    @property
+    def parent_id(self) -> str | None:
+        """The id of the step before this one, or else of the step that sent this run."""
+        return (self._id_of(self.attempt.claim.source) or self.attempt.context.parent) if self.attempt else None
+
+    @property
+    def group(self) -> str | None:
+        return self._id_of(self.attempt.call.join) if self.attempt else None
+
+    @property
+    def scheduled_at(self) -> datetime | None:
+        """The tick of the schedule that sent this run."""
+        tick = self.attempt and self.attempt.context.scheduled_at
+        return datetime.fromisoformat(tick) if tick else None
+
+    @property
+    def expires(self) -> datetime | None:
+        moment = self.attempt and self.attempt.call.expires
+        return datetime.fromtimestamp(moment, UTC) if moment else None
+
+    @property
+    def chain(self) -> list[dict[str, Any]] | None:
+        """What follows in its chain, as Celery has it: dicts, with the next one last."""
+        if not self.attempt:
+            return None
+        if self._chain is None:
+            rest = rest_of_chain(self.attempt.connection.reader(self.attempt.claim.run), self.attempt.claim.number)
+            self._chain = _FixedList(canvas.to_dict() for canvas in reversed(rest))
+        return self._chain or None
+
+    @chain.setter
+    def chain(self, value: Any) -> None:
+        raise CanvasError(CHAIN_IS_FIXED)
+
+    def __reduce__(self) -> Any:
+        names = ("id", "task", "args", "kwargs", "retries", "delivery_info", "root_id", "parent_id", "hostname")
+        return dict, ([(name, getattr(self, name)) for name in names],)
+
+    def __repr__(self) -> str:
+        return f"<Request {self.task} {self.id or '(called directly)'}>"
+
+
+class _FixedList(list[Any]):
+    def _refuse(self, *args: Any) -> Any:
+        raise CanvasError(CHAIN_IS_FIXED)
+
+    append = extend = insert = pop = remove = clear = __setitem__ = __delitem__ = _refuse
+
+    def __reduce__(self) -> Any:
+        return list, (list(self),)
+
+
+# An executor sets this, so that a thread which its step has started finds the step's request too.
+request_of_process: Callable[[], Request | None] = lambda: None  # noqa: E731
+
+
+def current_request() -> Request | None:
+    """That of the innermost task that this code runs in, which may have been called as a function."""
+    return cast("Request | None", current.request.get())
+
+
+def running_request() -> Request | None:
+    """That of the step that this code runs in, also from a task called inline or a thread that it started."""
+    request = current_request()
+    while request and not request.attempt:
+        request = request.outer
+    return request or request_of_process()
+
+
+def report_progress(done: float | None, total: float | None, label: str = "") -> None:
+    if (request := running_request()) and request.attempt:
+        request.attempt.progress = Progress("PROGRESS", done, total, label)
+
+
+def progress(items: Iterable[T], total: int | None = None, label: str = "") -> Iterator[T]:
+    """Yield the items, and move this step's bar as they are used. Outside a step it only yields them."""
+    if total is None and isinstance(items, Sized):
+        total = len(items)
+    report_progress(0, total, label)
+    for done, item in enumerate(items, 1):
+        yield item
+        report_progress(done, total, label)

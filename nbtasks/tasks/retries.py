@@ -1,0 +1,58 @@
+"""When a step is tried again."""
+
+import random
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Final
+
+from nbtasks.canvas.base import as_arguments
+from nbtasks.canvas.options import checked_options, timestamp
+from nbtasks.core.routing import ROUTE_OPTIONS
+from nbtasks.exceptions import ConfigurationError, MaxRetriesExceededError, Retry, TaskPredicate
+
+if TYPE_CHECKING:
+    from nbtasks.tasks.task import Task
+
+_RETRY_OPTIONS: Final = frozenset({"countdown", "eta", "time_limit", "soft_time_limit", *ROUTE_OPTIONS})
+_jitter: Final = random.SystemRandom()  # a task may have seeded the global one
+
+
+def next_try(
+    task: "Task[Any, Any]", args: Any, kwargs: Any, error: BaseException | None, given: Mapping[str, Any]
+) -> Retry:
+    """The retry to raise. With none left, or outside a step, the error is raised instead."""
+    request, given = task.request, dict(given)
+    most = given.pop("max_retries", None)
+    most = task.max_retries if most is None else most
+    options = checked_options(given)
+    for name in options.keys() - _RETRY_OPTIONS:
+        raise ConfigurationError(f"retry() cannot change the option {name!r}.")
+    if request.attempt is None or (most is not None and request.retries >= most):
+        if error is not None:
+            raise error
+        if request.called_directly:
+            raise Retry(f"{task.name} asked for a retry, but it was called as a plain function.")
+        raise MaxRetriesExceededError(f"{task.name} has used all its {most} retries (max_retries).")
+    if request.attempt.call.over and (args is not None or kwargs is not None):
+        raise ConfigurationError("In a map, retry() tries all the items again, and cannot change their arguments.")
+    countdown, eta = options.pop("countdown", task.default_retry_delay), options.pop("eta", None)
+    when = max(timestamp(eta, task.app.conf.timezone) - time.time() if eta else countdown, 0)
+    arguments = {"args": None if args is None else as_arguments(args), "kwargs": kwargs}
+    options.update({name: value for name, value in arguments.items() if value is not None})
+    return Retry(f"Retry in {when:g} s", error, when, options)
+
+
+def automatic_retry(task: "Task[Any, Any]", error: BaseException) -> Retry | None:
+    """The retry that `autoretry_for` asks for after this error, if any is left."""
+    if not isinstance(error, tuple(task.autoretry_for)) or isinstance(error, (TaskPredicate, *task.dont_autoretry_for)):
+        return None
+    options = dict(task.retry_kwargs)
+    if task.retry_backoff:
+        longest = min(task.retry_backoff * 2 ** min(task.request.retries, 64), task.retry_backoff_max)
+        options["countdown"] = _jitter.uniform(0, longest) if task.retry_jitter else longest
+    try:
+        return next_try(task, None, None, error, options)
+    except BaseException as raised:
+        if raised is not error:
+            raise
+    return None

@@ -1,0 +1,117 @@
+"""Sending on commit with a plain DB-API connection, which has no hooks of its own."""
+
+import contextlib
+import inspect
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from nbtasks.exceptions import ConfigurationError
+from nbtasks.transactions.sends import Hold, Send, send_all
+
+C = TypeVar("C")
+
+
+@dataclass
+class _Block:
+    connection: Any
+    sends: list[Send] = field(default_factory=list)
+    is_open: bool = True  # an asyncio task that was started inside it may outlive it
+
+
+_blocks: ContextVar[tuple[_Block, ...]] = ContextVar("nbtasks_transactions", default=())
+
+
+def _open_blocks(connection: Any) -> list[_Block]:
+    return [
+        block for block in _blocks.get() if block.is_open and (connection is None or connection is block.connection)
+    ]
+
+
+@contextlib.contextmanager
+def transaction(connection: C) -> Iterator[C]:
+    """Commit at the end of the block, and then send what was held back in it. An error rolls back instead.
+
+    A block inside another on the same connection is a savepoint.
+    """
+    if not hasattr(connection, "cursor") or inspect.iscoroutinefunction(getattr(connection, "commit", None)):
+        raise ConfigurationError(
+            f"transaction() takes a blocking DB-API connection, not {type(connection).__name__}. "
+            "With SQLAlchemy, sync or async, write apply_on_commit(..., using=session)."
+        )
+    outer, block = _open_blocks(connection), _Block(connection)
+    token = _blocks.set((*_blocks.get(), block))
+    try:
+        with contextlib.nullcontext() if outer else _outermost(connection), _savepoint(connection, len(outer)):
+            yield connection
+    except BaseException:
+        for send in block.sends:
+            send.drop()
+        raise
+    finally:
+        block.is_open = False
+        _blocks.reset(token)
+    if outer:
+        outer[-1].sends += block.sends
+    else:
+        send_all(block.sends)
+
+
+@contextlib.contextmanager
+def _outermost(connection: Any) -> Iterator[None]:
+    autocommit = getattr(connection, "autocommit", False) is True
+    # sqlite3 begins only at the first write, and releasing a savepoint that was made before that would commit.
+    if not getattr(connection, "in_transaction", not autocommit):
+        _execute(connection, "BEGIN")
+    # In autocommit mode, only psycopg 3 heeds commit() and rollback().
+    by_sql = autocommit and not hasattr(connection, "pgconn")
+    try:
+        yield
+        _execute(connection, "COMMIT") if by_sql else connection.commit()
+    except BaseException:
+        with contextlib.suppress(Exception):  # a lost connection must not hide the first error
+            _execute(connection, "ROLLBACK") if by_sql else connection.rollback()
+        raise
+
+
+@contextlib.contextmanager
+def _savepoint(connection: Any, depth: int) -> Iterator[None]:
+    """The outermost block has one too: releasing it fails where commit() would quietly have nothing to commit."""
+    name = f"SAVEPOINT nbtasks_{depth}"
+    _execute(connection, name)
+    try:
+        yield
+        try:
+            _execute(connection, f"RELEASE {name}")
+        except Exception as error:
+            error.add_note(
+                "The transaction failed or was ended inside `with transaction(...)`, so its tasks were not sent. "
+                "Leave commit() and rollback() to the block, and put a statement that may fail in a block of its own."
+            )
+            raise
+    except BaseException:
+        with contextlib.suppress(Exception):  # the block around this one will find the transaction broken
+            _execute(connection, f"ROLLBACK TO {name}")
+            _execute(connection, f"RELEASE {name}")
+        raise
+
+
+def _execute(connection: Any, statement: str) -> None:
+    with contextlib.closing(connection.cursor()) as cursor:
+        cursor.execute(statement)
+
+
+def open_transaction(connection: Any) -> Hold | None:
+    blocks = _open_blocks(connection)
+    if len({id(block.connection) for block in blocks}) > 1:
+        raise ConfigurationError(
+            "Transactions are open on several connections. Say which to wait for: "
+            "apply_on_commit(args, using=connection)."
+        )
+    if connection is not None and not blocks:
+        raise ConfigurationError(
+            "`using` must be a Django alias, an SQLAlchemy session, or a connection inside "
+            f"`with nbtasks.transactions.dbapi.transaction(connection)`. This {type(connection).__name__} is none."
+        )
+    return blocks[-1].sends.append if blocks else None

@@ -1,0 +1,22 @@
+"""Which open transaction a send on commit belongs to."""
+
+import sys
+from typing import Any
+
+from nbtasks.transactions import dbapi
+from nbtasks.transactions.sends import Hold
+
+
+def open_transaction(using: Any) -> Hold | None:
+    """None if there is no transaction, so that the send goes at once. Neither library is imported unless it is in use."""
+    if any(kind.__module__.startswith("sqlalchemy.") for kind in type(using).__mro__):
+        from nbtasks.transactions import sqlalchemy
+
+        return sqlalchemy.open_transaction(using)
+    if not isinstance(using, str):
+        hold = dbapi.open_transaction(using)
+        if hold or using is not None or "django.db" not in sys.modules:
+            return hold
+    from nbtasks.transactions import django
+
+    return django.open_transaction(using)
