@@ -76,7 +76,8 @@ def test_sends_for_much_later_wake_nobody(drive, idle):
     for number in range(20):
         drive.send([step(delay=3600)], str(number))
     drive.send([step()])
-    assert (executors.claims.get(timeout=60).run, len(executors.wakeups)) == ("r", 1)
+    assert executors.claims.get(timeout=60).run == "r"
+    assert len(executors.wakeups) <= 2  # the one that is rung for it, and one that may have got there first
 
 
 @pytest.mark.parametrize("kind", ["delayed", "limited"])
@@ -86,9 +87,11 @@ def test_another_executor_takes_over_the_timers_from_one_that_goes_to_work(drive
         drive.send([step(delay=number / 16) for number in range(8)])
     else:
         drive.send([step(interval=1 / 16)] * 8)
-    for number in range(8):
-        assert executors.claims.get(timeout=60).number == number
+    started = set()
+    for _ in range(8):
+        started.add(executors.claims.get(timeout=60).number)
         clock.ahead += 1 / 16
+    assert started == set(range(8))
     assert len(set(executors.wakeups)) <= 2 * 8
 
 

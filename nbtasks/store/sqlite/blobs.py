@@ -78,7 +78,7 @@ class Blobs:
             draft = drafts.get(digest)
             if draft and not _is_whole(self.folder / digest, len(data)):  # Windows cannot replace a mapped file
                 draft.replace(self.folder / digest)
-            if not tx.sql("SELECT 1 FROM blobs WHERE digest = ?", (digest,)).fetchone():
+            if not tx.row("SELECT 1 FROM blobs WHERE digest = ?", (digest,)):
                 if data is None:
                     raise KeyError(digest)
                 tx.sql("INSERT INTO blobs VALUES (?, ?, ?)", (digest, len(data), None if draft else data))
@@ -87,7 +87,7 @@ class Blobs:
     def delete_unused_files(self, tx: Transaction, digests: list[str]) -> None:
         """In a change of its own: a file must outlive a deletion that is rolled back."""
         for digest in digests:
-            if not tx.sql("SELECT 1 FROM blobs WHERE digest = ?", (digest,)).fetchone():
+            if not tx.row("SELECT 1 FROM blobs WHERE digest = ?", (digest,)):
                 _try_to_delete(self.folder / digest)
 
     def abandoned_files(self) -> list[str]:
@@ -120,7 +120,7 @@ def release_blobs(tx: Transaction, run: int, step: int | None) -> bool:
         uses = tx.sql(f"{query} AND step = ?", (run, step)).fetchall()
     for user, digest in uses:
         tx.sql("DELETE FROM blob_uses WHERE run = ? AND step = ? AND digest = ?", (run, user, digest))
-        if not tx.sql("SELECT 1 FROM blob_uses WHERE digest = ?", (digest,)).fetchone():
+        if not tx.row("SELECT 1 FROM blob_uses WHERE digest = ? LIMIT 1", (digest,)):
             tx.sql("DELETE FROM blobs WHERE digest = ?", (digest,))
             tx.dropped_files.append(digest)
     return bool(uses)

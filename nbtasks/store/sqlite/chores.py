@@ -11,7 +11,7 @@ from nbtasks.store.sqlite.transaction import SETTLE_COLUMNS, RunRow, Transaction
 
 def do_chore(tx: Transaction) -> None:
     """Do a piece of the oldest chore, if there is one."""
-    chore = tx.sql("SELECT * FROM chores ORDER BY key LIMIT 1").fetchone()
+    chore = tx.row("SELECT * FROM chores ORDER BY key LIMIT 1")
     if chore is None:
         return
     key, run_key, kind, first, last = chore

@@ -116,11 +116,11 @@ class Claimer:
         if not gate.interval(first[INTERVAL]):
             return picked
         if gate.admitted not in (None, first[KEY]):
-            admitted = self.tx.sql(
+            admitted = self.tx.row(
                 f"SELECT {COLUMNS} FROM steps WHERE key = ? AND state = {QUEUED} AND lane = ? AND priority = ?"
                 " AND task = ?",
                 (gate.admitted, its_lane, first[PRIORITY], gate.task),
-            ).fetchone()
+            )
             if admitted and not self._is_cancelled(admitted):
                 first = admitted
         self.gates.close(gate, gate.interval(first[INTERVAL]), its_lane)

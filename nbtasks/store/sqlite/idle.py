@@ -57,4 +57,5 @@ class IdleExecutors:
         return ports
 
     def _has_work(self, lane: str) -> bool:
-        return bool(self._sql(f"SELECT 1 FROM steps WHERE state = {QUEUED} AND lane = ? LIMIT 1", (lane,)).fetchone())
+        query = f"SELECT 1 FROM steps WHERE state = {QUEUED} AND lane = ? LIMIT 1"
+        return bool(self._sql(query, (lane,)).fetchall())

@@ -55,7 +55,7 @@ class SQLiteSteering(SQLiteReader):
             return False
         with self._change() as tx:
             do_chore(tx)
-            return bool(tx.sql("SELECT 1 FROM chores LIMIT 1").fetchone())
+            return bool(tx.row("SELECT 1 FROM chores LIMIT 1"))
 
     def _finish_chores(self) -> None:
         while self.drain():
@@ -106,7 +106,7 @@ class SQLiteSteering(SQLiteReader):
                     raise UnknownResultError(f"The store has no run {run}.")
                 if row.status == PAUSED:
                     return self._paused_by(tx, row) == token
-                if not tx.sql("SELECT 1 FROM chores WHERE run = ?", (row.key,)).fetchone():
+                if not tx.row("SELECT 1 FROM chores WHERE run = ? LIMIT 1", (row.key,)):
                     row.status, row.dirty = PAUSED, True
                     tx.sql(
                         "UPDATE runs SET pauser = ?, review = min(review, ?) WHERE key = ?",
@@ -116,7 +116,7 @@ class SQLiteSteering(SQLiteReader):
                 do_chore(tx)
 
     def _paused_by(self, tx: Transaction, run: RunRow) -> str:
-        pauser: str = tx.sql("SELECT pauser FROM runs WHERE key = ?", (run.key,)).fetchone()[0]
+        pauser: str = tx.row("SELECT pauser FROM runs WHERE key = ?", (run.key,))[0]
         return pauser
 
     def rewrite(self, run: str, token: str, changes: Sequence[Change]) -> None:

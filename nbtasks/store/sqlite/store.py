@@ -205,7 +205,7 @@ class SQLiteStore(SQLiteSteering):
         again = math.inf
         with self._change() as tx:
             saved = set(save_outcomes(tx, outcomes))
-            lease = tx.sql("SELECT held, port, lanes, kept_time FROM leases WHERE holder = ?", (holder,)).fetchone()
+            lease = tx.row("SELECT held, port, lanes, kept_time FROM leases WHERE holder = ?", (holder,))
             if appetite is None:
                 do_chore(tx)
             elif lease:

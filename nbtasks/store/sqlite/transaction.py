@@ -97,6 +97,15 @@ class Transaction:
         if isinstance(error, apsw.Error):
             raise self.session.explain(error) from error
 
+    def row(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+        """A query's only row, or None.
+
+        Not `fetchone()`: a cursor that is not read to its end keeps the connection in the past while anything,
+        such as a traceback, refers to it.
+        """
+        rows = self.sql(sql, parameters).fetchall()
+        return rows[0] if rows else None
+
     def changes(self, sql: str, parameters: Sequence[Any] = ()) -> int:
         """Run a statement, and count the rows that it changed."""
         self.sql(sql, parameters)
@@ -107,7 +116,7 @@ class Transaction:
         run = self._runs.get(which)
         if run is None:
             column = "id" if isinstance(which, str) else "key"
-            row = self.sql(f"SELECT {RUN_COLUMNS} FROM runs WHERE {column} = ?", (which,)).fetchone()
+            row = self.row(f"SELECT {RUN_COLUMNS} FROM runs WHERE {column} = ?", (which,))
             if row is None:
                 return None
             run = self._runs[row[0]] = self._runs[row[1]] = RunRow(*row)

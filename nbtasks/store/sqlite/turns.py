@@ -63,7 +63,7 @@ class Turn:
 
 def next_turn(tx: Transaction, line: Line, name: str) -> Turn | None:
     """At the best priority that has steps waiting, if any has."""
-    front = tx.sql(line.front, (name,)).fetchone()
+    front = tx.row(line.front, (name,))
     if front is None:
         return None
     priority, oldest, newest, last, until = front

@@ -98,7 +98,7 @@ local function new_run(id, ok, status, noisy, head, size, total, open, failed, e
     open = open, failed = failed, events = events, chores = chores, bytes = bytes, created = created,
     updated = updated, keep_success = keep_success, keep_failure = keep_failure, owner = owner, pauser = pauser,
     listeners = listeners, listed = status ~= STAGING and open > 0 and owner, steps = {}, changed = {},
-    fields = {}, moves = {},
+    fields = {}, moves = {}, scores = {},
   }
   return runs[id]
 end

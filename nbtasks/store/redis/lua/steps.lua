@@ -8,9 +8,11 @@ local function lane_of(step)
   return (owner == '' or sub(queue, 1, 1) == RESERVED) and owner .. queue or owner
 end
 
--- Its priority, and a fraction that puts older runs first.
+-- Its priority, and a fraction that puts older runs first. As text, which is slow to make for each ticket.
 local function score_of(step)
-  return step[PRIORITY] + step[RUN].created / 1e10
+  local scores, priority = step[RUN].scores, step[PRIORITY]
+  scores[priority] = scores[priority] or string.format('%.17g', priority + step[RUN].created / 1e10)
+  return scores[priority]
 end
 
 local function set_timer(lane, due)
@@ -24,11 +26,11 @@ local function file_ticket(step, present)
   local state, key, score = step[STATE], 'delayed', step[DUE]
   if state == QUEUED then
     local lane, queues = lane_of(step), depths[step[OWNER]] or {}
-    key, score = 'lane:' .. lane, score_of(step)
+    key, score = 'lane:' .. lane, present and score_of(step)
     depths[step[OWNER]], queues[step[QUEUE]] = queues, (queues[step[QUEUE]] or 0) + (present and 1 or -1)
     stirred[lane] = true
   elseif state == THROTTLED then
-    key, score = 'throttled:' .. step[TASK], score_of(step)
+    key, score = 'throttled:' .. step[TASK], present and score_of(step)
   elseif present then
     set_timer(lane_of(step), step[DUE])
   end

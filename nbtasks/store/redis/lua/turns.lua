@@ -35,18 +35,14 @@ end
 -- At the best priority that has steps waiting, if any has.
 local function next_turn(key, state)
   write_tickets(key)
-  local front = call('ZRANGE', prefix .. key, 0, 1, 'WITHSCORES')
-  if not front[1] then
-    return nil
+  local front = call('ZRANGE', prefix .. key, 0, 1)
+  if not front[2] then
+    return front[1] and {key = key, state = state, only_ticket = front[1]}
   end
-  local oldest = tonumber(front[2])
-  local turn = {key = key, state = state, priority = math.floor(oldest), ends_with = oldest}
-  if not front[3] then
-    turn.only_ticket = front[1]
-    return turn
-  end
-  turn.limit = beyond(turn.priority + 1)
-  turn.stored = call('HGET', prefix .. 'turns', turn.priority .. ' ' .. key)
+  local oldest = tonumber(call('ZSCORE', prefix .. key, front[1]))
+  local priority = math.floor(oldest)
+  local turn = {key = key, state = state, limit = beyond(priority + 1)}
+  turn.stored = call('HGET', prefix .. 'turns', string.format('%d ', priority) .. key)
   local newest = first_score(key, turn.limit, '-inf', 'REV') or oldest
   turn.ends_with = newest
   if turn.stored and #turn.stored == 16 then
@@ -79,12 +75,12 @@ local function end_turn(turn, served)
   local last = turn.last
   for i = #served, 1, -1 do
     if served[i][RUN].total > 1 or served[i][RETRIES] > 0 then
-      last = score_of(served[i])
+      last = tonumber(score_of(served[i]))
       break
     end
   end
-  local place = last and pack('<dd', last, math.max(last, turn.ends_with))
+  local place = last and pack('<dd', last, math.max(last, turn.ends_with or last))
   if place and place ~= turn.stored then
-    call('HSET', prefix .. 'turns', turn.priority .. ' ' .. turn.key, place)
+    call('HSET', prefix .. 'turns', string.format('%d ', math.floor(last)) .. turn.key, place)
   end
 end
