@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Final, Self, cast
+from typing import TYPE_CHECKING, Any, Final, Self, cast
 
 from nbtasks.canvas.base import Canvas, as_canvas, as_canvases, bounded
 from nbtasks.canvas.protocols import CanvasApp
@@ -101,6 +101,8 @@ class group(Composite):
 
     def __iter__(self) -> Iterator[Canvas[Any]]:
         return iter(self.tasks)
+
+    if TYPE_CHECKING:
 
         def delay(self, /, *args: Any, **kwargs: Any) -> GroupResult: ...
 

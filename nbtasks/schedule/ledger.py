@@ -54,11 +54,7 @@ class Ledger:
     def states(self, names: Iterable[str] = ()) -> dict[str, State]:
         """Of all entries whose names can be read, or are among `names`."""
         known, states = {_key(name): name for name in names}, {}
-        for key, data in self.store.entries(self.space).items():
-            if not key.startswith(_KEY_MARK):
-                self._migrate(key)
-                states[key] = self.change(key, lambda state: state)
-                continue
+        for key, data in self._entries().items():
             name, state = self._load(data)
             if name or key in known:
                 states[name or known[key]] = state
@@ -66,22 +62,23 @@ class Ledger:
 
     def change(self, name: str, change: Callable[[State], State]) -> State:
         """Apply a function to an entry's state, again if another process got in between."""
+        key = _key(name)
         while True:
-            data = self.store.entry(self.space, _key(name))
-            if data is None and self._migrate(name):
-                continue
+            data = self.store.entry(self.space, key) or self._entries().get(key)
             _, old = self._load(data)
             new = change(old)
-            if new == old or self.store.swap_entry(self.space, _key(name), data, self._dump(name, new)):
+            if new == old or self.store.swap_entry(self.space, key, data, self._dump(name, new)):
                 return new
 
-    def _migrate(self, name: str) -> bool:
-        """Format 1 kept an entry under its name, with its texts among its other fields."""
-        data = self.store.entry(self.space, name)
-        if data is not None:
-            self.store.swap_entry(self.space, _key(name), None, self._dump(name, self._load(data)[1]))
+    def _entries(self) -> dict[str, bytes]:
+        """Format 1 kept an entry under its name, with its texts among its other fields. Those are moved."""
+        entries = self.store.entries(self.space)
+        old_names = [key for key in entries if not key.startswith(_KEY_MARK)]
+        for name in old_names:
+            _, state = self._load(entries[name])
+            self.store.swap_entry(self.space, _key(name), None, self._dump(name, state))
             self.store.delete_entries(self.space, name)
-        return data is not None
+        return self.store.entries(self.space) if old_names else entries
 
     def _dump(self, name: str, state: State) -> bytes:
         fields = state._asdict()

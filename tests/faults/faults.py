@@ -13,6 +13,7 @@ import psutil
 import redis
 
 from tests.faults.ground import family, send
+from tests.store.inspecting import connect
 
 
 def _free_worker(ground, rng):
@@ -118,10 +119,9 @@ def cut_before_a_reply(ground, rng):
 def fill_the_disk(ground, rng):
     if ground.disk not in ground.busy:
         # An empty log has no old pages to write over, so that the very next change needs room.
-        database = apsw.Connection(str(ground.disk.folder / "store/store.db"))
-        database.set_busy_timeout(100)
-        with contextlib.closing(database), contextlib.suppress(apsw.BusyError):
-            database.execute("PRAGMA wal_checkpoint(truncate)")
+        with connect(ground.disk.folder / "store") as database, contextlib.suppress(apsw.Error):
+            database.set_busy_timeout(100)
+            database.execute("PRAGMA wal_checkpoint(truncate)").fetchall()
         with _holding(ground, ground.disk), ground.disk.full([process.pid for process in ground.processes()]):
             yield ground.lease * rng.choice([0.2, 0.4, 1.2])
 

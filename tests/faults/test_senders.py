@@ -1,16 +1,15 @@
 """Senders that are interrupted at any point, or fork."""
 
-import contextlib
 import itertools
 import os
 import signal
 import sys
 import threading
 
-import apsw
 import pytest
 
 from nbtasks import group
+from tests.store.inspecting import connect
 from tests.support import eventually
 from tests.support.servers import RedisServer, shared
 from tests.support.tasks import add, gated, xsum
@@ -67,8 +66,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptio
 def test_an_interrupted_send_leaves_the_store_unlocked_and_its_run_whole_or_absent(make_app):
     app, canvas = make_app(), chord()
     canvas.delay().get(60)
-    with contextlib.closing(apsw.Connection(f"{app._engine.address.folder}/store.db")) as other:
-        other.set_busy_timeout(20_000)
+    with connect(app._engine.address.folder) as other:
         for _ in at_every_point(canvas.delay):
             other.execute("BEGIN IMMEDIATE; ROLLBACK")
     check_whole(app)

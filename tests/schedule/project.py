@@ -5,7 +5,7 @@ import os
 import signal
 
 from nbtasks import App
-from nbtasks.results.connection import Connection
+from nbtasks.runs.sender import Sender
 
 app = App("project")
 
@@ -19,13 +19,13 @@ def note(self):
 app.add_periodic_task(0.1, note.s(), name="note", catch_up=True)  # on a busy machine a scheduler may be late
 
 if point := os.environ.get("DIE"):
-    submit, count = Connection.submit, itertools.count(1)
+    submit, count = Sender.submit, itertools.count(1)
 
-    def fatal_submit(client, parcel):
+    def fatal_submit(sender, prepared):
         is_fatal = next(count) == 3
         if not is_fatal or point == "after sending":
-            submit(client, parcel)
+            submit(sender, prepared)
         if is_fatal:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    Connection.submit = fatal_submit
+    Sender.submit = fatal_submit

@@ -45,7 +45,7 @@ class Kernel:
         environment = {**os.environ, "PYTHONPATH": str(ROOT), "IPYTHONDIR": f"{folder}/.ipython", **environment}
         environment.pop("PYTEST_CURRENT_TEST", None)  # with it, ipykernel does not capture file descriptors
         self.manager.start_kernel(cwd=str(folder), env=environment)
-        self.client = self.manager._engine.connection()
+        self.client = self.manager.client()
         self.client.start_channels()
         self.client.wait_for_ready(120)
         self.cells, self.models, self._displays = {}, {}, {}

@@ -40,7 +40,7 @@ def test_with_two_connections_open_it_asks_which(app, connection):
                 add.delay_on_commit(1, 1)
             outer, inner = (add.apply_on_commit((1, 1), using=using) for using in (connection, other))
         assert inner.get(60) == 2
-        assert outer.unsent
+        assert outer._reference.unsent
     assert outer.get(60) == 2
 
 
@@ -85,8 +85,8 @@ def test_a_send_rides_out_a_short_outage(make_app, connection):
 def test_an_outage_is_waited_for_once_however_many_sends_there_are(make_app, connection, monkeypatch):
     with RedisServer() as redis:
         client = make_app(broker=redis.url, broker_connection_timeout=0.1)._engine.connection
-    patient_submits, submit = [], client.submit
-    monkeypatch.setattr(client, "submit", lambda parcel: patient_submits.append(parcel) or submit(parcel))
+    patient_submits, submit = [], client.store.submit
+    monkeypatch.setattr(client.store, "submit", lambda run, plan: patient_submits.append(run) or submit(run, plan))
     with pytest.raises(SendAfterCommitError, match="and 15 more") as raised, transaction(connection):
         for n in range(20):
             add.delay_on_commit(n, n)

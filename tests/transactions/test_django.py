@@ -10,7 +10,7 @@ from django.test import TestCase
 
 from nbtasks import signals
 from nbtasks.exceptions import ConfigurationError
-from nbtasks.transactions.django import set_up
+from nbtasks.tasks.discovery import set_up_django
 from nbtasks.transactions.sends import SendAfterCommitError
 from tests.support import eventually
 from tests.support.kernels import Kernel
@@ -43,16 +43,16 @@ def test_using_picks_the_database_to_wait_for(app):
         assert add.apply_on_commit((1, 1), using="audit").get(60) == 2
         with atomic("archive"):
             named, unnamed = add.apply_on_commit((2, 2), using="archive"), add.delay_on_commit(3, 3)
-            assert named.unsent
+            assert named._reference.unsent
         assert named.get(60) == 4
-        assert unnamed.unsent
+        assert unnamed._reference.unsent
     assert unnamed.get(60) == 6
 
 
 def test_with_no_using_it_waits_for_the_only_open_transaction(app):
     with atomic("archive"):
         handle = add.s(1).delay_on_commit(1)
-        assert handle.unsent
+        assert handle._reference.unsent
     assert handle.get(60) == 2
 
 
@@ -85,7 +85,7 @@ def test_a_rollback_with_no_exception_drops_it_too(app, was_sent, spoil):
     with atomic():
         handle = add.delay_on_commit(1, 1)
         spoil()
-    assert "rolled back" in handle.unsent
+    assert "rolled back" in handle._reference.unsent
     assert not was_sent(handle)
 
 
@@ -128,7 +128,7 @@ def test_djangos_test_case_can_capture_and_run_a_send(app):
 def test_an_eager_step_leaves_its_callers_transaction_alone(app, shop, monkeypatch):
     for signal in signals.task_prerun, signals.task_postrun:
         monkeypatch.setattr(signal, "receivers", {})
-    set_up()
+    set_up_django()
     with atomic():
         order = shop.Order.objects.create(item="sieve")
         assert shop.item_of.apply((order.pk,)).get() == "sieve"

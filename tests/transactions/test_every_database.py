@@ -101,12 +101,12 @@ def test_an_outer_rollback_drops_what_an_inner_block_had_committed(app, db, was_
         with db.atomic():
             item = db.insert()
             handle = add.apply_on_commit((1, 1), using=db.using)
-        assert "waits" in handle.unsent
+        assert "waits" in handle._reference.unsent
     with pytest.raises(NotSentError, match="rolled back"):
         handle.get()
     assert (handle.state, handle.ready()) == ("REVOKED", True)
     with db.atomic():
-        assert add.apply_on_commit((2, 2), using=db.using).unsent
+        assert add.apply_on_commit((2, 2), using=db.using)._reference.unsent
     assert not was_sent(handle)
     assert not db.committed(item)
 
@@ -137,7 +137,7 @@ def test_a_commit_that_the_database_refuses_sends_nothing(app, db, was_sent):
     with pytest.raises(Exception, match="duplicate key"), db.atomic():
         db.insert(db.insert())
         handle = add.apply_on_commit((1, 1), using=db.using)
-    assert "rolled back" in handle.unsent
+    assert "rolled back" in handle._reference.unsent
     assert not was_sent(handle)
 
 
