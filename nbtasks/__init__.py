@@ -49,11 +49,12 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"nbtasks.{name}")
         if name not in _NAMES:
             raise AttributeError(f"module 'nbtasks' has no attribute {name!r}")
-        globals()[name] = value = getattr(importlib.import_module(_NAMES[name]), name)
+        value = getattr(importlib.import_module(_NAMES[name]), name)
+        globals()[name] = value
         return value
 
     def __dir__() -> list[str]:
-        return __all__
+        return [*__all__, "exceptions", "signals"]
 
 
 def load_ipython_extension(shell: object) -> None:

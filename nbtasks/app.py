@@ -4,18 +4,21 @@ import functools
 import importlib
 import weakref
 from collections.abc import Callable, Coroutine, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from nbtasks import results, signals
 from nbtasks.canvas import Canvas, Signature, signature
+from nbtasks.canvas.options import SendOptions
 from nbtasks.codec import json_values
 from nbtasks.core import current
 from nbtasks.core.routing import Router
-from nbtasks.core.settings import Settings, import_object
+from nbtasks.core.settings import Settings, SettingValues, import_object
 from nbtasks.engine import Engine
 from nbtasks.exceptions import NbtasksError
 from nbtasks.tasks.discovery import Packages, import_tasks
-from nbtasks.tasks.registry import BindingDecorator, Decorator, Registry, make_task
+from nbtasks.tasks.making import Base, BindingDecorator, Decorator, make_task
+from nbtasks.tasks.options import TaskOptions
+from nbtasks.tasks.registry import Registry
 from nbtasks.tasks.task import P, R
 from nbtasks.tasks.task import Task as BaseTask
 
@@ -44,7 +47,7 @@ class App(current.Shown):
         backend: str | None = None,
         task_cls: Any = None,
         set_as_current: bool = True,
-        **settings: Any,
+        **settings: Unpack[SettingValues],
     ) -> None:
         self.main = main
         self._conf = Settings(lambda: self.schedule.refresh())
@@ -57,7 +60,11 @@ class App(current.Shown):
         self._router: tuple[int, Any, Router] | None = None
         self._engine = Engine(self, self._finalize_if_needed)
         _apps.add(self)
-        self._conf.update(settings, **{k: v for k, v in (("broker_url", broker), ("result_backend", backend)) if v})
+        if broker:
+            settings["broker_url"] = broker
+        if backend:
+            settings["result_backend"] = backend
+        self._conf.update(settings)
         if set_as_current:
             self.set_current()
 
@@ -93,16 +100,42 @@ class App(current.Shown):
 
     # Tasks
 
+    # A base class may declare options of its own, so with `base` any keyword passes.
     @overload
     def task(
-        self, function: Callable[P, Coroutine[Any, Any, R]], /, *, bind: Literal[False] = False, **options: Any
+        self,
+        function: Callable[P, Coroutine[Any, Any, R]],
+        /,
+        *,
+        bind: Literal[False] = False,
+        **options: Unpack[TaskOptions],
     ) -> BaseTask[P, R]: ...
     @overload
-    def task(self, function: Callable[P, R], /, *, bind: Literal[False] = False, **options: Any) -> BaseTask[P, R]: ...
+    def task(
+        self, function: Callable[P, R], /, *, bind: Literal[False] = False, **options: Unpack[TaskOptions]
+    ) -> BaseTask[P, R]: ...
     @overload
-    def task(self, /, *, bind: Literal[True], **options: Any) -> BindingDecorator: ...
+    def task(self, /, *, bind: Literal[True], **options: Unpack[TaskOptions]) -> BindingDecorator: ...
     @overload
-    def task(self, /, *, bind: Literal[False] = False, **options: Any) -> Decorator: ...
+    def task(self, /, *, bind: Literal[False] = False, **options: Unpack[TaskOptions]) -> Decorator: ...
+    @overload
+    def task(
+        self,
+        function: Callable[P, Coroutine[Any, Any, R]],
+        /,
+        *,
+        base: Base,
+        bind: Literal[False] = False,
+        **options: Any,
+    ) -> BaseTask[P, R]: ...
+    @overload
+    def task(
+        self, function: Callable[P, R], /, *, base: Base, bind: Literal[False] = False, **options: Any
+    ) -> BaseTask[P, R]: ...
+    @overload
+    def task(self, /, *, base: Base, bind: Literal[True], **options: Any) -> BindingDecorator: ...
+    @overload
+    def task(self, /, *, base: Base, bind: Literal[False] = False, **options: Any) -> Decorator: ...
     def task(self, function: Any = None, /, *, bind: bool = False, **options: Any) -> Any:
         """Make a function a task: `@app.task`, or `@app.task(bind=True, max_retries=5, ...)`."""
         if function is None:
@@ -111,12 +144,15 @@ class App(current.Shown):
 
     def register_task(self, task: Any, **options: Any) -> BaseTask[Any, Any]:
         """Add a class-based task, given as its class or an instance."""
-        self.tasks.register(made := make_task(task, options, self.Task))
+        made = make_task(task, options, self.Task)
+        self.tasks.register(made)
         return made
 
     def gen_task_name(self, name: str, module: str) -> str:
         """The name of a task that has none of its own. Override it to name tasks otherwise."""
-        return f"{self.main if module == '__main__' and self.main else module}.{name}"
+        if module == "__main__" and self.main:
+            module = self.main
+        return f"{module}.{name}"
 
     def autodiscover_tasks(self, packages: Packages = None, related_name: str | None = "tasks") -> None:
         """Have `finalize` import each package's `tasks` module. With no packages, those of Django's apps."""
@@ -124,7 +160,7 @@ class App(current.Shown):
 
     def finalize(self) -> None:
         """Import the modules that the settings and `autodiscover_tasks` name, and bind every task."""
-        for module in (*self.conf.imports, *self.conf.include):
+        for module in self.conf.imports + self.conf.include:
             importlib.import_module(module)
         while self._discoveries:
             import_tasks(*self._discoveries.pop(0))
@@ -161,7 +197,7 @@ class App(current.Shown):
     # Sending
 
     def send_task(
-        self, name: str, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any
+        self, name: str, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
     ) -> results.AsyncResult[Any]:
         """Send a task by its name. With a broker, this process need not have it."""
         return self._engine.send(Signature(name, args, kwargs, options, app=self))
@@ -221,16 +257,31 @@ def current_app() -> App:
     return app
 
 
+# A base class may declare options of its own, so with `base` any keyword passes.
 @overload
 def task(
-    function: Callable[P, Coroutine[Any, Any, R]], /, *, bind: Literal[False] = False, **options: Any
+    function: Callable[P, Coroutine[Any, Any, R]], /, *, bind: Literal[False] = False, **options: Unpack[TaskOptions]
 ) -> BaseTask[P, R]: ...
 @overload
-def task(function: Callable[P, R], /, *, bind: Literal[False] = False, **options: Any) -> BaseTask[P, R]: ...
+def task(
+    function: Callable[P, R], /, *, bind: Literal[False] = False, **options: Unpack[TaskOptions]
+) -> BaseTask[P, R]: ...
 @overload
-def task(*, bind: Literal[True], **options: Any) -> BindingDecorator: ...
+def task(*, bind: Literal[True], **options: Unpack[TaskOptions]) -> BindingDecorator: ...
 @overload
-def task(*, bind: Literal[False] = False, **options: Any) -> Decorator: ...
+def task(*, bind: Literal[False] = False, **options: Unpack[TaskOptions]) -> Decorator: ...
+@overload
+def task(
+    function: Callable[P, Coroutine[Any, Any, R]], /, *, base: Base, bind: Literal[False] = False, **options: Any
+) -> BaseTask[P, R]: ...
+@overload
+def task(
+    function: Callable[P, R], /, *, base: Base, bind: Literal[False] = False, **options: Any
+) -> BaseTask[P, R]: ...
+@overload
+def task(*, base: Base, bind: Literal[True], **options: Any) -> BindingDecorator: ...
+@overload
+def task(*, base: Base, bind: Literal[False] = False, **options: Any) -> Decorator: ...
 def task(function: Any = None, /, **options: Any) -> Any:
     """Make a function a task of the current app."""
     return current_app().task(function, **options)

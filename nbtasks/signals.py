@@ -44,6 +44,9 @@ class Signal:
         except Exception:
             logger.exception("A receiver of %s failed.", self.name)
 
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in ("receivers", "revision", "send_to")]
+
     def __reduce__(self) -> str:
         return self.name
 
@@ -54,8 +57,9 @@ class Signal:
 def _key(receiver: Any, sender: str | None) -> Any:
     """A function goes by its name, so that running its cell again replaces it."""
     name = getattr(receiver, "__qualname__", "<")
-    nameless = "<" in name or hasattr(receiver, "__self__")
-    return receiver if nameless else f"{receiver.__module__}.{name}", sender
+    if "<" in name or hasattr(receiver, "__self__"):
+        return receiver, sender
+    return f"{receiver.__module__}.{name}", sender
 
 
 task_prerun = Signal("task_prerun")

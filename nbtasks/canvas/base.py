@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, Generic, Self, TypeVar, Unpack, cast
 
-from nbtasks.canvas.options import checked_options
+from nbtasks.canvas.options import SendOptions, SignatureOptions, checked_options
 from nbtasks.canvas.protocols import CanvasApp, is_task
 from nbtasks.core import current
 from nbtasks.core.current import Shown, current_app, display
@@ -36,7 +36,10 @@ def as_canvas(value: Any) -> "Canvas[Any]":
 def step_limit() -> int:
     """As far as it can be known while a canvas is built, when its app is not."""
     default: int = SETTINGS["max_steps"].default
-    return max(default, current.latest_app.conf.max_steps if current.latest_app else 0)
+    if current.latest_app is None:
+        return default
+    configured: int = current.latest_app.conf.max_steps
+    return max(default, configured)
 
 
 def bounded(parts: Iterable[T]) -> Iterable[T]:
@@ -54,8 +57,9 @@ def bounded(parts: Iterable[T]) -> Iterable[T]:
 
 
 def as_canvases(value: Any) -> list["Canvas[Any]"]:
-    several = isinstance(value, Iterable) and not isinstance(value, Canvas | Mapping | str)
-    return [as_canvas(item) for item in bounded(value)] if several else [as_canvas(value)]
+    if isinstance(value, Iterable) and not isinstance(value, Canvas | Mapping | str):
+        return [as_canvas(item) for item in bounded(value)]
+    return [as_canvas(value)]
 
 
 def as_arguments(args: Any) -> tuple[Any, ...]:
@@ -95,8 +99,8 @@ class Canvas(Shown, Generic[R]):
     def app(self) -> CanvasApp:
         """The app that sends it: that of its first task that has one."""
         first: Canvas[Any] = self
-        while not first._app and (parts := first._parts()):
-            first = parts[0]
+        while not first._app and first._parts():
+            first = first._parts()[0]
         own = first._app or next((part._app for part in self._walk() if part._app), None)
         return own or cast(CanvasApp, current_app())
 
@@ -105,7 +109,7 @@ class Canvas(Shown, Generic[R]):
         """Its fixed id, if it has one."""
         return self.options.get("task_id")
 
-    def set(self, immutable: bool | None = None, **options: Any) -> Self:
+    def set(self, immutable: bool | None = None, **options: Unpack[SendOptions]) -> Self:
         """Change this canvas's options. None takes one away."""
         merged = overlay(self.options, checked_options(options))
         for name, value in options.items():
@@ -173,15 +177,15 @@ class Canvas(Shown, Generic[R]):
             given[name] = [*self.options.get(name, ()), *as_canvases(given[name])]
         return copy.set(**given)
 
-    def clone(self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any) -> Self:
+    def clone(
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SignatureOptions]
+    ) -> Self:
         """A separate copy, with no fixed ids, and with more arguments and options."""
         copy = self._copy()
         copy.kwargs = dict(self.kwargs)
-        copy.options = {
-            name: [callback.clone() for callback in value] if name in ("link", "link_error") else value
-            for name, value in self.options.items()
-            if name != "task_id"
-        }
+        copy.options = {name: value for name, value in self.options.items() if name != "task_id"}
+        for name in copy.options.keys() & {"link", "link_error"}:
+            copy.options[name] = [callback.clone() for callback in copy.options[name]]
         copy._clone_parts()
         return copy._called_with(args, kwargs, options)
 
@@ -197,12 +201,19 @@ class Canvas(Shown, Generic[R]):
         """Send it, with these arguments in front of its own."""
         return self.apply_async(args, kwargs)
 
-    def apply_async(self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any) -> AsyncResult[R]:
+    def apply_async(
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
+    ) -> AsyncResult[R]:
         """Send it, with arguments and options."""
         return self.app._engine.send(self._called_with(args, kwargs, options))
 
     def apply(
-        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, *, throw: bool | None = None, **options: Any
+        self,
+        args: Any = None,
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        throw: bool | None = None,
+        **options: Unpack[SendOptions],
     ) -> AsyncResult[R]:
         """Run it to its end in this process, as workers would."""
         return self.app._engine.apply(self._called_with(args, kwargs, options), throw)
@@ -212,7 +223,12 @@ class Canvas(Shown, Generic[R]):
         return self.apply_on_commit(args, kwargs)
 
     def apply_on_commit(
-        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, *, using: Any = None, **options: Any
+        self,
+        args: Any = None,
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        using: Any = None,
+        **options: Unpack[SendOptions],
     ) -> AsyncResult[R]:
         """As `apply_async`, once the transaction of `using` (a Django alias, or a session) commits."""
         return self.app._engine.send_on_commit(self._called_with(args, kwargs, options), using)

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from datetime import datetime
 from itertools import islice
-from typing import Any, Final
+from typing import Any, Final, Unpack
 
 from nbtasks.canvas.base import Canvas, as_arguments
 from nbtasks.canvas.composites import Composite, chain, chord, group
+from nbtasks.canvas.options import SendOptions
 from nbtasks.canvas.protocols import CanvasApp, CanvasTask, is_task
 from nbtasks.canvas.signatures import Signature, argument_tuples
 from nbtasks.exceptions import CanvasError
@@ -26,7 +27,7 @@ def signature(
     *,
     immutable: bool = False,
     app: CanvasApp | None = None,
-    **more: Any,
+    **more: Unpack[SendOptions],
 ) -> Canvas[Any]:
     """A signature for a task or a task's name, or the canvas that a dict from `to_dict()` describes."""
     options = {**(options or {}), **more}
@@ -36,7 +37,9 @@ def signature(
         except (KeyError, AttributeError) as error:
             raise CanvasError(f"This dict is not a signature as to_dict() writes it: {error!r}.") from None
     if isinstance(source, Canvas):
-        return source._called_with(args, kwargs, {**options, "immutable": True} if immutable else options)
+        if immutable:
+            options = {**options, "immutable": True}
+        return source._called_with(args, kwargs, options)
     if not isinstance(source, str) and not is_task(source):
         raise CanvasError(f"signature() takes a task, its name or a dict, not {type(source).__name__}.")
     return Signature(source, args, kwargs, options, immutable=immutable, app=app)
@@ -57,8 +60,10 @@ def _from_dict(form: Mapping[str, Any], app: CanvasApp | None) -> Canvas[Any]:
     def read(part: Any) -> Any:
         return [read(item) for item in part] if isinstance(part, list | tuple) else signature(part, app=app)
 
-    name, kind = form["task"], form.get("subtask_type")
-    args, kwargs = as_arguments(form.get("args")), dict(form.get("kwargs") or {})
+    name = form["task"]
+    kind = form.get("subtask_type")
+    args = as_arguments(form.get("args"))
+    kwargs = dict(form.get("kwargs") or {})
     options = dict(form.get("options") or {})
     dropped = _BOOKKEEPING | set(options.get("stamped_headers") or ())
     options = {key: value for key, value in options.items() if key not in dropped}
@@ -76,26 +81,33 @@ def _from_dict(form: Mapping[str, Any], app: CanvasApp | None) -> Canvas[Any]:
         if options.get("task_id") == canvas.header.id:  # a frozen chord borrows its header's id
             options.pop("task_id", None)
         kwargs = dict(kwargs.pop("kwargs", None) or {})
-        kwargs = dict(kwargs.get("kwargs") or {}) if kwargs.keys() == {"kwargs"} else kwargs  # Celery nests it anew
+        if kwargs.keys() == {"kwargs"}:  # Celery nests it anew
+            kwargs = dict(kwargs["kwargs"] or {})
     elif name == "celery.chunks":
         return chunks(read(kwargs["task"]), kwargs["it"], kwargs["n"]).set(**options)
     elif name in ("celery.map", "celery.starmap"):
         return _over(read(kwargs["task"]), name.removeprefix("celery."), list(kwargs["it"])).set(**options)
     else:
         canvas = Signature(name, app=app)
-    canvas.args, canvas.kwargs = args, kwargs
+    canvas.args = args
+    canvas.kwargs = kwargs
     return canvas.set(bool(form.get("immutable")) or canvas.immutable, **options)
 
 
 def to_dict(canvas: Canvas[Any]) -> dict[str, Any]:
     options = {name: _option(name, value) for name, value in canvas.options.items()}
-    args, kwargs, kind = list(canvas.args), dict(canvas.kwargs), None
+    args = list(canvas.args)
+    kwargs = dict(canvas.kwargs)
+    kind = None
     if isinstance(canvas, Signature):
         name = canvas.name
         if canvas.over:
-            name, args, kwargs = f"celery.{canvas.over}", [], {"task": Signature(name).to_dict(), "it": args[0]}
+            kwargs = {"task": Signature(name).to_dict(), "it": args[0]}
+            args = []
+            name = f"celery.{canvas.over}"
     elif isinstance(canvas, chord):
-        name, kind = "celery.chord", "chord"
+        name = "celery.chord"
+        kind = "chord"
         header = [to_dict(member) for member in canvas.tasks] if canvas.header._is_plain else to_dict(canvas.header)
         kwargs = {"kwargs": kwargs, "header": header, "body": canvas.body and to_dict(canvas.body)}
         if canvas.allow_failures:
@@ -103,7 +115,8 @@ def to_dict(canvas: Canvas[Any]) -> dict[str, Any]:
     else:
         assert isinstance(canvas, Composite)
         kind = "group" if isinstance(canvas, group) else "chain"
-        name, kwargs["tasks"] = f"celery.{kind}", [to_dict(task) for task in canvas.tasks]
+        name = f"celery.{kind}"
+        kwargs["tasks"] = [to_dict(task) for task in canvas.tasks]
     return {
         "task": name,
         "args": args,

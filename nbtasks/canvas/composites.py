@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Final, Self, cast
+from typing import TYPE_CHECKING, Any, Final, Self, Unpack, cast
 
 from nbtasks.canvas.base import Canvas, as_canvas, as_canvases, bounded
+from nbtasks.canvas.options import SendOptions, SignatureOptions
 from nbtasks.canvas.protocols import CanvasApp
 from nbtasks.canvas.signatures import Signature
 from nbtasks.core import quantities
@@ -23,8 +24,12 @@ class Composite(Canvas[Any]):
     tasks: list[Canvas[Any]]
 
     def _start(self, tasks: list[Canvas[Any]], app: CanvasApp | None, options: Mapping[str, Any]) -> None:
-        self.tasks, self._app = tasks, app
-        self.args, self.kwargs, self.options, self.immutable = (), {}, {}, False
+        self.tasks = tasks
+        self._app = app
+        self.args = ()
+        self.kwargs = {}
+        self.options = {}
+        self.immutable = False
         if options:
             self.set(**options)
 
@@ -58,7 +63,10 @@ class chain(Composite):
     __slots__ = ()
 
     def __init__(
-        self, *tasks: Canvas[Any] | Iterable[Canvas[Any]], app: CanvasApp | None = None, **options: Any
+        self,
+        *tasks: Canvas[Any] | Iterable[Canvas[Any]],
+        app: CanvasApp | None = None,
+        **options: Unpack[SignatureOptions],
     ) -> None:
         self._start(list(bounded(link for task in _given(tasks) for link in _links(task))), app, options)
 
@@ -72,7 +80,10 @@ class group(Composite):
     __slots__ = ()
 
     def __init__(
-        self, *tasks: Canvas[Any] | Iterable[Canvas[Any]], app: CanvasApp | None = None, **options: Any
+        self,
+        *tasks: Canvas[Any] | Iterable[Canvas[Any]],
+        app: CanvasApp | None = None,
+        **options: Unpack[SignatureOptions],
     ) -> None:
         self._start(_given(tasks), app, options)
 
@@ -81,7 +92,8 @@ class group(Composite):
 
     def skew(self, start: Duration = 1.0, stop: Duration | None = None, step: Duration = 1.0) -> Self:
         """Give the members growing countdowns: `start`, then `step` more each, up to `stop`."""
-        first, gap = (checked("skew", time, quantities.offset, "Argument of") for time in (start, step))
+        first = checked("skew", start, quantities.offset, "Argument of")
+        gap = checked("skew", step, quantities.offset, "Argument of")
         last = math.inf if stop is None else checked("skew", stop, quantities.offset, "Argument of")
         self.tasks = [
             task._called_with((), {}, {"countdown": min(first + gap * index, last)})
@@ -107,7 +119,7 @@ class group(Composite):
         def delay(self, /, *args: Any, **kwargs: Any) -> GroupResult: ...
 
         def apply_async(
-            self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any
+            self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
         ) -> GroupResult: ...
 
 
@@ -123,7 +135,7 @@ class chord(Composite):
         *,
         allow_failures: bool = False,
         app: CanvasApp | None = None,
-        **options: Any,
+        **options: Unpack[SignatureOptions],
     ) -> None:
         self.header = header if isinstance(header, group) else group(header)
         self.body = None if body is None else as_canvas(body)
@@ -137,14 +149,18 @@ class chord(Composite):
         return self.body is not None and self.body._ends_in_a_group()
 
     def _clone_parts(self) -> None:
-        self.header, self.body = self.header.clone(), self.body and self.body.clone()
+        self.header = self.header.clone()
+        if self.body is not None:
+            self.body = self.body.clone()
         self.tasks = self.header.tasks
 
     def __call__(self, body: Any = None, /, *args: Any, **options: Any) -> AsyncResult[Any]:
         """Send it: `chord(header)(body)`. A chord that has its body takes arguments, as any canvas does."""
-        if self.body is not None:
-            return self.apply_async(() if body is None and not args else (body, *args), options)
-        return then(self, as_canvas(body)).apply_async(args, **options)
+        if self.body is None:
+            return then(self, as_canvas(body)).apply_async(args, **options)
+        if body is not None or args:
+            args = (body, *args)
+        return self.apply_async(args, options)
 
 
 def _links(canvas: Canvas[Any]) -> list[Canvas[Any]]:
@@ -179,8 +195,10 @@ def _describe(canvas: Canvas[Any], depth: int) -> str:
         return "…"
     parts = cast(Composite, canvas)._parts()
     if len(parts) > SHOWN:
-        first, second, last = (_describe(part, depth - 1) for part in (*parts[:2], parts[-1]))
+        first, second, last = (_describe(part, depth - 1) for part in (parts[0], parts[1], parts[-1]))
         shown = [first, second, f"… {len(parts) - 3:,} more", last]
     else:
         shown = [_describe(part, depth - 1) for part in parts]
-    return f"group({', '.join(shown)})" if isinstance(canvas, group) else " | ".join(shown) or "chain()"
+    if isinstance(canvas, group):
+        return f"group({', '.join(shown)})"
+    return " | ".join(shown) or "chain()"

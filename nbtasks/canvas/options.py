@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from nbtasks.core import quantities as read
 from nbtasks.core import routing
+from nbtasks.core.quantities import Duration
 from nbtasks.core.settings import checked
 from nbtasks.exceptions import ConfigurationError, suggestion
 
@@ -29,7 +30,8 @@ def _deadline(value: Any) -> datetime | float:
 
 
 def _id(value: Any) -> str:
-    if not (text := str(value)) or not text.isprintable() or len(text) > 255:
+    text = str(value)
+    if not text or not text.isprintable() or len(text) > 255:
         raise ValueError("1 to 255 printable characters")
     return text
 
@@ -40,6 +42,27 @@ def _headers(value: Any) -> dict[str, Any]:
     except (TypeError, ValueError):
         raise ValueError("a dict of plain JSON values") from None
     return headers
+
+
+class SendOptions(routing.RouteOptions, total=False):
+    """The keys of `OPTIONS`, for editors and type checkers."""
+
+    task_id: Any
+    link: Any  # a canvas, or several
+    link_error: Any
+    countdown: Duration | None
+    eta: datetime | str | None
+    expires: datetime | Duration | None
+    time_limit: Duration | None
+    soft_time_limit: Duration | None
+    ignore_result: bool | None
+    serializer: str | None
+    headers: Mapping[str, Any] | None
+    shadow: str | None
+
+
+class SignatureOptions(SendOptions, total=False):
+    immutable: bool
 
 
 OPTIONS: Final[Mapping[str, Callable[[Any], Any]]] = {
@@ -63,7 +86,9 @@ WHOLE: Final = frozenset({"task_id", "link", "link_error", "countdown", "eta"})
 
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """An option given as None is left out."""
-    for name in options.keys() - OPTIONS.keys():
+    unknown = options.keys() - OPTIONS.keys()
+    if unknown:
+        name = unknown.pop()
         hint = suggestion(name, OPTIONS) or " A task's own arguments go in `args` and `kwargs`."
         raise ConfigurationError(f"There is no option {name!r}.{hint}")
     return {name: checked(name, value, OPTIONS[name], "Option") for name, value in options.items() if value is not None}

@@ -6,6 +6,7 @@ from typing import Any, Final, cast
 
 from nbtasks.canvas.base import Canvas, R, as_arguments, step_limit
 from nbtasks.canvas.protocols import CanvasApp, CanvasTask
+from nbtasks.core.completion import names_without
 from nbtasks.core.reprs import format_call
 from nbtasks.exceptions import CanvasError, LimitExceededError
 
@@ -60,6 +61,9 @@ class Signature(Canvas[R]):
         return isinstance(other, Signature) and self.to_dict() == other.to_dict()
 
     __hash__ = None  # type: ignore[assignment]
+
+    def __dir__(self) -> list[str]:
+        return names_without(self, "over", "target")
 
     def __repr__(self) -> str:
         return format_call(f"{self.name}.{self.over}" if self.over else self.name, self.args, self.kwargs)

@@ -1,1 +1,5 @@
-"""x"""
+"""Remote control of workers: `app.control`.
+
+`control` gives orders and asks questions, `replies` holds what comes back, and `rate_limits` keeps the limits that the
+store applies.
+"""

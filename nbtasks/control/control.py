@@ -7,16 +7,17 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from typing import Any, Final
+from typing import Any, Final, TypedDict, Unpack
 
 from nbtasks.control import rate_limits
+from nbtasks.control.replies import Answers as Answers
+from nbtasks.control.replies import Replies as Replies
 from nbtasks.core import quantities
-from nbtasks.core.current import Shown
+from nbtasks.core.completion import names_without
 from nbtasks.core.ids import new_id
 from nbtasks.core.plan import DELAYED, STARTED
 from nbtasks.core.routing import queue_name
 from nbtasks.core.settings import checked
-from nbtasks.core.tables import Table
 from nbtasks.engine import EngineApp, engine_of
 from nbtasks.exceptions import UnknownResultError
 from nbtasks.local.workers import LocalWorkers
@@ -32,37 +33,14 @@ ALL_WORKERS: Final = "(all workers)"
 Destination = str | Iterable[str] | None
 
 
+class OrderOptions(TypedDict, total=False):
+    destination: Destination
+    timeout: float
+    reply: bool
+
+
 def plain_name(worker: str) -> str:
     return worker.rpartition(NAME_END)[0] or worker
-
-
-class Replies(Shown, list[dict[str, dict[str, str]]]):
-    """For each worker, `{name: {"ok": text}}` or `{name: {"error": text}}`."""
-
-    def table(self) -> Table:
-        replies = [pair for each in self for pair in each.items()]
-        rows = [[name, reply.get("ok") or f"error: {reply.get('error')}"] for name, reply in replies]
-        return Table("Replies", ["worker", "reply"], rows)
-
-    def __repr__(self) -> str:
-        return repr(self.table())
-
-
-class Answers(Shown, dict[str, Any]):
-    """Each worker's answer, by its name. `rows` turns one answer into rows of the table."""
-
-    def __init__(
-        self, answers: dict[str, Any], title: str, columns: list[str], rows: Callable[[Any], list[list[Any]]]
-    ) -> None:
-        super().__init__(answers)
-        lines = [[name, *row] for name, answer in answers.items() for row in rows(answer)]
-        self._table = Table(title, ["worker", *columns], lines)
-
-    def table(self) -> Table:
-        return self._table
-
-    def __repr__(self) -> str:
-        return repr(self.table())
 
 
 class Control:
@@ -73,9 +51,8 @@ class Control:
 
     def _workers(self, destination: Destination) -> list[str]:
         connection = engine_of(self.app).connection
-        if isinstance(
-            connection.pool, LocalWorkers
-        ):  # those of other processes share the store, and are not this one's to command
+        if isinstance(connection.pool, LocalWorkers):
+            # Those of other processes share the store, and are not this one's to command.
             found = [connection.pool.name] if connection.pool.is_running() else []
         else:
             found = [worker.id for worker in connection.store.workers() if not worker.details.get("driver")]
@@ -88,12 +65,17 @@ class Control:
 
     def ask(self, command: str, destination: Destination, timeout: float, **arguments: Any) -> dict[str, Any]:
         """Replies by the workers' names. Those that share a name go by their ids."""
-        store, workers, box = engine_of(self.app).connection.store, self._workers(destination), f"replies {new_id()}"
+        store = engine_of(self.app).connection.store
+        workers = self._workers(destination)
+        box = f"replies {new_id()}"
         for worker in workers:
             store.post(worker, json.dumps({"command": command, "arguments": arguments, "reply": box}))
         replies: dict[str, Any] = {}
         deadline = time.monotonic() + checked("timeout", timeout, quantities.offset, "Argument")
-        while len(replies) < len(workers) and (left := deadline - time.monotonic()) > 0:
+        while len(replies) < len(workers):
+            left = deadline - time.monotonic()
+            if left <= 0:
+                break
             replies.update(map(json.loads, store.collect(box, left)))
         uses = Counter(map(plain_name, replies))
         return {plain_name(id) if uses[plain_name(id)] == 1 else id: replies[id] for id in sorted(replies)}
@@ -112,19 +94,19 @@ class Control:
     def ping(self, destination: Destination = None, timeout: float = PATIENCE) -> Replies:
         return self._order("ping", {}, destination, timeout)
 
-    def add_consumer(self, queue: Any, **options: Any) -> Replies:
+    def add_consumer(self, queue: Any, **options: Unpack[OrderOptions]) -> Replies:
         return self._order("add_consumer", {"queue": checked("queue", queue, queue_name, "Argument")}, **options)
 
-    def cancel_consumer(self, queue: Any, **options: Any) -> Replies:
+    def cancel_consumer(self, queue: Any, **options: Unpack[OrderOptions]) -> Replies:
         return self._order("cancel_consumer", {"queue": checked("queue", queue, queue_name, "Argument")}, **options)
 
-    def pool_grow(self, n: int = 1, **options: Any) -> Replies:
+    def pool_grow(self, n: int = 1, **options: Unpack[OrderOptions]) -> Replies:
         return self._order("pool_grow", {"n": checked("n", n, quantities.positive, "Argument")}, **options)
 
-    def pool_shrink(self, n: int = 1, **options: Any) -> Replies:
+    def pool_shrink(self, n: int = 1, **options: Unpack[OrderOptions]) -> Replies:
         return self._order("pool_shrink", {"n": checked("n", n, quantities.positive, "Argument")}, **options)
 
-    def shutdown(self, **options: Any) -> Replies:
+    def shutdown(self, **options: Unpack[OrderOptions]) -> Replies:
         """Workers let their running steps finish, and stop."""
         return self._order("shutdown", {}, **options)
 
@@ -150,11 +132,19 @@ class Control:
         name = task if isinstance(task, str) else task.name
         interval = None if rate is None else checked("rate", rate, quantities.interval, "Argument")
         rate_limits.order(engine_of(self.app).connection.store, name, interval)
-        now = "has its own rate limit" if rate is None else f"is limited to {rate}" if interval else "has no rate limit"
+        if rate is None:
+            now = "has its own rate limit"
+        elif interval:
+            now = f"is limited to {rate}"
+        else:
+            now = "has no rate limit"
         return Replies([{ALL_WORKERS: {"ok": f"{name} {now}"}}] if reply else [])
 
     def inspect(self, destination: Destination = None, timeout: float = PATIENCE) -> "Inspect":
         return Inspect(self, destination, timeout)
+
+    def __dir__(self) -> list[str]:
+        return names_without(self, "ask")
 
 
 class Inspect:
@@ -173,7 +163,8 @@ class Inspect:
 
     def active_queues(self) -> Answers:
         """Local workers serve every queue, and list the declared ones."""
-        router, local = self.app.router, engine_of(self.app).connection.pool.is_local
+        router = self.app.router
+        local = engine_of(self.app).connection.pool.is_local
         bindings = {binding.queue: binding for binding in reversed(router.bindings)}
 
         def describe(queue: str) -> dict[str, Any]:
@@ -191,7 +182,8 @@ class Inspect:
 
     def stats(self) -> Answers:
         def rows(stats: dict[str, Any]) -> list[list[Any]]:
-            pool, queues = stats["pool"], "stopping" if stats["stopping"] else ", ".join(stats["queues"])
+            pool = stats["pool"]
+            queues = "stopping" if stats["stopping"] else ", ".join(stats["queues"])
             return [[queues, pool["max-concurrency"], pool["busy"], stats["host"], stats["pid"], stats["uptime"]]]
 
         columns = ["queues", "executors", "busy", "host", "pid", "up (s)"]
@@ -218,13 +210,14 @@ class Inspect:
 
     def scheduled(self) -> Answers:
         """The steps that wait for a time. No worker holds them, so each is under the first that serves its queue."""
-        connection, serving = engine_of(self.app).connection, self._ask("active_queues")
+        connection = engine_of(self.app).connection
+        serving = self._ask("active_queues")
         found: dict[str, list[Any]] = {name: [] for name in serving}
         for run, number in connection.store.scheduled(MOST_SCHEDULED):
             info = connection.store.run(run)
-            for record, request in (
-                self._step(run, number, DELAYED) if info and info.owner == connection.pool.owner else ()
-            ):
+            if not info or info.owner != connection.pool.owner:
+                continue
+            for record, request in self._step(run, number, DELAYED):
                 name = next(
                     (name for name in serving if connection.pool.is_local or record.queue in serving[name]), NO_WORKER
                 )
@@ -242,7 +235,8 @@ class Inspect:
         """A step with its description, or nothing if it has moved on."""
         reader = engine_of(self.app).connection.reader(run)
         with contextlib.suppress(UnknownResultError):
-            if (record := reader.record(number)).state == state:
+            record = reader.record(number)
+            if record.state == state:
                 named = {"id": reader.id_of(record), "name": record.task, "call": reader.describe(record)}
                 return [(record, {**named, "queue": record.queue, "retries": record.retries})]
         return []

@@ -3,9 +3,10 @@
 import fnmatch
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypedDict, Unpack
 
 from nbtasks.core import quantities
+from nbtasks.core.completion import names_without
 from nbtasks.core.current import Shown
 from nbtasks.core.settings import Settings, checked, import_object
 from nbtasks.exceptions import ConfigurationError, RoutingError, suggestion
@@ -44,6 +45,18 @@ class Rule(NamedTuple):
     pattern: str | re.Pattern[str] | Callable[..., Any]
     route: Mapping[str, Any] | None
 
+    def route_for(
+        self, name: str, task: Any, options: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Mapping[str, Any] | None:
+        """None if the rule does not apply to this call."""
+        if isinstance(self.pattern, str):
+            glob = re.sub(r"[\[?]", r"[\g<0>]", self.pattern)  # only `*` is special
+            return self.route if fnmatch.fnmatchcase(name, glob) else None
+        if isinstance(self.pattern, re.Pattern):
+            return self.route if self.pattern.match(name) else None
+        found = self.pattern(name, args, kwargs, dict(options), task=task)
+        return _checked_route(found) if found else None
+
     def __str__(self) -> str:
         if isinstance(self.pattern, re.Pattern):
             return f"regex {self.pattern.pattern!r}"
@@ -52,13 +65,19 @@ class Rule(NamedTuple):
         return f"function {getattr(self.pattern, '__name__', type(self.pattern).__name__)}"
 
 
+def _words(key: str) -> list[str]:
+    return key.split(".") if key else []
+
+
 def topic_matches(pattern: str, routing_key: str) -> bool:
     """As AMQP: words are split at dots, `*` is one word, and `#` is any number of them, even none."""
-    words = routing_key.split(".") if routing_key else []
+    words = _words(routing_key)
     reached = {0}  # how many of the words the pattern so far can stand for
-    for part in pattern.split(".") if pattern else []:
+    for part in _words(pattern):
+        if not reached:
+            return False
         if part == "#":
-            reached = set(range(min(reached), len(words) + 1)) if reached else reached
+            reached = set(range(min(reached), len(words) + 1))
         else:
             reached = {done + 1 for done in reached if done < len(words) and part in ("*", words[done])}
     return len(words) in reached
@@ -66,10 +85,11 @@ def topic_matches(pattern: str, routing_key: str) -> bool:
 
 def overlay(older: Mapping[str, Any], newer: Mapping[str, Any]) -> dict[str, Any]:
     """Merge options. A newer destination replaces an older one, however each is spelled."""
+    dropped: Sequence[str] = ()
     if "queue" in newer:
-        dropped: Sequence[str] = DESTINATION
-    else:
-        dropped = ["queue"] if "exchange" in newer or "routing_key" in newer else []
+        dropped = DESTINATION
+    elif "exchange" in newer or "routing_key" in newer:
+        dropped = ["queue"]
     return {**{name: value for name, value in older.items() if name not in dropped}, **newer}
 
 
@@ -88,6 +108,15 @@ def queue_name(queue: Any) -> str:
     return name
 
 
+class RouteOptions(TypedDict, total=False):
+    """The keys of `READERS`, for editors and type checkers."""
+
+    queue: Any  # a name or a kombu Queue
+    exchange: Any  # a name or a kombu Exchange
+    routing_key: str | None
+    priority: int | None
+
+
 READERS: Final[Mapping[str, Callable[[Any], Any]]] = {
     "queue": queue_name,
     "exchange": name_of,
@@ -100,7 +129,9 @@ def _checked_route(route: Any) -> dict[str, Any]:
     options = dict(route) if isinstance(route, Mapping) else {"queue": route}
     for celery_only in ("exchange_type", "delivery_mode"):  # the declared queues say the first
         options.pop(celery_only, None)
-    for name in options.keys() - READERS.keys():
+    unknown = options.keys() - READERS.keys()
+    if unknown:
+        name = unknown.pop()
         raise ConfigurationError(f"A route has no option {name!r}.{suggestion(name, READERS)}")
     return {
         name: checked(name, value, READERS[name], "Route option")
@@ -158,7 +189,9 @@ class Router(Shown):
         return list(dict.fromkeys(binding.queue for binding in self.bindings))
 
     def _declared(self, queues: Any) -> Iterator[Binding]:
-        for queue in [queues] if isinstance(queues, str) or hasattr(queues, "name") else queues:
+        if isinstance(queues, str) or hasattr(queues, "name"):
+            queues = [queues]
+        for queue in queues:
             name = checked("task_queues", queue, queue_name)
             if isinstance(queues, Mapping):
                 entry = queues[queue] or {}
@@ -167,7 +200,8 @@ class Router(Shown):
                 yield self._binding(name, exchange, kind, entry.get("binding_key") or entry.get("routing_key"))
                 continue
             for link in getattr(queue, "bindings", None) or [queue]:
-                entity, key = getattr(link, "exchange", None), getattr(link, "routing_key", None)
+                entity = getattr(link, "exchange", None)
+                key = getattr(link, "routing_key", None)
                 if entity and entity.name:
                     yield self._binding(name, entity.name, entity.type, key)
                 else:
@@ -181,7 +215,11 @@ class Router(Shown):
         return Binding(queue, exchange, kind, key or queue)
 
     def explain(
-        self, task: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, **options: Any
+        self,
+        task: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[RouteOptions],
     ) -> Route:
         """Where a task, or a task's name, would go with these arguments and options, and by which rule."""
         name = task if isinstance(task, str) else task.name
@@ -190,22 +228,34 @@ class Router(Shown):
     def resolve(
         self, name: str, task: Any, options: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Route:
-        own = {key: value for key in ROUTE_OPTIONS if (value := getattr(task, key, None)) is not None}
+        own = {}
+        for option in ROUTE_OPTIONS:
+            value = getattr(task, option, None)
+            if value is not None:
+                own[option] = value
         layers = (
             *self._first_rule(name, task, options, args, kwargs),
             ("the task's own options", own and _checked_route(own)),
             ("the options of the call", options),
         )
         queue: str | None = self.default_queue
-        exchange, key, priority, reason = None, None, self._default_priority, "task_default_queue"
+        exchange = key = None
+        priority = self._default_priority
+        reason = "task_default_queue"
         for source, layer in layers:
             priority = layer.get("priority", priority)
             if "queue" in layer:
-                queue, exchange, key, reason = layer["queue"], layer.get("exchange"), layer.get("routing_key"), source
+                queue = layer["queue"]
+                exchange = layer.get("exchange")
+                key = layer.get("routing_key")
+                reason = source
             elif "exchange" in layer or "routing_key" in layer:
-                before = self._to_queue(queue, exchange, key, name) if queue else (exchange, key)
-                exchange, key = layer.get("exchange", before[0]), layer.get("routing_key", before[1])
-                queue, reason = None, source
+                if queue:
+                    exchange, key = self._to_queue(queue, exchange, key, name)
+                exchange = layer.get("exchange", exchange)
+                key = layer.get("routing_key", key)
+                queue = None
+                reason = source
         if queue:
             return Route(queue, *self._to_queue(queue, exchange, key, name), priority, reason)
         assert exchange is not None and key is not None
@@ -232,16 +282,15 @@ class Router(Shown):
         self, name: str, task: Any, options: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> list[tuple[str, Mapping[str, Any]]]:
         for rule in self.rules:
-            pattern, route = rule
-            if isinstance(pattern, str):
-                route = route if fnmatch.fnmatchcase(name, re.sub(r"[\[?]", r"[\g<0>]", pattern)) else None
-            elif isinstance(pattern, re.Pattern):
-                route = route if pattern.match(name) else None
-            elif found := pattern(name, args, kwargs, dict(options), task=task):
-                route = _checked_route(found)
+            route = rule.route_for(name, task, options, args, kwargs)
             if route is not None:
                 return [(f"task_routes ({rule})", route)]
         return []
+
+    def __dir__(self) -> list[str]:
+        return names_without(
+            self, "bindings", "default_exchange", "default_queue", "reads_arguments", "resolve", "rules"
+        )
 
     def __repr__(self) -> str:
         rules = [f"{rule} -> {rule.route or 'what it returns'}" for rule in self.rules]

@@ -8,13 +8,15 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import tzinfo
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypedDict, Unpack
 
 from nbtasks.core import credentials
 from nbtasks.core import quantities as read
+from nbtasks.core.completion import names_without
 from nbtasks.core.current import current_app
+from nbtasks.core.quantities import Duration
 from nbtasks.exceptions import ConfigurationError, suggestion
 
 
@@ -96,6 +98,49 @@ SETTINGS: Final = {
 }
 HIDDEN: Final = ("broker_url", "result_backend", "secret")  # may hold passwords
 
+
+class SettingValues(TypedDict, total=False):
+    """The keys of `SETTINGS`, for editors and type checkers."""
+
+    broker_url: str | None
+    result_backend: str | None
+    secret: str | None
+    home: str | os.PathLike[str] | None
+    key_prefix: str | None
+    broker_connection_timeout: Duration | None
+    result_expires: Duration | None
+    capture_locals: bool | None
+    max_steps: int | None
+    max_nesting: int | None
+    max_value_size: int | str | None
+    max_output_size: int | str | None
+    imports: Iterable[str] | None
+    include: Iterable[str] | None
+    timezone: str | tzinfo | None
+    beat_schedule: Mapping[str, Any] | None
+    task_routes: Any
+    task_queues: Any
+    task_create_missing_queues: bool | None
+    task_default_queue: str | None
+    task_default_exchange: str | None
+    task_default_exchange_type: str | None
+    task_default_routing_key: str | None
+    task_default_priority: int | None
+    task_default_rate_limit: float | str | None
+    task_default_retry_delay: Duration | None
+    task_max_retries: int | None
+    task_acks_late: bool | None
+    task_ignore_result: bool | None
+    task_serializer: str | None
+    task_time_limit: Duration | None
+    task_soft_time_limit: Duration | None
+    task_always_eager: bool | None
+    task_eager_propagates: bool | None
+    worker_concurrency: int | None
+    worker_max_tasks_per_child: int | None
+    worker_lease: Duration | None
+
+
 # Celery's settings that mean nothing here: by the start of their name, and by their whole name.
 _CELERY_FAMILIES: Final = (
     "arangodb_", "azureblockblob_", "beat_cron_", "beat_logfile", "beat_max_", "beat_scheduler", "beat_sync_",
@@ -145,11 +190,13 @@ class Settings(Mapping[str, Any]):
             raise ConfigurationError(f"{error} It comes from an {ENVIRONMENT_PREFIX}* variable.") from None
         self.__dict__["_on_schedule"] = on_schedule
 
-    def update(self, settings: Mapping[str, Any] | None = None, /, **more: Any) -> None:
-        values, ignored = {}, []
+    def update(self, settings: Mapping[str, Any] | None = None, /, **more: Unpack[SettingValues]) -> None:
+        values: dict[str, Any] = {}
+        ignored = []
         for given, value in {**(settings or {}), **more}.items():
             name = given.lower()
-            if setting := SETTINGS.get(name):
+            setting = SETTINGS.get(name)
+            if setting:
                 if value is None:
                     values[name] = None if setting.nullable else copy.copy(setting.default)
                 else:
@@ -165,8 +212,8 @@ class Settings(Mapping[str, Any]):
                 f"These Celery settings have no meaning in nbtasks: {', '.join(ignored)}.", stacklevel=_users_frame()
             )
         for name in HIDDEN:
-            if hidden := values.get(name):
-                credentials.remember(name, hidden)
+            if values.get(name):
+                credentials.remember(name, values[name])
         rescheduled = "beat_schedule" in values and (values["beat_schedule"] or self.beat_schedule)
         self.__dict__.update(values, revision=self.revision + 1)
         if rescheduled and self._on_schedule:
@@ -176,13 +223,12 @@ class Settings(Mapping[str, Any]):
         """Take settings from a mapping, an object or a module, which may be given as "module" or "module:name"."""
         if isinstance(source, str):
             source = import_object(source)
-        names = source if isinstance(source, Mapping) else [name for name in dir(source) if name[0] != "_"]
         prefix = f"{namespace.rstrip('_')}_".lower() if namespace else ""
-        found = {
-            name[len(prefix) :]: source[name] if isinstance(source, Mapping) else getattr(source, name)
-            for name in names
-            if name.lower().startswith(prefix)
-        }
+        if isinstance(source, Mapping):
+            found = {name[len(prefix) :]: source[name] for name in source if name.lower().startswith(prefix)}
+        else:
+            names = [name for name in dir(source) if name[0] != "_" and name.lower().startswith(prefix)]
+            found = {name[len(prefix) :]: getattr(source, name) for name in names}
         # A module also holds its imports and helpers, so only what looks like a setting has to be one.
         if not prefix and not isinstance(source, Mapping):
             found = {name: value for name, value in found.items() if _looks_like_a_setting(name.lower(), value)}
@@ -210,6 +256,9 @@ class Settings(Mapping[str, Any]):
     def changed(self) -> dict[str, Any]:
         """The settings that differ from their defaults, without those that may hold a password."""
         return {name: self[name] for name in self if name not in HIDDEN and self[name] != SETTINGS[name].default}
+
+    def __dir__(self) -> list[str]:
+        return names_without(self, "changed", "load", "revision")
 
     def __reduce__(self) -> Any:
         return _current_settings, ()  # a copy would store the secret
@@ -239,7 +288,8 @@ def _from_environment() -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     for variable in os.environ:
         if variable.startswith(ENVIRONMENT_PREFIX):
-            name, text = variable.removeprefix(ENVIRONMENT_PREFIX).lower(), _unquoted(os.environ[variable].strip())
+            name = variable.removeprefix(ENVIRONMENT_PREFIX).lower()
+            text = _unquoted(os.environ[variable].strip())
             if text and _is_meant_as_a_setting(name):
                 found[name] = None if text.lower() == "none" and name not in HIDDEN else text
     return found

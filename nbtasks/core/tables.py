@@ -21,5 +21,9 @@ class Table(Shown):
     def __repr__(self) -> str:
         lines = [[printable(cell) for cell in row] for row in (self.columns, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        body = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines] if self.rows else ["(none)"]
-        return "\n".join([printable(self.title), *body] if self.title else body)
+        body = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+        if not self.rows:
+            body = ["(none)"]
+        if self.title:
+            body.insert(0, printable(self.title))
+        return "\n".join(body)

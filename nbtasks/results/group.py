@@ -44,7 +44,9 @@ class GroupResult(AsyncResult[list[Any]]):
         """Yield the members' values in the order in which they finish."""
         __tracebackhide__ = True
         self._refuse_in_task()
-        reader, join, cursor = self._reference.reader, self._reference.place.number, 0
+        reader = self._reference.reader
+        join = self._reference.place.number
+        cursor = 0
         left = set(reader.members(self._reference.record))
         seen = set(left)
         with Wait(self, self._reference, timeout) as wait:

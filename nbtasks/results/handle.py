@@ -86,7 +86,9 @@ class AsyncResult(current.Shown, Generic[R]):
         """PENDING, STARTED, RETRY, SUCCESS, FAILURE, REVOKED, IGNORED, INTERRUPTED, UNKNOWN, or the task's own."""
         record = self._reference.known_record()
         if record is None:
-            return "REVOKED" if self._reference.dropped else "PENDING" if self._reference.unsent else "UNKNOWN"
+            if self._reference.dropped:
+                return "REVOKED"
+            return "PENDING" if self._reference.unsent else "UNKNOWN"
         if record.state >= SUCCESS:
             origin = self._reference.reader.origin(record)
             return {SUCCESS: "SUCCESS", plan.FAILURE: "FAILURE", plan.REVOKED: "REVOKED"}.get(origin.state, "IGNORED")
@@ -94,7 +96,9 @@ class AsyncResult(current.Shown, Generic[R]):
             return "INTERRUPTED"
         if record.state == plan.STARTED:
             return Progress.unpack(record.value, self._reference.reader.codec).state if record.value else "STARTED"
-        return "STARTED" if record.flags & plan.REPLACED else "RETRY" if record.retries else "PENDING"
+        if record.flags & plan.REPLACED:
+            return "STARTED"
+        return "RETRY" if record.retries else "PENDING"
 
     status = state
 
@@ -123,12 +127,10 @@ class AsyncResult(current.Shown, Generic[R]):
             return None
         if record.state != plan.STARTED:
             return StoredError(record.value, self._reference.reader.codec).exception()
-        told = Progress.unpack(record.value, self._reference.reader.codec)
-        return (
-            self._reference.reader.codec.load(RESULT, told.meta)
-            if told.meta
-            else {"current": told.current, "total": told.total}
-        )
+        progress = Progress.unpack(record.value, self._reference.reader.codec)
+        if progress.meta:
+            return self._reference.reader.codec.load(RESULT, progress.meta)
+        return {"current": progress.current, "total": progress.total}
 
     info = result
 
@@ -148,7 +150,8 @@ class AsyncResult(current.Shown, Generic[R]):
     @property
     def output(self) -> str:
         """What the step printed or logged. The handle that a send returned has that of the whole run."""
-        reader, number = self._reference.reader, self._reference.place.number
+        reader = self._reference.reader
+        number = self._reference.place.number
         events = reader.events() if reader.info().head == number else reader.notes(reader.steps_of(number))
         texts: dict[int, list[bytes]] = {}
         for event in events:
@@ -209,8 +212,9 @@ class AsyncResult(current.Shown, Generic[R]):
         record = reader.record(number)
         if propagate:
             return None, reader.exception(record)
-        own_members = record.flags & JOIN and record.state == plan.SKIPPED and _members_ended(reader, record)
-        return reader.list_of(record) if own_members else reader.error_result(record), None
+        if record.flags & JOIN and record.state == plan.SKIPPED and _members_ended(reader, record):
+            return reader.list_of(record), None
+        return reader.error_result(record), None
 
     def _refuse_in_task(self) -> None:
         task = self._reference.app._engine.running_task()
@@ -244,7 +248,8 @@ class AsyncResult(current.Shown, Generic[R]):
     @property
     def children(self) -> list["AsyncResult[Any]"]:
         """The runs that this step sent."""
-        connection, sent = self._reference.place.connection, [run.decode() for run in self._notes(CHILD)]
+        connection = self._reference.place.connection
+        sent = [run.decode() for run in self._notes(CHILD)]
         found = {
             reference_of(handle).place.run: handle
             for handle in handles_of_runs(self.app, connection, connection.store.runs_by_id(sent))
@@ -266,8 +271,9 @@ class AsyncResult(current.Shown, Generic[R]):
         handles = dict(zip(numbers, self._handles(numbers), strict=True))
         graph = ResultGraph({handle: [] for handle in handles.values()})
         for number, successors in connection.store.successors(run):
-            for successor in successors if number in handles else ():
-                graph[handles[successor]].append(handles[number])
+            if number in handles:
+                for successor in successors:
+                    graph[handles[successor]].append(handles[number])
         return graph
 
     def to_graphviz(self) -> Any:

@@ -87,7 +87,8 @@ def home_of(task: "Task[Any, Any]") -> str | None:
     internals = task._internals
     if internals.home is _UNKNOWN:
         defined = internals.function or type(task)
-        module, name = getattr(defined, "__module__", None), getattr(defined, "__qualname__", None)
+        module = getattr(defined, "__module__", None)
+        name = getattr(defined, "__qualname__", None)
         internals.home = None
         if module and name and not internals.travelled and is_importable(internals.shared_from or task, module, name):
             internals.home = f"{module}:{name}"

@@ -40,7 +40,8 @@ def parameters(task: Task[Any, Any]) -> dict[str, Any]:
     Empty for a plain definition, also one under decorators. A task with parameters is not what a later one
     of its name is a new version of.
     """
-    function, defined = task._internals.function, _definition(task)
+    function = task._internals.function
+    defined = _definition(task)
     if function is None:
         return {name: value for name, value in own_attributes(task).items() if name[0] != "_"}
     if not inspect.isfunction(function):
@@ -57,10 +58,10 @@ def parameters(task: Task[Any, Any]) -> dict[str, Any]:
 
 def holds_data(task: Task[Any, Any]) -> bool:
     """Whether its factory gave it more than numbers, short texts and code, which could take much memory."""
-    return not all(map(_is_slight, parameters(task).values()))
+    return not all(map(_is_small, parameters(task).values()))
 
 
-def _is_slight(value: Any) -> bool:
+def _is_small(value: Any) -> bool:
     if type(value) in (str, bytes):
         return len(value) < SHORT_TEXT
     if inspect.isfunction(value):

@@ -1,9 +1,10 @@
 """The options of a task, with the reader that checks each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final
 
 from nbtasks.core import quantities, routing
+from nbtasks.core.quantities import Duration
 
 
 def _exception_classes(value: Any) -> tuple[type[BaseException], ...]:
@@ -11,6 +12,29 @@ def _exception_classes(value: Any) -> tuple[type[BaseException], ...]:
     if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
         raise ValueError("exception classes")
     return classes
+
+
+class TaskOptions(routing.RouteOptions, total=False):
+    """The keys of `TASK_OPTIONS`, for editors and type checkers."""
+
+    name: str | None
+    acks_late: bool
+    ignore_result: bool
+    serializer: str | None
+    cache: bool
+    typing: bool
+    rate_limit: float | str | None
+    time_limit: Duration | None
+    soft_time_limit: Duration | None
+    expires: Duration | None
+    max_retries: int | None
+    default_retry_delay: Duration
+    autoretry_for: type[BaseException] | Iterable[type[BaseException]]
+    dont_autoretry_for: type[BaseException] | Iterable[type[BaseException]]
+    retry_kwargs: Mapping[str, Any]
+    retry_backoff: Duration
+    retry_backoff_max: Duration
+    retry_jitter: bool
 
 
 TASK_OPTIONS: Final[Mapping[str, Callable[[Any], Any]]] = {

@@ -1,9 +1,10 @@
 """What a task needs of its app, which is in a layer above."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, Unpack
 
 from nbtasks.canvas import Canvas
+from nbtasks.canvas.options import SendOptions
 from nbtasks.canvas.protocols import SendingEngine
 from nbtasks.core.routing import Router
 from nbtasks.core.settings import Settings
@@ -49,7 +50,7 @@ class TaskApp(Protocol):
     def signature(self, source: Any, *args: Any, **kwargs: Any) -> Canvas[Any]: ...
 
     def send_task(
-        self, name: str, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any
+        self, name: str, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
     ) -> Handle[Any]: ...
 
     def AsyncResult(self, id: str) -> Handle[Any]: ...

@@ -1,112 +1,64 @@
-"""Making tasks, naming them, and finding them by name."""
+"""Naming an app's tasks, and finding them by name."""
 
 import functools
-import inspect
 import itertools
 import weakref
 from collections.abc import Callable, Coroutine, Iterator, Mapping
-from datetime import timedelta
-from typing import Any, Concatenate, Final, Literal, NamedTuple, Protocol, overload
+from typing import Any, Literal, NamedTuple, Unpack, overload
 
 from nbtasks.core import current
+from nbtasks.core.completion import names_without
 from nbtasks.core.forks import fork_safe_lock
-from nbtasks.core.settings import checked, import_object
-from nbtasks.exceptions import ConfigurationError, NotRegistered, suggestion
+from nbtasks.exceptions import NotRegistered, suggestion
 from nbtasks.tasks import naming
 from nbtasks.tasks.files import is_importing
 from nbtasks.tasks.internals import TaskInternals, parameters_of
-from nbtasks.tasks.options import TASK_OPTIONS, TIME_OPTIONS, is_option
+from nbtasks.tasks.making import Base, BindingDecorator, Decorator, make_task
+from nbtasks.tasks.options import TaskOptions
 from nbtasks.tasks.protocols import TaskApp
 from nbtasks.tasks.remote import RemoteTask
 from nbtasks.tasks.shipping import task_sent_along
 from nbtasks.tasks.task import P, R, Task
 
-_CELERY_ONLY: Final = frozenset(
-    {"track_started", "reject_on_worker_lost", "acks_on_failure_or_timeout", "store_errors_even_if_ignored"}
-    | {"throws", "compression", "trail", "shared", "lazy"}
-)
 _shared: list[Task[Any, Any]] = []
 
 
-class Decorator(Protocol):
-    @overload
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
-    @overload
-    def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
-
-
-class BindingDecorator(Protocol):
-    @overload
-    def __call__(self, function: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
-    @overload
-    def __call__(self, function: Callable[Concatenate[Any, P], R], /) -> Task[P, R]: ...
-
-
-def make_task(source: Any, options: dict[str, Any], default_base: type[Task[Any, Any]] = Task) -> Task[Any, Any]:
-    """From a function, a subclass of Task, or an instance of one."""
-    base = options.pop("base", None) or default_base
-    base = import_object(base) if isinstance(base, str) else base
-    bind = bool(options.pop("bind", False))
-    task: Task[Any, Any]
-    if isinstance(source, Task) or (isinstance(source, type) and issubclass(source, Task)):
-        task = source if isinstance(source, Task) else source()
-        if task._internals.function is None and (vars(type(task)).get("abstract") or type(task).run is Task.run):
-            raise ConfigurationError(f"{type(task).__name__} is abstract. Use it as base=, or subclass it with run().")
-        task.__name__ = getattr(task, "__name__", type(task).__name__)  # type: ignore[attr-defined]
-    elif callable(source) and isinstance(base, type) and issubclass(base, Task):
-        task = base()
-        functools.update_wrapper(task, source, ("__module__", "__name__", "__qualname__", "__doc__"), ())
-        task.__dict__.setdefault("__name__", type(source).__name__)
-        task._internals.function, task._internals.bind = source, bind
-    else:
-        raise ConfigurationError(
-            f"A task is made from a function, with base= a subclass of Task, not from {source!r:.60}. "
-            "Options go by keyword, as in @app.task(name='...')."
-        )
-    if inspect.isgeneratorfunction(task._internals.function or task.run) or inspect.isasyncgenfunction(
-        task._internals.function or task.run
-    ):
-        raise ConfigurationError(f"{source.__qualname__} yields, and a task has to return. Return a list.")
-    for name in TIME_OPTIONS:
-        inherited = getattr(type(task), name)
-        if isinstance(inherited, str | timedelta):
-            options.setdefault(name, inherited)
-    for name, value in options.items():
-        _set_option(task, name, value)
-    return task
-
-
-def _set_option(task: Task[Any, Any], name: str, value: Any) -> None:
-    if name not in TASK_OPTIONS:
-        if name not in _CELERY_ONLY and (hasattr(Task, name) or not hasattr(task, name)):
-            hint = suggestion(name, [*TASK_OPTIONS, "bind", "base"]) or " Declare one of your own on a base class."
-            raise ConfigurationError(f"There is no task option {name!r}.{hint}")
-    elif value is not None:
-        value = checked(name, value, TASK_OPTIONS[name], "Task option")
-    if name == "cache":
-        task._internals.cache = bool(value)
-        if not is_option(name, task.cache):
-            return  # the base class has its own use for that attribute
-    if value is not None or name != "name":
-        setattr(task, name, value)
-
-
+# A base class may declare options of its own, so with `base` any keyword passes.
 @overload
 def shared_task(
-    function: Callable[P, Coroutine[Any, Any, R]], /, *, bind: Literal[False] = False, **options: Any
+    function: Callable[P, Coroutine[Any, Any, R]], /, *, bind: Literal[False] = False, **options: Unpack[TaskOptions]
 ) -> Task[P, R]: ...
 @overload
-def shared_task(function: Callable[P, R], /, *, bind: Literal[False] = False, **options: Any) -> Task[P, R]: ...
+def shared_task(
+    function: Callable[P, R], /, *, bind: Literal[False] = False, **options: Unpack[TaskOptions]
+) -> Task[P, R]: ...
 @overload
-def shared_task(*, bind: Literal[True], **options: Any) -> BindingDecorator: ...
+def shared_task(*, bind: Literal[True], **options: Unpack[TaskOptions]) -> BindingDecorator: ...
 @overload
-def shared_task(*, bind: Literal[False] = False, **options: Any) -> Decorator: ...
+def shared_task(*, bind: Literal[False] = False, **options: Unpack[TaskOptions]) -> Decorator: ...
+@overload
+def shared_task(
+    function: Callable[P, Coroutine[Any, Any, R]], /, *, base: Base, bind: Literal[False] = False, **options: Any
+) -> Task[P, R]: ...
+@overload
+def shared_task(
+    function: Callable[P, R], /, *, base: Base, bind: Literal[False] = False, **options: Any
+) -> Task[P, R]: ...
+@overload
+def shared_task(*, base: Base, bind: Literal[True], **options: Any) -> BindingDecorator: ...
+@overload
+def shared_task(*, base: Base, bind: Literal[False] = False, **options: Any) -> Decorator: ...
 def shared_task(function: Any = None, /, **options: Any) -> Any:
     """Make a task that every app has, for a library that cannot know its user's app."""
     if function is None:
         return functools.partial(shared_task, **options)
-    _shared.append(task := make_task(function, options))
+    task = make_task(function, options)
+    _shared.append(task)
     return task
+
+
+def _numbered(family: str, count: int) -> str:
+    return family if count == 1 else f"{family}_{count}"
 
 
 class _Released(NamedTuple):
@@ -169,18 +121,20 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         before, count = self._newest.get(family, (None, 1))
         if before is None or naming.origin(before) is not naming.origin(task):
             count = 1
-        while self._is_taken(name := family if count == 1 else f"{family}_{count}", task):
+        while self._is_taken(_numbered(family, count), task):
             count += 1
         if before and before is not task:
             self._release(before)
         task._internals.family = family
         self._newest[family] = task, count
-        return name
+        return _numbered(family, count)
 
     def _is_taken(self, name: str, by_other_than: Task[Any, Any]) -> bool:
-        if other := self._find(name):
+        other = self._find(name)
+        if other:
             return naming.are_different_tasks(other, by_other_than)
-        if gone := self._released.get(name):
+        gone = self._released.get(name)
+        if gone:
             return gone.statement != naming.statement(by_other_than) or gone.origin is naming.origin(by_other_than)
         return False
 
@@ -198,8 +152,12 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         return self._tasks.get(name)
 
     def _living(self) -> dict[str, Task[Any, Any]]:
-        released = {name: task for name, entry in list(self._released.items()) if (task := entry.task())}
-        return {**self._tasks, **released}
+        living = dict(self._tasks)
+        for name, entry in list(self._released.items()):
+            task = entry.task()
+            if task:
+                living[name] = task
+        return living
 
     def family(self, name: str) -> list[Task[Any, Any]]:
         """What may be the new version of a step's task: its namesake or, for a factory's, any product, newest first."""
@@ -207,12 +165,13 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         if name in self._released:
             _, family, statement, _ = self._released[name]
         elif task and task._internals.family and naming.parameters(task):
-            family, statement = task._internals.family, naming.statement(task)
+            family = task._internals.family
+            statement = naming.statement(task)
         else:
             return [task] if task else []
-        kin = [other for other in self._living().values() if other._internals.family == family]
-        kin.sort(key=lambda other: -other._internals.serial)
-        return [other for other in kin if naming.statement(other) == statement]
+        products = [other for other in self._living().values() if other._internals.family == family]
+        products.sort(key=lambda other: -other._internals.serial)
+        return [other for other in products if naming.statement(other) == statement]
 
     def registered(self, name: str) -> Task[Any, Any] | None:
         self.finalize()
@@ -246,7 +205,8 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         return self.resolve(target) or self[str(target)]
 
     def __getitem__(self, name: str) -> Task[Any, Any]:
-        if task := self.resolve(name):
+        task = self.resolve(name)
+        if task:
             return task
         raise NotRegistered(f"There is no task {name!r}.{suggestion(name, self._tasks)}")
 
@@ -258,6 +218,9 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
 
     def __len__(self) -> int:
         return len(self.names())
+
+    def __dir__(self) -> list[str]:
+        return names_without(self, "current", "family", "finalize", "names", "register", "registered", "resolve")
 
     def __repr__(self) -> str:
         return "\n".join(f"{name}{parameters_of(task) or '(…)'}" for name, task in self.items()) or "<no tasks>"

@@ -12,6 +12,7 @@ from nbtasks.codec.notes import Progress
 from nbtasks.codec.values import HEADERS, Codec
 from nbtasks.core import current
 from nbtasks.core.calls import Call, read_call
+from nbtasks.core.completion import names_without
 from nbtasks.core.ids import step_id
 from nbtasks.core.plan import NO_STEP
 from nbtasks.core.run_context import RunContext, read_context
@@ -56,8 +57,10 @@ class Attempt:
     def take_notes(self) -> list[tuple[int, bytes]]:
         """The notes and the progress that are not saved yet. The step's thread may be adding more."""
         notes = [self.notes.pop(0) for _ in range(len(self.notes))]
-        told, self.progress = self.progress, None
-        return [*notes, (PROGRESS, told.pack(self.codec))] if told else notes
+        latest, self.progress = self.progress, None
+        if latest:
+            notes.append((PROGRESS, latest.pack(self.codec)))
+        return notes
 
 
 class Request:
@@ -87,9 +90,9 @@ class Request:
 
     @property
     def id(self) -> str | None:
-        return (
-            step_id(self.attempt.claim.run, self.attempt.claim.number, self.attempt.call.id) if self.attempt else None
-        )
+        if not self.attempt:
+            return None
+        return step_id(self.attempt.claim.run, self.attempt.claim.number, self.attempt.call.id)
 
     @property
     def retries(self) -> int:
@@ -107,7 +110,8 @@ class Request:
     def delivery_info(self) -> dict[str, Any] | None:
         if not self.attempt:
             return None
-        claim, call = self.attempt.claim, self.attempt.call
+        claim = self.attempt.claim
+        call = self.attempt.call
         return {
             "queue": claim.queue,
             "exchange": claim.queue if call.exchange is None else call.exchange,
@@ -126,12 +130,16 @@ class Request:
     @property
     def root_id(self) -> str | None:
         """The id of the first step of the run that began it all."""
-        return (self.attempt.context.root or self.attempt.claim.run) if self.attempt else None
+        if not self.attempt:
+            return None
+        return self.attempt.context.root or self.attempt.claim.run
 
     @property
     def parent_id(self) -> str | None:
         """The id of the step before this one, or else of the step that sent this run."""
-        return (self._id_of(self.attempt.claim.source) or self.attempt.context.parent) if self.attempt else None
+        if not self.attempt:
+            return None
+        return self._id_of(self.attempt.claim.source) or self.attempt.context.parent
 
     @property
     def group(self) -> str | None:
@@ -166,6 +174,9 @@ class Request:
         names = ("id", "task", "args", "kwargs", "retries", "delivery_info", "root_id", "parent_id", "hostname")
         return dict, ([(name, getattr(self, name)) for name in names],)
 
+    def __dir__(self) -> list[str]:
+        return names_without(self, "app", "attempt", "entered", "outer")
+
     def __repr__(self) -> str:
         return f"<Request {self.task} {self.id or '(called directly)'}>"
 
@@ -198,7 +209,8 @@ def running_request() -> Request | None:
 
 
 def report_progress(done: float | None, total: float | None, label: str = "") -> None:
-    if (request := running_request()) and request.attempt:
+    request = running_request()
+    if request and request.attempt:
         request.attempt.progress = Progress("PROGRESS", done, total, label)
 
 

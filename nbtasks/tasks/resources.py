@@ -60,7 +60,8 @@ class resource(Generic[P, R]):
             ) from None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        name, version = (self.__module__, self.__qualname__, self.version is None), self._version()
+        name = self.__module__, self.__qualname__, self.version is None
+        version = self._version()
         key = name, version, (args, tuple(sorted(kwargs.items())))
         with _lock:
             # A cached step records which files its result came from, so the value has to be of them as they are.
@@ -78,10 +79,12 @@ class resource(Generic[P, R]):
     def _build(self, version: _Version, args: Any, kwargs: Any) -> _Built:
         if not running_request():
             return _Built(self.function(*args, **kwargs), [], {})
-        reach, opened = Fingerprinter(paths=True), files.Opened()
+        reach = Fingerprinter(paths=True)
+        opened = files.Opened()
         with contextlib.suppress(CannotFingerprint):
             reach.digest([args, kwargs, self.function])
-        named, watching = files.named_files(reach.texts, False), files.watch(opened)
+        named = files.named_files(reach.texts, False)
+        watching = files.watch(opened)
         try:
             value = self.function(*args, **kwargs)
         finally:

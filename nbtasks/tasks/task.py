@@ -5,11 +5,12 @@ import inspect
 import sys
 import types
 from collections.abc import Iterable, Mapping
-from typing import Any, Final, Generic, NoReturn, ParamSpec, TypeVar, cast
+from typing import Any, Final, Generic, NoReturn, ParamSpec, TypeVar, Unpack, cast
 
 from nbtasks.canvas import Canvas, Signature, group
 from nbtasks.canvas.base import as_canvas, bounded
 from nbtasks.canvas.celery_form import chunks
+from nbtasks.canvas.options import SendOptions, SignatureOptions
 from nbtasks.canvas.signatures import argument_tuples, item_list, listed
 from nbtasks.codec import format_1
 from nbtasks.codec.notes import Progress, as_number
@@ -122,7 +123,11 @@ class Task(current.Shown, Generic[P, R]):
         return Signature(self, args, kwargs, immutable=True)
 
     def signature(
-        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, options: Any = None, **more: Any
+        self,
+        args: Any = None,
+        kwargs: Mapping[str, Any] | None = None,
+        options: Any = None,
+        **more: Unpack[SignatureOptions],
     ) -> Signature[R]:
         return Signature(self, args, kwargs, {**(options or {}), **more})
 
@@ -158,17 +163,33 @@ class Task(current.Shown, Generic[P, R]):
     def delay(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         return self.apply_async(args, kwargs)
 
-    def apply_async(self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any) -> Handle[R]:
+    def apply_async(
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
+    ) -> Handle[R]:
         return self.app._engine.send(Signature(self, args, kwargs, options))
 
-    def apply(self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any) -> Handle[R]:
-        return self.s().apply(args, kwargs, **options)
+    def apply(
+        self,
+        args: Any = None,
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        throw: bool | None = None,
+        **options: Unpack[SendOptions],
+    ) -> Handle[R]:
+        return self.s().apply(args, kwargs, throw=throw, **options)
 
     def delay_on_commit(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         return self.apply_on_commit(args, kwargs)
 
-    def apply_on_commit(self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Any) -> Handle[R]:
-        return self.s().apply_on_commit(args, kwargs, **options)
+    def apply_on_commit(
+        self,
+        args: Any = None,
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        using: Any = None,
+        **options: Unpack[SendOptions],
+    ) -> Handle[R]:
+        return self.s().apply_on_commit(args, kwargs, using=using, **options)
 
     apply_async_on_commit = apply_on_commit
 
@@ -187,7 +208,7 @@ class Task(current.Shown, Generic[P, R]):
         kwargs: Mapping[str, Any] | None = None,
         exc: BaseException | None = None,
         throw: bool = True,
-        **options: Any,
+        **options: Unpack[retries.RetryOptions],
     ) -> Retry:
         """End this attempt and queue another. Takes `countdown`, `eta`, `max_retries`, `queue` and `priority`."""
         retry = retries.next_try(self, args, kwargs, sys.exception() if exc is None else exc, options)
@@ -208,10 +229,12 @@ class Task(current.Shown, Generic[P, R]):
 
     def add_to_chord(self, canvas: Canvas[Any]) -> Handle[Any]:
         """Add a member at the end of the group that this step is in. It is sent when this step succeeds."""
-        attempt, canvas = self._attempt("add_to_chord"), as_canvas(canvas)
+        attempt = self._attempt("add_to_chord")
+        canvas = as_canvas(canvas)
         if attempt.call.join < 0:
             raise CanvasError(f"{self.name} called add_to_chord(), but this step is in no chord or group.")
-        attempt.additions.append(canvas := canvas._called_with((), {}, {"task_id": canvas.id or new_id()}))
+        canvas = canvas._called_with((), {}, {"task_id": canvas.id or new_id()})
+        attempt.additions.append(canvas)
         return canvas._handle(self.app)
 
     def update_state(self, task_id: str | None = None, state: str | None = None, meta: Any = None) -> None:
@@ -221,10 +244,13 @@ class Task(current.Shown, Generic[P, R]):
             return
         if task_id not in (None, request.id):
             raise ConfigurationError("update_state() changes only the step that calls it. Leave out task_id.")
-        attempt, told = request.attempt, meta if isinstance(meta, Mapping) else {}
+        attempt = request.attempt
+        fields = meta if isinstance(meta, Mapping) else {}
         attempt.progress = Progress(
             str(state or "PROGRESS"),
-            *(as_number(told.get("current")), as_number(told.get("total")), str(told.get("status", ""))),
+            as_number(fields.get("current")),
+            as_number(fields.get("total")),
+            str(fields.get("status", "")),
             attempt.connection.save_value(attempt.claim, meta, attempt.call.json),
         )
 
