@@ -37,6 +37,21 @@ class Runs(current.Shown, list[results.AsyncResult[Any]]):
 
 
 class App(current.Shown):
+    """Holds tasks and settings, and sends work: to local workers that start by themselves, or to a broker.
+
+    Args:
+        main: The app's name. It begins the names of tasks from cells and scripts.
+        broker: A URL: redis://, amqp:// or sqlite:///folder. With none, the app has local workers.
+        backend: With an AMQP broker, the URL of the store.
+        task_cls: The default base class of its tasks, or its import path.
+        set_as_current: Whether it becomes the app of shared tasks.
+        **settings: Any setting, such as `worker_concurrency`. See `app.conf`.
+
+    Example:
+        >>> App("shop", worker_concurrency=2, set_as_current=False).conf.worker_concurrency
+        2
+    """
+
     Task: type[BaseTask[Any, Any]] = BaseTask  # the default `base`
 
     def __init__(
@@ -69,7 +84,13 @@ class App(current.Shown):
             self.set_current()
 
     def set_current(self) -> None:
-        """Make it the app of shared tasks and of signatures made by name."""
+        """Make it the app of shared tasks and of signatures made by name.
+
+        Example:
+            >>> app.set_current()
+            >>> current_app() is app
+            True
+        """
         current.latest_app = self
 
     set_default = set_current
@@ -78,12 +99,28 @@ class App(current.Shown):
 
     @property
     def conf(self) -> Settings:
+        """The app's settings, to read and set as attributes or as items.
+
+        Example:
+            >>> app.conf.task_max_retries = 5
+        """
         while self._sources:
             self._conf.load(*self._sources.pop(0))
         return self._conf
 
     def config_from_object(self, source: Any, *, namespace: str | None = None, force: bool = False) -> None:
-        """Take settings from a mapping, an object or a module. One given by name is read when first needed."""
+        """Take settings from a mapping, an object or a module. One given by name is read when first needed.
+
+        Args:
+            source: The mapping, object or module, or its import path.
+            namespace: Read only the names with this prefix, such as "CELERY".
+            force: Import a source that is given by name now.
+
+        Example:
+            >>> app.config_from_object({"CELERY_TASK_MAX_RETRIES": 5}, namespace="CELERY")
+            >>> app.conf.task_max_retries
+            5
+        """
         if isinstance(source, str) and not force:
             self._sources.append((source, namespace))
         else:
@@ -91,6 +128,12 @@ class App(current.Shown):
 
     @property
     def router(self) -> Router:
+        """The routes, as the settings have them now.
+
+        Example:
+            >>> app.router.explain(add).queue
+            'default'
+        """
         conf = self.conf
         tables = conf.task_routes, conf.task_queues
         contents = tables if tables == (None, None) else repr(tables)  # they may have been changed in place
@@ -137,29 +180,76 @@ class App(current.Shown):
     @overload
     def task(self, /, *, base: Base, bind: Literal[False] = False, **options: Any) -> Decorator: ...
     def task(self, function: Any = None, /, *, bind: bool = False, **options: Any) -> Any:
-        """Make a function a task: `@app.task`, or `@app.task(bind=True, max_retries=5, ...)`."""
+        """Make a function a task: `@app.task`, or `@app.task(max_retries=5, ...)`.
+
+        Args:
+            function: The function. Leave it out to get a decorator with these options.
+            bind: Whether the function gets the task as its first argument, `self`.
+            **options: `name`, `base`, `cache`, `queue`, `priority`, `max_retries`, `autoretry_for`,
+                `retry_backoff`, `time_limit`, `rate_limit`, and the other task options.
+
+        Example:
+            >>> @app.task(max_retries=5)
+            ... def double(x):
+            ...     return 2 * x
+            >>> double.delay(4).get()
+            8
+        """
         if function is None:
             return functools.partial(self.register_task, bind=bind, **options)
         return self.register_task(function, bind=bind, **options)
 
     def register_task(self, task: Any, **options: Any) -> BaseTask[Any, Any]:
-        """Add a class-based task, given as its class or an instance."""
+        """Add a class-based task, and return it.
+
+        Args:
+            task: A subclass of `Task` with a `run` method, or an instance of one.
+            **options: As for `app.task`.
+
+        Example:
+            >>> class Double(Task):
+            ...     def run(self, x):
+            ...         return 2 * x
+            >>> app.register_task(Double).delay(4).get()
+            8
+        """
         made = make_task(task, options, self.Task)
         self.tasks.register(made)
         return made
 
     def gen_task_name(self, name: str, module: str) -> str:
-        """The name of a task that has none of its own. Override it to name tasks otherwise."""
+        """The name of a task that has none of its own. Override it to name tasks otherwise.
+
+        Args:
+            name: The function's name.
+            module: The name of the function's module.
+
+        Example:
+            >>> app.gen_task_name("build", "reports")
+            'reports.build'
+        """
         if module == "__main__" and self.main:
             module = self.main
         return f"{module}.{name}"
 
     def autodiscover_tasks(self, packages: Packages = None, related_name: str | None = "tasks") -> None:
-        """Have `finalize` import each package's `tasks` module. With no packages, those of Django's apps."""
+        """Have `finalize` import each package's `tasks` module.
+
+        Args:
+            packages: The packages' names, or a function that returns them. With none, Django's apps.
+            related_name: The module to import from each. None is the package itself.
+
+        Example:
+            >>> App("shop", set_as_current=False).autodiscover_tasks(["shop.orders", "shop.mail"])
+        """
         self._discoveries.append((packages, related_name))
 
     def finalize(self) -> None:
-        """Import the modules that the settings and `autodiscover_tasks` name, and bind every task."""
+        """Import the modules that the settings and `autodiscover_tasks` name, and bind every task.
+
+        Example:
+            >>> app.finalize()
+        """
         for module in self.conf.imports + self.conf.include:
             importlib.import_module(module)
         while self._discoveries:
@@ -171,6 +261,17 @@ class App(current.Shown):
             receiver(sender=self, signal=self.on_after_configure)
 
     def signature(self, source: Any, *args: Any, **kwargs: Any) -> Canvas[Any]:
+        """As `nbtasks.signature`, for this app.
+
+        Args:
+            source: A task, a task's name, or a dict from `to_dict()`.
+            *args: The `args`, `kwargs` and `options` of `nbtasks.signature`.
+            **kwargs: The same by keyword, and single options.
+
+        Example:
+            >>> app.signature(add.name, (1, 2)).delay().get()
+            3
+        """
         return signature(source, *args, app=self, **kwargs)
 
     def _finalize_if_needed(self) -> None:
@@ -180,7 +281,12 @@ class App(current.Shown):
     # Ending
 
     def close(self) -> None:
-        """Stop the local workers, now. What they had not finished is interrupted, and can be resumed."""
+        """Stop the local workers, now. What they had not finished is interrupted, and can be resumed.
+
+        Example:
+            >>> scratch = App("scratch", set_as_current=False)
+            >>> scratch.close()
+        """
         self._engine.close()
 
     def __enter__(self) -> Self:
@@ -199,24 +305,60 @@ class App(current.Shown):
     def send_task(
         self, name: str, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
     ) -> results.AsyncResult[Any]:
-        """Send a task by its name. With a broker, this process need not have it."""
+        """Send a task by its name. With a broker, this process need not have it.
+
+        Args:
+            name: The task's name.
+            args: The task's positional arguments, as a tuple or a list.
+            kwargs: The task's keyword arguments, as a dict.
+            **options: `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`, `time_limit`,
+                `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result` and
+                `serializer`.
+
+        Example:
+            >>> app.send_task(add.name, (1, 2)).get()
+            3
+        """
         return self._engine.send(Signature(name, args, kwargs, options, app=self))
 
     # Results
 
     def AsyncResult(self, id: str) -> results.AsyncResult[Any]:
-        """The handle for an id: a `GroupResult` if it is a group's."""
+        """The handle for an id: a `GroupResult` if it is a group's.
+
+        Args:
+            id: The id of a run or a step.
+
+        Example:
+            >>> app.AsyncResult(add.delay(1, 2).id).get()
+            3
+        """
         return results.handle_by_id(self, id)
 
     @property
     def GroupResult(self) -> Any:
-        """`GroupResult` and its `restore`, for this app."""
+        """`GroupResult` and its `restore`, for this app.
+
+        Example:
+            >>> run = square.each([1, 2]).delay()
+            >>> app.GroupResult.restore(run.id).get()
+            [1, 4]
+        """
         bound: Any = functools.partial(results.GroupResult, app=self)
         bound.restore = functools.partial(results.GroupResult.restore, app=self)
         return bound
 
     def runs(self, limit: int = 50) -> Runs:
-        """Handles on the runs in the store, newest first."""
+        """Handles on the runs in the store, newest first.
+
+        Args:
+            limit: The most to return.
+
+        Example:
+            >>> run = add.delay(1, 2)
+            >>> run in app.runs()
+            True
+        """
         connection = self._engine.sending_connection
         return Runs(results.handles_of_runs(self, connection, connection.store.runs(limit)))
 
@@ -224,18 +366,42 @@ class App(current.Shown):
 
     @functools.cached_property
     def control(self) -> "Control":
+        """Remote control: orders and questions for the app's workers.
+
+        Example:
+            >>> len(app.control.ping())
+            1
+        """
         from nbtasks.control.control import Control
 
         return Control(self)
 
     @functools.cached_property
     def schedule(self) -> "Schedule":
+        """The app's periodic tasks, to list, pause, resume and remove.
+
+        Example:
+            >>> name = app.add_periodic_task("1h", add.s(1, 2))
+            >>> app.schedule.remove(name)
+        """
         from nbtasks.schedule import Schedule
 
         return Schedule(self)
 
     def add_periodic_task(self, schedule: Any, canvas: Any, *args: Any, **options: Any) -> str:
-        """Send a canvas on a schedule, and return the entry's name."""
+        """Send a canvas on a schedule, and return the entry's name.
+
+        Args:
+            schedule: A time between sends, such as 30 or "1h", or a `crontab`.
+            canvas: What to send.
+            *args: The `args`, `kwargs` and `name` of `app.schedule.add`.
+            **options: `name`, `catch_up`, `overlap`, `relative`, and the options of a send.
+
+        Example:
+            >>> app.add_periodic_task("1h", add.s(1, 2), name="hourly")
+            'hourly'
+            >>> app.schedule.remove("hourly")
+        """
         return self.schedule.add(schedule, canvas, *args, **options)
 
     def _fingerprint_parts_(self) -> Any:
@@ -253,6 +419,12 @@ class App(current.Shown):
 
 
 def current_app() -> App:
+    """The running task's app, or else the one that was made last, or else a new one.
+
+    Example:
+        >>> current_app() is app
+        True
+    """
     app: App = current.current_app()
     return app
 
@@ -283,7 +455,20 @@ def task(*, base: Base, bind: Literal[True], **options: Any) -> BindingDecorator
 @overload
 def task(*, base: Base, bind: Literal[False] = False, **options: Any) -> Decorator: ...
 def task(function: Any = None, /, **options: Any) -> Any:
-    """Make a function a task of the current app."""
+    """Make a function a task of the current app: `@task`, or `@task(cache=True, ...)`.
+
+    Args:
+        function: The function. Leave it out to get a decorator with these options.
+        **options: `bind`, `name`, `base`, `cache`, `queue`, `priority`, `max_retries`, `autoretry_for`,
+            `retry_backoff`, `time_limit`, `rate_limit`, and the other task options.
+
+    Example:
+        >>> @task
+        ... def double(x):
+        ...     return 2 * x
+        >>> double.delay(4).get()
+        8
+    """
     return current_app().task(function, **options)
 
 

@@ -6,116 +6,336 @@ from typing import Any
 
 
 class NbtasksError(Exception):
-    """The base of all errors from nbtasks."""
+    """The base of all errors from nbtasks.
+
+    Example:
+        >>> from nbtasks.exceptions import NbtasksError
+        >>> try:
+        ...     add.delay(1, 2).get()
+        ... except NbtasksError as error:
+        ...     print(error)
+        3
+    """
 
 
 class ConfigurationError(NbtasksError, ValueError):
-    """A setting or an option is unknown, or its value cannot be used."""
+    """A setting or an option is unknown, or its value cannot be used.
+
+    Example:
+        >>> app.conf.task_max_retrys = 5
+        Traceback (most recent call last):
+        nbtasks.exceptions.ConfigurationError: There is no setting 'task_max_retrys'. Did you mean ...
+    """
 
 
 class CanvasError(NbtasksError, TypeError):
-    """A canvas cannot be built or sent as it is written."""
+    """A canvas cannot be built or sent as it is written.
+
+    Example:
+        >>> chain().delay()
+        Traceback (most recent call last):
+        nbtasks.exceptions.CanvasError: This chain is empty...
+    """
 
 
 class RoutingError(NbtasksError, ValueError):
-    """A route reaches no queue."""
+    """A route reaches no queue.
+
+    Example:
+        >>> add.apply_async((1, 2), exchange="media", routing_key="video")
+        Traceback (most recent call last):
+        nbtasks.exceptions.RoutingError: Task ... goes to exchange 'media' ...
+    """
 
 
 class LimitExceededError(NbtasksError, ValueError):
-    """A run or a value is past one of the stated limits."""
+    """A run or a value is past one of the stated limits.
+
+    Example:
+        >>> app.conf.max_steps = 2
+        >>> square.each(range(5)).delay()
+        Traceback (most recent call last):
+        nbtasks.exceptions.LimitExceededError: ...max_steps...
+    """
 
 
 class DuplicateIdError(NbtasksError, ValueError):
-    """A fixed id (`freeze`, `task_id`) was used twice."""
+    """A fixed id (`freeze`, `task_id`) was used twice.
+
+    Example:
+        >>> run = add.apply_async((1, 2), task_id="once")
+        >>> add.apply_async((3, 4), task_id="once")
+        Traceback (most recent call last):
+        nbtasks.exceptions.DuplicateIdError: ...
+    """
 
 
 class EncodeError(NbtasksError, TypeError):
-    """A value or a task's code cannot travel."""
+    """A value or a task's code cannot travel.
+
+    Example:
+        >>> import threading
+        >>> square.delay(threading.Lock())
+        Traceback (most recent call last):
+        nbtasks.exceptions.EncodeError: ...
+    """
 
 
 class DecodeError(NbtasksError):
-    """Stored data cannot be loaded in this process."""
+    """Stored data cannot be loaded in this process.
+
+    Example:
+        >>> from nbtasks.exceptions import DecodeError
+        >>> try:
+        ...     add.delay(1, 2).get()
+        ... except DecodeError as error:
+        ...     print(error)
+        3
+    """
 
 
 class TrustError(DecodeError):
-    """A pickle is unsigned, or signed with another secret."""
+    """A pickle is unsigned, or signed with another secret.
+
+    Example:
+        >>> from nbtasks.exceptions import TrustError
+        >>> try:
+        ...     add.delay(1, 2).get()
+        ... except TrustError as error:
+        ...     print(error)
+        3
+    """
 
 
 class StoreError(NbtasksError):
-    """The store refuses to be used as it is set up."""
+    """The store refuses to be used as it is set up.
+
+    Example:
+        >>> from nbtasks.exceptions import StoreError
+        >>> try:
+        ...     add.delay(1, 2).get()
+        ... except StoreError as error:
+        ...     print(error)
+        3
+    """
 
 
 class StoreUnavailableError(StoreError):
-    """The store cannot be reached or written for now. The same call is safe to repeat."""
+    """The store cannot be reached or written for now. The same call is safe to repeat.
+
+    Example:
+        >>> from nbtasks.exceptions import StoreUnavailableError
+        >>> try:
+        ...     add.delay(1, 2).get()
+        ... except StoreUnavailableError as error:
+        ...     print(error)
+        3
+    """
 
 
 class NotRegistered(NbtasksError, KeyError):
-    """No task has this name."""
+    """No task has this name.
+
+    Example:
+        >>> app.tasks["reports.build"]
+        Traceback (most recent call last):
+        nbtasks.exceptions.NotRegistered: There is no task 'reports.build'...
+    """
 
     def __str__(self) -> str:
         return Exception.__str__(self)  # KeyError would put the sentence in quotes
 
 
 class TimeoutError(NbtasksError, builtins.TimeoutError):
-    """A wait ran out of time. The run goes on."""
+    """A wait ran out of time. The run goes on.
+
+    Example:
+        >>> run = add.apply_async((1, 2), countdown="1h")
+        >>> run.get(timeout=0.01)
+        Traceback (most recent call last):
+        nbtasks.exceptions.TimeoutError: ...
+        >>> run.revoke()
+    """
 
 
 class UnknownResultError(NbtasksError, LookupError):
-    """The store has no run or step with this id."""
+    """The store has no run or step with this id.
+
+    Example:
+        >>> AsyncResult("never-sent").get()
+        Traceback (most recent call last):
+        nbtasks.exceptions.UnknownResultError: The store has nothing with the id 'never-sent'...
+    """
 
 
 class NotSentError(NbtasksError):
-    """The run waits for a commit, or a rollback dropped it."""
+    """The run waits for a commit, or a rollback dropped it.
+
+    Example:
+        >>> from nbtasks.exceptions import NotSentError
+        >>> try:
+        ...     add.delay_on_commit(1, 2).get()
+        ... except NotSentError as error:
+        ...     print(error)
+        3
+    """
 
 
 class RunInterruptedError(NbtasksError):
-    """The process whose workers were running this run has ended."""
+    """The process whose workers were running this run has ended.
+
+    Example:
+        >>> from nbtasks.exceptions import RunInterruptedError
+        >>> try:
+        ...     add.delay(1, 2).get()
+        ... except RunInterruptedError as error:
+        ...     print(error)
+        3
+    """
 
 
 class ResumeError(NbtasksError):
-    """A run cannot be resumed as asked."""
+    """A run cannot be resumed as asked.
+
+    Example:
+        >>> run = add.apply_async((1, 2), countdown="1h")
+        >>> run.revoke()
+        >>> from nbtasks.exceptions import ResumeError
+        >>> try:
+        ...     run = run.resume()
+        ... except ResumeError as error:
+        ...     print(error)
+        >>> run.revoke()
+    """
 
 
 class BlockingInTaskError(NbtasksError, RuntimeError):
-    """A task waited for another, which can deadlock the workers."""
+    """A task waited for another, which can deadlock the workers.
+
+    Example:
+        >>> @app.task
+        ... def waits():
+        ...     return add.delay(1, 2).get()
+        >>> waits.delay().get(propagate=False)
+        BlockingInTaskError(...)
+    """
 
 
 class ChordError(NbtasksError):
-    """A chord's body did not run because members of its header failed."""
+    """A chord's body did not run because members of its header failed.
+
+    Example:
+        >>> chord([fail.s()], total.s()).delay().get(propagate=False)
+        ChordError(...)
+    """
 
     failures: list[str]  # their ids
 
 
 class TaskRevokedError(NbtasksError):
-    """The step was cancelled, or expired before it started."""
+    """The step was cancelled, or expired before it started.
+
+    Example:
+        >>> run = add.apply_async((1, 2), countdown="1h")
+        >>> run.revoke()
+        >>> run.get(propagate=False)
+        TaskRevokedError(...)
+    """
 
 
 class WorkerLostError(NbtasksError):
-    """The process that ran the step died."""
+    """The process that ran the step died.
+
+    Example:
+        >>> from nbtasks.exceptions import WorkerLostError
+        >>> try:
+        ...     add.delay(1, 2).get()
+        ... except WorkerLostError as error:
+        ...     print(error)
+        3
+    """
 
 
 class MaxRetriesExceededError(NbtasksError):
-    """`retry()` was called with no retries left and no exception to raise."""
+    """`retry()` was called with no retries left and no exception to raise.
+
+    Example:
+        >>> @app.task(bind=True, max_retries=0)
+        ... def hopeless(self):
+        ...     raise self.retry()
+        >>> hopeless.delay().get(propagate=False)
+        MaxRetriesExceededError(...)
+    """
 
 
 class SoftTimeLimitExceeded(NbtasksError):
-    """Raised inside a task that passed its `soft_time_limit`, so that it can clean up."""
+    """Raised inside a task that passed its `soft_time_limit`, so that it can clean up.
+
+    Example:
+        >>> import time
+        >>> app.task(time.sleep, soft_time_limit=0.05).delay(60).get(propagate=False)
+        SoftTimeLimitExceeded(...)
+    """
 
 
 class TimeLimitExceeded(NbtasksError):
-    """The step passed its `time_limit`, and its process was killed."""
+    """The step passed its `time_limit`, and its process was killed.
+
+    Example:
+        >>> from nbtasks.exceptions import TimeLimitExceeded
+        >>> try:
+        ...     add.apply_async((1, 2), time_limit="1min").get()
+        ... except TimeLimitExceeded as error:
+        ...     print(error)
+        3
+    """
 
 
 class RemoteError(NbtasksError):
-    """Stands in for a task's exception that cannot be rebuilt in this process."""
+    """Stands in for a task's exception that cannot be rebuilt in this process.
+
+    Example:
+        >>> from nbtasks.exceptions import RemoteError
+        >>> try:
+        ...     add.delay(1, 2).get()
+        ... except RemoteError as error:
+        ...     print(error)
+        3
+    """
 
 
 class TaskPredicate(NbtasksError):
-    """Raised inside a task to tell its worker how the attempt ends."""
+    """Raised inside a task to tell its worker how the attempt ends. A broad `except` has to let it pass.
+
+    Example:
+        >>> from nbtasks.exceptions import TaskPredicate
+        >>> @app.task(bind=True)
+        ... def careful(self):
+        ...     try:
+        ...         return self.replace(add.s(1, 2))
+        ...     except TaskPredicate:
+        ...         raise
+        ...     except Exception:
+        ...         return None
+        >>> careful.delay().get()
+        3
+    """
 
 
 class Retry(TaskPredicate):
-    """Raised by `Task.retry`: run this step again in `when` seconds."""
+    """Raised by `Task.retry`: run this step again.
+
+    Args:
+        message: What to show.
+        exc: The error that led to the retry.
+        when: Seconds until the next attempt.
+        changes: New options, `args` and `kwargs` for the step.
+
+    Example:
+        >>> from nbtasks.exceptions import Retry
+        >>> Retry("Retry in 5 s", when=5).when
+        5
+    """
 
     def __init__(
         self, message: str = "", exc: BaseException | None = None, when: float = 0, changes: Any = None
@@ -127,11 +347,29 @@ class Retry(TaskPredicate):
 
     @property
     def reason(self) -> BaseException:
+        """The error that led to the retry, or else the retry itself.
+
+        Example:
+            >>> from nbtasks.exceptions import Retry
+            >>> Retry(exc=ConnectionError("down")).reason
+            ConnectionError('down')
+        """
         return self if self.exc is None else self.exc
 
 
 class Replace(TaskPredicate):
-    """Raised by `Task.replace`: a canvas takes this step's place."""
+    """Raised by `Task.replace`: a canvas takes this step's place.
+
+    Args:
+        canvas: What runs in its place.
+
+    Example:
+        >>> @app.task(bind=True)
+        ... def hand_over(self):
+        ...     raise self.replace(add.s(1, 2))
+        >>> hand_over.delay().get()
+        3
+    """
 
     def __init__(self, canvas: Any) -> None:
         super().__init__()

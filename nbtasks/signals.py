@@ -9,6 +9,22 @@ logger = logging.getLogger("nbtasks")
 
 
 class Signal:
+    """An event that functions can be connected to, such as `task_prerun`. They run in the step's process.
+
+    Args:
+        name: The signal's name.
+
+    Example:
+        >>> from nbtasks import signals
+        >>> @signals.task_success.connect
+        ... def announce(result, **details):
+        ...     print("got", result)
+        >>> print(add.apply((1, 2)).output, end="")
+        got 3
+        >>> signals.task_success.disconnect(announce)
+        True
+    """
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.receivers: dict[Any, tuple[Callable[..., Any], str | None]] = {}  # key -> receiver, task name
@@ -21,7 +37,21 @@ class Signal:
     def connect(self, receiver: None = None, sender: Any = None, **options: Any) -> Callable[[F], F]: ...
 
     def connect(self, receiver: Any = None, sender: Any = None, **options: Any) -> Any:
-        """Call `receiver(sender=..., **details)`: for every task, or only for `sender`. Also a decorator."""
+        """Have a function called at each signal. Also a decorator.
+
+        Args:
+            receiver: It is called with `sender`, `signal` and the signal's details, all by keyword.
+            sender: A task or its name, to hear of that task only.
+            **options: `dispatch_uid`, a key under which it replaces an earlier receiver. Others are ignored.
+
+        Example:
+            >>> from nbtasks import signals
+            >>> @signals.task_prerun.connect(sender=add)
+            ... def announce(task, **details):
+            ...     print("starting", task.name)
+            >>> signals.task_prerun.disconnect(announce, sender=add)
+            True
+        """
         if receiver is None:
             return lambda function: self.connect(function, sender, **options)
         name = getattr(sender, "name", sender)
@@ -30,10 +60,32 @@ class Signal:
         return receiver
 
     def disconnect(self, receiver: Any = None, sender: Any = None, dispatch_uid: Any = None) -> bool:
+        """Stop calling a receiver, and say whether it was connected.
+
+        Args:
+            receiver: The function.
+            sender: As it was given to `connect`.
+            dispatch_uid: As it was given to `connect`, in place of the function.
+
+        Example:
+            >>> from nbtasks import signals
+            >>> signals.task_prerun.disconnect(print)
+            False
+        """
         self.revision += 1
         return bool(self.receivers.pop(dispatch_uid or _key(receiver, getattr(sender, "name", sender)), None))
 
     def send(self, sender: Any = None, **details: Any) -> None:
+        """Call the receivers in this process. One that raises is logged.
+
+        Args:
+            sender: The task that the signal is about.
+            **details: Passed on to each receiver.
+
+        Example:
+            >>> from nbtasks import signals
+            >>> signals.task_success.send(add, result=3)
+        """
         for receiver, only in list(self.receivers.values()):
             if only is None or only == getattr(sender, "name", sender):
                 self.send_to(receiver, sender, **details)

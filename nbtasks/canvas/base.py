@@ -97,7 +97,12 @@ class Canvas(Shown, Generic[R]):
 
     @property
     def app(self) -> CanvasApp:
-        """The app that sends it: that of its first task that has one."""
+        """The app that sends it: that of its first task that has one.
+
+        Example:
+            >>> add.s(1, 2).app is app
+            True
+        """
         first: Canvas[Any] = self
         while not first._app and first._parts():
             first = first._parts()[0]
@@ -106,11 +111,27 @@ class Canvas(Shown, Generic[R]):
 
     @property
     def id(self) -> str | None:
-        """Its fixed id, if it has one."""
+        """Its fixed id, if it has one.
+
+        Example:
+            >>> add.s(1, 2).set(task_id="order-1").id
+            'order-1'
+        """
         return self.options.get("task_id")
 
     def set(self, immutable: bool | None = None, **options: Unpack[SendOptions]) -> Self:
-        """Change this canvas's options. None takes one away."""
+        """Change this canvas's options, and return it. None takes an option away.
+
+        Args:
+            immutable: Whether it ignores arguments that come later, such as the result before it.
+            **options: `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`, `time_limit`,
+                `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result` and
+                `serializer`.
+
+        Example:
+            >>> add.s(1, 2).set(queue="math").options
+            {'queue': 'math'}
+        """
         merged = overlay(self.options, checked_options(options))
         for name, value in options.items():
             if value is None:
@@ -123,22 +144,63 @@ class Canvas(Shown, Generic[R]):
         return self
 
     def link(self, callback: T) -> T:
-        """Run `callback` with the result, after success. Returns the callback, as Celery does."""
+        """Run `callback` with the result, after success. Returns the callback, as Celery does.
+
+        Args:
+            callback: A canvas, or a list of them.
+
+        Example:
+            >>> first = add.s(1, 2)
+            >>> squared = first.link(square.s()).freeze()
+            >>> first.delay().get(), squared.get()
+            (3, 9)
+        """
         self.set(link=[*self.options.get("link", ()), *as_canvases(callback)])
         return callback
 
     def link_error(self, errback: T) -> T:
-        """Run `errback` if this canvas fails. Returns the errback, as Celery does."""
+        """Run `errback` if this canvas fails. Returns the errback, as Celery does.
+
+        Args:
+            errback: A canvas. Its task takes (request, exc, traceback) or the failed step's id, or is immutable.
+
+        Example:
+            >>> risky = fail.s()
+            >>> cleaned = risky.link_error(add.si(1, 2)).freeze()
+            >>> run = risky.delay()
+            >>> cleaned.get()
+            3
+        """
         self.set(link_error=[*self.options.get("link_error", ()), *as_canvases(errback)])
         return errback
 
     def on_error(self, errback: Any) -> Self:
-        """As `link_error`, but returns this canvas."""
+        """Run `errback` if this canvas fails. Returns this canvas.
+
+        Args:
+            errback: A canvas. Its task takes (request, exc, traceback) or the failed step's id, or is immutable.
+
+        Example:
+            >>> errback = add.si(1, 2)
+            >>> cleaned = errback.freeze()
+            >>> run = fail.s().on_error(errback).delay()
+            >>> cleaned.get()
+            3
+        """
         self.link_error(errback)
         return self
 
     def freeze(self, _id: str | None = None) -> AsyncResult[R]:
-        """Fix the id that this canvas will be sent under, and return its handle."""
+        """Fix the id that this canvas will be sent under, and return its handle.
+
+        Args:
+            _id: The id to use, if it has none yet. By default a new one.
+
+        Example:
+            >>> call = add.s(1, 2)
+            >>> call.freeze() == call.delay()
+            True
+        """
         self.set(task_id=self.id or _id or new_id())
         return self._handle(self.app)
 
@@ -180,7 +242,17 @@ class Canvas(Shown, Generic[R]):
     def clone(
         self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SignatureOptions]
     ) -> Self:
-        """A separate copy, with no fixed ids, and with more arguments and options."""
+        """A separate copy, with no fixed ids, and with more arguments and options.
+
+        Args:
+            args: Positional arguments, which go in front of its own.
+            kwargs: Keyword arguments, which win over its own.
+            **options: As for `set`.
+
+        Example:
+            >>> add.s(2).clone((1,)).args
+            (1, 2)
+        """
         copy = self._copy()
         copy.kwargs = dict(self.kwargs)
         copy.options = {name: value for name, value in self.options.items() if name != "task_id"}
@@ -198,13 +270,34 @@ class Canvas(Shown, Generic[R]):
         return self.delay().get()
 
     def delay(self, /, *args: Any, **kwargs: Any) -> AsyncResult[R]:
-        """Send it, with these arguments in front of its own."""
+        """Send this canvas, and return its handle at once.
+
+        Args:
+            *args: Positional arguments, which go in front of its own.
+            **kwargs: Keyword arguments, which win over its own.
+
+        Example:
+            >>> group(add.s(1), add.s(2)).delay(10).get()
+            [11, 12]
+        """
         return self.apply_async(args, kwargs)
 
     def apply_async(
         self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
     ) -> AsyncResult[R]:
-        """Send it, with arguments and options."""
+        """Send this canvas with options, and return its handle at once.
+
+        Args:
+            args: Positional arguments, which go in front of its own.
+            kwargs: Keyword arguments, which win over its own.
+            **options: `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`, `time_limit`,
+                `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result` and
+                `serializer`.
+
+        Example:
+            >>> (add.s(2) | square.s()).apply_async((1,), priority=0).get()
+            9
+        """
         return self.app._engine.send(self._called_with(args, kwargs, options))
 
     def apply(
@@ -215,11 +308,36 @@ class Canvas(Shown, Generic[R]):
         throw: bool | None = None,
         **options: Unpack[SendOptions],
     ) -> AsyncResult[R]:
-        """Run it to its end in this process, as workers would."""
+        """Run it to its end in this process, as workers would.
+
+        Args:
+            args: Positional arguments, which go in front of its own.
+            kwargs: Keyword arguments, which win over its own.
+            throw: Whether a failure is raised here. The default is the setting `task_eager_propagates`.
+            **options: As for `apply_async`.
+
+        Example:
+            >>> (add.s(1, 2) | square.s()).apply().get()
+            9
+        """
         return self.app._engine.apply(self._called_with(args, kwargs, options), throw)
 
     def delay_on_commit(self, /, *args: Any, **kwargs: Any) -> AsyncResult[R]:
-        """As `delay`, once the open database transaction commits."""
+        """As `delay`, once the open database transaction commits.
+
+        Args:
+            *args: Positional arguments, which go in front of its own.
+            **kwargs: Keyword arguments, which win over its own.
+
+        Example:
+            >>> import sqlite3
+            >>> from nbtasks.integrations.dbapi import transaction
+            >>> connection = sqlite3.connect(":memory:")
+            >>> with transaction(connection):
+            ...     run = add.s(2).delay_on_commit(1)
+            >>> run.get()
+            3
+        """
         return self.apply_on_commit(args, kwargs)
 
     def apply_on_commit(
@@ -230,23 +348,56 @@ class Canvas(Shown, Generic[R]):
         using: Any = None,
         **options: Unpack[SendOptions],
     ) -> AsyncResult[R]:
-        """As `apply_async`, once the transaction of `using` (a Django alias, or a session) commits."""
+        """As `apply_async`, once a database transaction commits.
+
+        Args:
+            args: Positional arguments, which go in front of its own.
+            kwargs: Keyword arguments, which win over its own.
+            using: Whose transaction: a Django alias, a SQLAlchemy session or a connection.
+            **options: As for `apply_async`.
+
+        Example:
+            >>> import sqlite3
+            >>> from nbtasks.integrations.dbapi import transaction
+            >>> connection = sqlite3.connect(":memory:")
+            >>> with transaction(connection):
+            ...     run = add.s(1, 2).apply_on_commit(using=connection)
+            >>> run.get()
+            3
+        """
         return self.app._engine.send_on_commit(self._called_with(args, kwargs, options), using)
 
     apply_async_on_commit = apply_on_commit
 
     def to_dict(self) -> dict[str, Any]:
-        """Celery's JSON form, which `signature()` reads."""
+        """Celery's JSON form, which `signature()` reads.
+
+        Example:
+            >>> add.s(1, 2).to_dict()["args"]
+            [1, 2]
+        """
         from nbtasks.canvas.celery_form import to_dict  # it builds on this module
 
         return to_dict(self)
 
     def to_graphviz(self) -> Any:
-        """Its drawing, as a `graphviz.Digraph`."""
+        """Its drawing, as a `graphviz.Digraph`.
+
+        Example:
+            >>> "square" in (add.s(1, 2) | square.s()).to_graphviz().source
+            True
+        """
         return display().to_graphviz(self)
 
     def interact(self, **controls: Any) -> Any:
-        """Controls for its open arguments, a Run button and the live view."""
+        """Show controls for its open arguments, a Run button and the live view.
+
+        Args:
+            **controls: For an argument, a widget or what `ipywidgets.interact` makes one from, such as (0, 10).
+
+        Example:
+            >>> panel = (square.s() | add.s(1)).interact(x=(0, 10))
+        """
         return display().interact(self, controls)
 
     def __getstate__(self) -> Any:

@@ -29,7 +29,23 @@ def signature(
     app: CanvasApp | None = None,
     **more: Unpack[SendOptions],
 ) -> Canvas[Any]:
-    """A signature for a task or a task's name, or the canvas that a dict from `to_dict()` describes."""
+    """A signature for a task or a task's name, or the canvas that a dict from `to_dict()` describes.
+
+    Args:
+        source: A task, a task's name, a canvas, or a dict in Celery's form.
+        args: The task's positional arguments, as a tuple or a list.
+        kwargs: The task's keyword arguments, as a dict.
+        options: Options as a dict.
+        immutable: Whether it ignores arguments that come later, such as the result before it.
+        app: The app that sends it. By default its tasks' own, or else the current app.
+        **more: `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`, `time_limit`,
+            `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result` and
+            `serializer`.
+
+    Example:
+        >>> signature(add.name, (1, 2)).delay().get()
+        3
+    """
     options = {**(options or {}), **more}
     if isinstance(source, Mapping):
         try:

@@ -58,7 +58,17 @@ def _given(tasks: Sequence[Any]) -> list[Canvas[Any]]:
 
 
 class chain(Composite):
-    """Runs its parts one after another, handing each result on as the next one's first argument."""
+    """Runs its parts one after another, handing each result on as the next one's first argument.
+
+    Args:
+        *tasks: Canvases, or one iterable of them. `a | b` is `chain(a, b)`.
+        app: The app that sends it. By default its tasks' own, or else the current app.
+        **options: As for `set`.
+
+    Example:
+        >>> chain(add.s(1, 2), square.s()).delay().get()
+        9
+    """
 
     __slots__ = ()
 
@@ -75,7 +85,17 @@ class chain(Composite):
 
 
 class group(Composite):
-    """Runs its members in parallel. Its value is the list of theirs, in the order given."""
+    """Runs its members in parallel. Its value is the list of theirs, in the order given.
+
+    Args:
+        *tasks: Canvases, or one iterable of them.
+        app: The app that sends it. By default its tasks' own, or else the current app.
+        **options: As for `set`.
+
+    Example:
+        >>> group(add.s(1, 2), square.s(3)).delay().get()
+        [3, 9]
+    """
 
     __slots__ = ()
 
@@ -91,7 +111,17 @@ class group(Composite):
         return True
 
     def skew(self, start: Duration = 1.0, stop: Duration | None = None, step: Duration = 1.0) -> Self:
-        """Give the members growing countdowns: `start`, then `step` more each, up to `stop`."""
+        """Give the members growing countdowns, and return this group.
+
+        Args:
+            start: The first member's countdown.
+            stop: The longest countdown.
+            step: How much longer each waits than the one before.
+
+        Example:
+            >>> [member.options["countdown"] for member in square.each([1, 2, 3]).skew(stop=2)]
+            [1.0, 2.0, 2.0]
+        """
         first = checked("skew", start, quantities.offset, "Argument of")
         gap = checked("skew", step, quantities.offset, "Argument of")
         last = math.inf if stop is None else checked("skew", stop, quantities.offset, "Argument of")
@@ -102,7 +132,12 @@ class group(Composite):
         return self
 
     def group(self) -> Self:
-        """Itself. Celery needs this call to make a group of `chunks`."""
+        """Itself. Celery needs this call to make a group of `chunks`.
+
+        Example:
+            >>> add.chunks([(1, 1), (2, 2)], 1).group().delay().get()
+            [[2], [4]]
+        """
         return self
 
     def __len__(self) -> int:
@@ -124,7 +159,19 @@ class group(Composite):
 
 
 class chord(Composite):
-    """Runs `body` with the list of the header's results. With `allow_failures`, errors stand in that list."""
+    """Runs a group, and then a body with the list of its results. `group | body` is the same.
+
+    Args:
+        header: A group, or an iterable of canvases.
+        body: The canvas that gets the list.
+        allow_failures: Run the body even if members fail, with their exceptions in the list.
+        app: The app that sends it. By default its tasks' own, or else the current app.
+        **options: As for `set`.
+
+    Example:
+        >>> chord(square.each([1, 2, 3]), total.s()).delay().get()
+        14
+    """
 
     __slots__ = ("allow_failures", "body", "header")
 

@@ -14,7 +14,21 @@ ITEMS_PER_STEP: Final = 4  # times `max_steps`: the most items that are drawn fr
 
 
 class Signature(Canvas[R]):
-    """`over` is "map" or "starmap" for one step that calls the task for each item of its only argument."""
+    """A task with arguments and options, not yet sent. `task.s(...)` makes one, and `|` joins them.
+
+    Args:
+        task: A task, or its name.
+        args: The task's positional arguments, as a tuple or a list.
+        kwargs: The task's keyword arguments, as a dict.
+        options: The options of a send, as a dict.
+        immutable: Whether it ignores arguments that come later, such as the result before it.
+        app: The app that sends it. By default its tasks' own, or else the current app.
+        over: "map" or "starmap", for one step that calls the task for each item of its only argument.
+
+    Example:
+        >>> Signature(add, (2,)).delay(1).get()
+        3
+    """
 
     __slots__ = ("over", "target")
 
@@ -41,13 +55,24 @@ class Signature(Canvas[R]):
 
     @property
     def name(self) -> str:
+        """The name of its task.
+
+        Example:
+            >>> add.s(1, 2).name == add.name
+            True
+        """
         return self.target if isinstance(self.target, str) else self.target.name
 
     task = name
 
     @property
     def type(self) -> Any:
-        """The task, as it is defined now."""
+        """The task, as it is defined now.
+
+        Example:
+            >>> add.s(1, 2).type is add
+            True
+        """
         return self.app.tasks.current(self.target)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> R:

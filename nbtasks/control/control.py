@@ -44,7 +44,12 @@ def plain_name(worker: str) -> str:
 
 
 class Control:
-    """`destination` names workers, with `*` for any text. A call returns as soon as all of them have replied."""
+    """Orders and questions for workers: `app.control`. A call returns as soon as all of them have replied.
+
+    Example:
+        >>> len(app.control.ping())
+        1
+    """
 
     def __init__(self, app: EngineApp) -> None:
         self.app = app
@@ -92,28 +97,92 @@ class Control:
         return Replies({name: answer} for name, answer in answers.items())
 
     def ping(self, destination: Destination = None, timeout: float = PATIENCE) -> Replies:
+        """Ask which workers answer.
+
+        Args:
+            destination: A worker's name or id, or a list of them, with `*` for any text. None is all workers.
+            timeout: Seconds to wait for workers that do not answer.
+
+        Example:
+            >>> [list(reply.values()) for reply in app.control.ping()]
+            [[{'ok': 'pong'}]]
+        """
         return self._order("ping", {}, destination, timeout)
 
     def add_consumer(self, queue: Any, **options: Unpack[OrderOptions]) -> Replies:
+        """Have workers start serving a queue. Local workers always serve all.
+
+        Args:
+            queue: The queue, or its name.
+            **options: `destination` and `timeout`, as for `ping`, and `reply=False` not to wait.
+
+        Example:
+            >>> replies = app.control.add_consumer("heavy", destination="gpu@*")
+        """
         return self._order("add_consumer", {"queue": checked("queue", queue, queue_name, "Argument")}, **options)
 
     def cancel_consumer(self, queue: Any, **options: Unpack[OrderOptions]) -> Replies:
+        """Have workers stop serving a queue. Local workers always serve all.
+
+        Args:
+            queue: The queue, or its name.
+            **options: `destination` and `timeout`, as for `ping`, and `reply=False` not to wait.
+
+        Example:
+            >>> replies = app.control.cancel_consumer("heavy", destination="gpu@*")
+        """
         return self._order("cancel_consumer", {"queue": checked("queue", queue, queue_name, "Argument")}, **options)
 
     def pool_grow(self, n: int = 1, **options: Unpack[OrderOptions]) -> Replies:
+        """Give workers more executors.
+
+        Args:
+            n: How many more for each.
+            **options: `destination` and `timeout`, as for `ping`, and `reply=False` not to wait.
+
+        Example:
+            >>> replies = app.control.pool_grow(2, destination="gpu@*")
+        """
         return self._order("pool_grow", {"n": checked("n", n, quantities.positive, "Argument")}, **options)
 
     def pool_shrink(self, n: int = 1, **options: Unpack[OrderOptions]) -> Replies:
+        """Take executors from workers. One that leaves finishes its step first, and one always stays.
+
+        Args:
+            n: How many fewer for each.
+            **options: `destination` and `timeout`, as for `ping`, and `reply=False` not to wait.
+
+        Example:
+            >>> replies = app.control.pool_shrink(2, destination="gpu@*")
+        """
         return self._order("pool_shrink", {"n": checked("n", n, quantities.positive, "Argument")}, **options)
 
     def shutdown(self, **options: Unpack[OrderOptions]) -> Replies:
-        """Workers let their running steps finish, and stop."""
+        """Workers let their running steps finish, and stop.
+
+        Args:
+            **options: `destination` and `timeout`, as for `ping`, and `reply=False` not to wait.
+
+        Example:
+            >>> replies = app.control.shutdown(destination="gpu@*")
+        """
         return self._order("shutdown", {}, **options)
 
     # These change the store, so they need no worker, and hold for those that start later.
 
     def revoke(self, task_id: Any, terminate: bool = False) -> None:
-        """Stop runs or steps: an id, a handle, or several. If one is unknown, none is stopped."""
+        """Stop runs or steps. If one is unknown, none is stopped.
+
+        Args:
+            task_id: An id, a handle, or a list of them.
+            terminate: Also kill running steps, with their child processes. Otherwise they finish.
+
+        Example:
+            >>> run = add.apply_async((1, 2), countdown="1h")
+            >>> app.control.revoke(run.id)
+            >>> run.state
+            'REVOKED'
+        """
         ids = task_id if isinstance(task_id, list | tuple | set) else [task_id]
         handles = [self.app.AsyncResult(str(id)) for id in ids]
         for handle in handles:
@@ -122,13 +191,31 @@ class Control:
             handle.revoke(terminate)
 
     def purge(self, queue: Any = None) -> int:
-        """Revoke the steps that wait in a queue, or in all, and count them."""
+        """Revoke the steps that wait in a queue, and count them.
+
+        Args:
+            queue: The queue, or its name. None is all queues.
+
+        Example:
+            >>> run = add.apply_async((1, 2), queue="later", countdown="1h")
+            >>> app.control.purge("later")
+            1
+        """
         connection = engine_of(self.app).connection
         name = None if queue is None else checked("queue", queue, queue_name, "Argument")
         return connection.store.purge(connection.pool.owner, name)
 
     def rate_limit(self, task: Any, rate: Any, reply: bool = True) -> Replies:
-        """Limit a task across all workers. 0 lifts its limit, and None brings back its own."""
+        """Limit how often a task starts, across all workers.
+
+        Args:
+            task: A task, or its name.
+            rate: Such as "10/s", "100/m" or "2/h". 0 lifts its limit, and None brings back its own.
+            reply: With False, return no replies.
+
+        Example:
+            >>> replies = app.control.rate_limit("mail.send", "10/s")
+        """
         name = task if isinstance(task, str) else task.name
         interval = None if rate is None else checked("rate", rate, quantities.interval, "Argument")
         rate_limits.order(engine_of(self.app).connection.store, name, interval)
@@ -141,6 +228,16 @@ class Control:
         return Replies([{ALL_WORKERS: {"ok": f"{name} {now}"}}] if reply else [])
 
     def inspect(self, destination: Destination = None, timeout: float = PATIENCE) -> "Inspect":
+        """Choose workers to put questions to.
+
+        Args:
+            destination: A worker's name or id, or a list of them, with `*` for any text. None is all workers.
+            timeout: Seconds to wait for workers that do not answer.
+
+        Example:
+            >>> len(app.control.inspect().stats())
+            1
+        """
         return Inspect(self, destination, timeout)
 
     def __dir__(self) -> list[str]:
@@ -148,21 +245,45 @@ class Control:
 
 
 class Inspect:
+    """Questions for workers: `app.control.inspect()`. Each returns a dict by worker.
+
+    Example:
+        >>> len(app.control.inspect().ping())
+        1
+    """
+
     def __init__(self, control: Control, destination: Destination, timeout: float) -> None:
         self.app = control.app
         self.destination = destination
         self._ask: Callable[[str], dict[str, Any]] = lambda command: control.ask(command, destination, timeout)
 
     def ping(self) -> Answers:
+        """Which workers answer.
+
+        Example:
+            >>> list(app.control.inspect().ping().values())
+            [{'ok': 'pong'}]
+        """
         return Answers(self._ask("ping"), "Replies", ["reply"], lambda answer: [[answer["ok"]]])
 
     def registered(self) -> Answers:
+        """The names of each worker's tasks.
+
+        Example:
+            >>> [add.name in names for names in app.control.inspect().registered().values()]
+            [True]
+        """
         answers = self._ask("registered")
         found = {name: list(self.app.tasks) if tasks is None else tasks for name, tasks in answers.items()}
         return Answers(found, "Registered tasks", ["task"], lambda tasks: [[task] for task in tasks])
 
     def active_queues(self) -> Answers:
-        """Local workers serve every queue, and list the declared ones."""
+        """The queues that each worker serves. Local workers serve every queue, and list the declared ones.
+
+        Example:
+            >>> [queues[0]["name"] for queues in app.control.inspect().active_queues().values()]
+            ['default']
+        """
         router = self.app.router
         local = engine_of(self.app).connection.pool.is_local
         bindings = {binding.queue: binding for binding in reversed(router.bindings)}
@@ -181,6 +302,13 @@ class Inspect:
         )
 
     def stats(self) -> Answers:
+        """Each worker's `host`, `pid`, `python`, `uptime`, `queues`, `stopping` and `pool`.
+
+        Example:
+            >>> [stats["stopping"] for stats in app.control.inspect().stats().values()]
+            [False]
+        """
+
         def rows(stats: dict[str, Any]) -> list[list[Any]]:
             pool = stats["pool"]
             queues = "stopping" if stats["stopping"] else ", ".join(stats["queues"])
@@ -190,7 +318,11 @@ class Inspect:
         return Answers(self._ask("stats"), "Workers", columns, rows)
 
     def active(self) -> Answers:
-        """The steps that are running."""
+        """The steps that are running.
+
+        Example:
+            >>> names = [step["name"] for steps in app.control.inspect().active().values() for step in steps]
+        """
         found = {
             name: [
                 {**request, "hostname": name, "worker_pid": pid, "time_start": record.started}
@@ -209,7 +341,15 @@ class Inspect:
         )
 
     def scheduled(self) -> Answers:
-        """The steps that wait for a time. No worker holds them, so each is under the first that serves its queue."""
+        """The steps that wait for a time. No worker holds them, so each is under the first that serves its queue.
+
+        Example:
+            >>> run = add.apply_async((1, 2), countdown="1h")
+            >>> [steps] = app.control.inspect().scheduled().values()
+            >>> run.id in [step["request"]["id"] for step in steps]
+            True
+            >>> run.revoke()
+        """
         connection = engine_of(self.app).connection
         serving = self._ask("active_queues")
         found: dict[str, list[Any]] = {name: [] for name in serving}

@@ -167,7 +167,13 @@ def _rules(routes: Any) -> Iterator[Rule]:
 
 
 class Router(Shown):
-    """The routing settings as they are when it is made."""
+    """Chooses each step's queue: `app.router`. It has the routing settings as they were when it was made.
+
+    Example:
+        >>> app.conf.task_routes = {"mail.*": "mail"}
+        >>> app.router.explain("mail.send").queue
+        'mail'
+    """
 
     def __init__(self, conf: Settings, find_task: Callable[[str], Any]) -> None:
         self._find_task = find_task
@@ -185,7 +191,12 @@ class Router(Shown):
 
     @property
     def queues(self) -> list[str]:
-        """The declared queues and the default one."""
+        """The declared queues and the default one.
+
+        Example:
+            >>> app.router.queues
+            ['default']
+        """
         return list(dict.fromkeys(binding.queue for binding in self.bindings))
 
     def _declared(self, queues: Any) -> Iterator[Binding]:
@@ -221,7 +232,18 @@ class Router(Shown):
         kwargs: Mapping[str, Any] | None = None,
         **options: Unpack[RouteOptions],
     ) -> Route:
-        """Where a task, or a task's name, would go with these arguments and options, and by which rule."""
+        """Say where a call would go, and by which rule.
+
+        Args:
+            task: A task, or its name.
+            args: The task's positional arguments, as a tuple or a list.
+            kwargs: The task's keyword arguments, as a dict.
+            **options: `queue`, `exchange`, `routing_key` and `priority`, as at a send.
+
+        Example:
+            >>> print(app.router.explain(add, queue="math"))
+            queue 'math', priority 5, chosen by the options of the call
+        """
         name = task if isinstance(task, str) else task.name
         return self.resolve(name, self._find_task(name), _checked_route(options), args, kwargs or {})
 

@@ -179,7 +179,15 @@ def checked(name: str, value: Any, reader: Callable[[Any], Any], what: str = "Se
 
 
 class Settings(Mapping[str, Any]):
-    """Read and set as attributes or as items. What a program sets wins over the environment."""
+    """An app's settings, `app.conf`, to read and set as attributes or as items.
+
+    Each can also come from the environment as NBTASKS_<SETTING>. What a program sets wins.
+
+    Example:
+        >>> app.conf.task_time_limit = "1h"
+        >>> app.conf["task_time_limit"]
+        3600.0
+    """
 
     def __init__(self, on_schedule: Callable[[], None] | None = None) -> None:
         self.__dict__.update({name: setting.default for name, setting in SETTINGS.items()})
@@ -191,6 +199,15 @@ class Settings(Mapping[str, Any]):
         self.__dict__["_on_schedule"] = on_schedule
 
     def update(self, settings: Mapping[str, Any] | None = None, /, **more: Unpack[SettingValues]) -> None:
+        """Change several settings. If one is refused, none changes.
+
+        Args:
+            settings: Settings as a mapping.
+            **more: Settings by keyword.
+
+        Example:
+            >>> app.conf.update(task_max_retries=5, task_default_priority=3)
+        """
         values: dict[str, Any] = {}
         ignored = []
         for given, value in {**(settings or {}), **more}.items():

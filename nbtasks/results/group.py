@@ -16,9 +16,26 @@ from nbtasks.store.records import GROWN, STATES, Event
 
 
 class GroupResult(AsyncResult[list[Any]]):
+    """A handle on a group. Its value is the list of its members' values, and indexing gives their handles.
+
+    Args:
+        id: The group's id.
+        app: The app whose store has it. By default the current app.
+
+    Example:
+        >>> run = square.each([1, 2, 3]).delay()
+        >>> run.get(), run[2].get()
+        ([1, 4, 9], 9)
+    """
+
     @property
     def results(self) -> list[AsyncResult[Any]]:
-        """The members' handles, in declared order."""
+        """The members' handles, in declared order.
+
+        Example:
+            >>> [member.get() for member in square.each([2, 3]).delay().results]
+            [4, 9]
+        """
         return self._handles(self._reference.reader.members(self._reference.record))
 
     children = results
@@ -28,20 +45,54 @@ class GroupResult(AsyncResult[list[Any]]):
         return [stored.state for stored in reader.store.values(reader.run, reader.members(self._reference.record))]
 
     def completed_count(self) -> int:
-        """How many members have succeeded."""
+        """How many members have succeeded.
+
+        Example:
+            >>> run = square.each([2, 3]).delay()
+            >>> run.get()
+            [4, 9]
+            >>> run.completed_count()
+            2
+        """
         return self._member_states().count(SUCCESS)
 
     def waiting(self) -> bool:
+        """Whether it has not ended yet.
+
+        Example:
+            >>> run = square.each([2, 3]).delay()
+            >>> run.get()
+            [4, 9]
+            >>> run.waiting()
+            False
+        """
         return not self.ready()
 
     def failed(self) -> bool:
-        """Whether any member has failed, even while others still run."""
+        """Whether any member has failed, even while others still run.
+
+        Example:
+            >>> run = square.each([2, 3]).delay()
+            >>> run.get()
+            [4, 9]
+            >>> run.failed()
+            False
+        """
         return super().failed() or not {plan.FAILURE, plan.SKIPPED}.isdisjoint(self._member_states())
 
     join = join_native = AsyncResult.get
 
     def iterate(self, timeout: Duration | None = None, propagate: bool = True) -> Iterator[Any]:
-        """Yield the members' values in the order in which they finish."""
+        """Yield the members' values in the order in which they finish.
+
+        Args:
+            timeout: How long to wait in all, without the time between values. None is no limit.
+            propagate: Whether a failure is raised, as the original exception. With False it is given as the value.
+
+        Example:
+            >>> sorted(square.each([1, 2, 3]).delay().iterate())
+            [1, 4, 9]
+        """
         __tracebackhide__ = True
         self._refuse_in_task()
         reader = self._reference.reader
@@ -75,12 +126,30 @@ class GroupResult(AsyncResult[list[Any]]):
         return {growth.head for growth in self._reference.reader.steps.in_the_run(new)}
 
     def save(self) -> "GroupResult":
-        """Every group is stored from its send, so this only checks that it is there."""
+        """Every group is stored from its send, so this only checks that it is there.
+
+        Example:
+            >>> run = square.each([2, 3]).delay()
+            >>> run.get()
+            [4, 9]
+            >>> run.save() is run
+            True
+        """
         self._reference.reader.info()
         return self
 
     @classmethod
     def restore(cls, id: str, *, app: ResultApp | None = None) -> "GroupResult | None":
+        """The handle of the group with this id, or None if the store has no such group.
+
+        Args:
+            id: The group's id.
+            app: The app whose store has it. By default the current app.
+
+        Example:
+            >>> GroupResult.restore(square.each([2, 3]).delay().id).get()
+            [4, 9]
+        """
         found = handle_by_id(app or current.current_app(), id)
         return found if isinstance(found, GroupResult) else None
 

@@ -58,7 +58,16 @@ def handles_of_runs(app: ResultApp, connection: Connection, runs: Iterable[Run |
 
 
 class AsyncResult(current.Shown, Generic[R]):
-    """A handle on one step. The one that a send returns stands for the whole run too."""
+    """A handle on one step. The one that a send returns stands for the whole run too.
+
+    Args:
+        id: The id of a run or a step.
+        app: The app whose store has it. By default the current app.
+
+    Example:
+        >>> AsyncResult(add.delay(1, 2).id).get()
+        3
+    """
 
     def __init__(self, id: str, *, app: ResultApp | None = None) -> None:
         self.id = str(id)
@@ -67,6 +76,13 @@ class AsyncResult(current.Shown, Generic[R]):
 
     @property
     def task_id(self) -> str:
+        """Celery's other name for `id`.
+
+        Example:
+            >>> run = add.delay(1, 2)
+            >>> run.task_id == run.id
+            True
+        """
         return self.id
 
     def _handles(self, numbers: Any) -> list["AsyncResult[Any]"]:
@@ -83,7 +99,15 @@ class AsyncResult(current.Shown, Generic[R]):
 
     @property
     def state(self) -> str:
-        """PENDING, STARTED, RETRY, SUCCESS, FAILURE, REVOKED, IGNORED, INTERRUPTED, UNKNOWN, or the task's own."""
+        """PENDING, STARTED, RETRY, SUCCESS, FAILURE, REVOKED, IGNORED, INTERRUPTED, UNKNOWN, or the task's own.
+
+        Example:
+            >>> run = add.delay(1, 2)
+            >>> run.get()
+            3
+            >>> run.state
+            'SUCCESS'
+        """
         record = self._reference.known_record()
         if record is None:
             if self._reference.dropped:
@@ -103,19 +127,53 @@ class AsyncResult(current.Shown, Generic[R]):
     status = state
 
     def ready(self) -> bool:
+        """Whether it has ended, in any way.
+
+        Example:
+            >>> run = add.delay(1, 2)
+            >>> run.get()
+            3
+            >>> run.ready()
+            True
+        """
         record = self._reference.known_record()
         return self._reference.dropped or (record is not None and record.state >= SUCCESS)
 
     def successful(self) -> bool:
+        """Whether it has ended with a value.
+
+        Example:
+            >>> run = add.delay(1, 2)
+            >>> run.get()
+            3
+            >>> run.successful()
+            True
+        """
         record = self._reference.known_record()
         return record is not None and record.state == SUCCESS
 
     def failed(self) -> bool:
+        """Whether it, or a step that it depends on, has failed.
+
+        Example:
+            >>> run = fail.delay()
+            >>> error = run.get(propagate=False)
+            >>> run.failed()
+            True
+        """
         return self.ready() and self.state == "FAILURE"
 
     @property
     def result(self) -> Any:
-        """The value or the exception; before that, the last retry's error or what `update_state` was given."""
+        """The value or the exception; before that, the last retry's error or what `update_state` was given.
+
+        Example:
+            >>> run = add.delay(1, 2)
+            >>> run.get()
+            3
+            >>> run.result
+            3
+        """
         record = self._reference.known_record()
         if record is None:
             return None
@@ -136,6 +194,14 @@ class AsyncResult(current.Shown, Generic[R]):
 
     @property
     def traceback(self) -> str | None:
+        """The failure's traceback as text, or None.
+
+        Example:
+            >>> run = fail.delay()
+            >>> error = run.get(propagate=False)
+            >>> "in fail" in run.traceback
+            True
+        """
         record = self._reference.known_record()
         if record is None or record.state in (SUCCESS, plan.STARTED):
             return None
@@ -144,12 +210,27 @@ class AsyncResult(current.Shown, Generic[R]):
 
     @property
     def attempts(self) -> list[BaseException]:
-        """The error of each attempt that was followed by another."""
+        """The error of each attempt that was followed by another.
+
+        Example:
+            >>> run = add.delay(1, 2)
+            >>> run.get()
+            3
+            >>> run.attempts
+            []
+        """
         return [StoredError(data, self._reference.reader.codec).exception() for data in self._notes(ATTEMPT)]
 
     @property
     def output(self) -> str:
-        """What the step printed or logged. The handle that a send returned has that of the whole run."""
+        """What the step printed or logged. The handle that a send returned has that of the whole run.
+
+        Example:
+            >>> run = app.task(print).delay("hello")
+            >>> run.get()
+            >>> print(run.output, end="")
+            hello
+        """
         reader = self._reference.reader
         number = self._reference.place.number
         events = reader.events() if reader.info().head == number else reader.notes(reader.steps_of(number))
@@ -161,22 +242,61 @@ class AsyncResult(current.Shown, Generic[R]):
 
     @property
     def name(self) -> str | None:
+        """The name of the step's task. A group has none.
+
+        Example:
+            >>> add.delay(1, 2).name == add.name
+            True
+        """
         return self._reference.record.task or None
 
     @property
     def queue(self) -> str | None:
+        """The queue that the step was routed to.
+
+        Example:
+            >>> add.apply_async((1, 2), queue="math").queue
+            'math'
+        """
         return self._reference.record.queue or None
 
     @property
     def worker(self) -> str | None:
+        """The worker that has or had the step, or None.
+
+        Example:
+            >>> run = add.delay(1, 2)
+            >>> run.get()
+            3
+            >>> run.worker is not None
+            True
+        """
         return self._reference.record.holder or None
 
     @property
     def retries(self) -> int:
+        """How many times the step has been retried.
+
+        Example:
+            >>> run = add.delay(1, 2)
+            >>> run.get()
+            3
+            >>> run.retries
+            0
+        """
         return self._reference.record.retries
 
     @property
     def date_done(self) -> datetime | None:
+        """When it ended, in UTC, or None.
+
+        Example:
+            >>> run = add.delay(1, 2)
+            >>> run.get()
+            3
+            >>> run.date_done.tzname()
+            'UTC'
+        """
         record = self._reference.known_record()
         return datetime.fromtimestamp(record.ended, UTC) if record and record.state >= SUCCESS else None
 
@@ -190,9 +310,17 @@ class AsyncResult(current.Shown, Generic[R]):
         *,
         disable_sync_subtasks: bool = True,
     ) -> R:
-        """Wait for the value. A failure is raised as the original exception or, without `propagate`, returned.
+        """Wait for the value, and return it. A timeout or an interrupt ends only the wait.
 
-        Nothing polls, so Celery's `interval` has no effect.
+        Args:
+            timeout: How long to wait before `TimeoutError`: seconds, or such as "5min". None is no limit.
+            propagate: Whether a failure is raised, as the original exception. With False it is given as the value.
+            interval: Ignored, since nothing polls.
+            disable_sync_subtasks: With False, wait even inside a task, which can deadlock the workers.
+
+        Example:
+            >>> add.delay(1, 2).get(timeout=60)
+            3
         """
         __tracebackhide__ = True
         if disable_sync_subtasks:
@@ -241,13 +369,28 @@ class AsyncResult(current.Shown, Generic[R]):
 
     @property
     def parent(self) -> "AsyncResult[Any] | None":
-        """The step or group before it in its chain."""
+        """The step or group before it in its chain.
+
+        Example:
+            >>> (add.s(1, 2) | square.s()).delay().parent.get()
+            3
+        """
         source = self._reference.record.source
         return None if source == plan.NO_STEP else self._handles([source])[0]
 
     @property
     def children(self) -> list["AsyncResult[Any]"]:
-        """The runs that this step sent."""
+        """The runs that this step sent.
+
+        Example:
+            >>> @app.task
+            ... def sender():
+            ...     square.delay(3)
+            >>> run = sender.delay()
+            >>> run.get()
+            >>> [child.get() for child in run.children]
+            [9]
+        """
         connection = self._reference.place.connection
         sent = [run.decode() for run in self._notes(CHILD)]
         found = {
@@ -257,7 +400,15 @@ class AsyncResult(current.Shown, Generic[R]):
         return [found.get(run) or AsyncResult(run, app=self.app) for run in sent]
 
     def collect(self, **options: Any) -> Iterator[tuple["AsyncResult[Any]", Any]]:
-        """Yield (handle, value) for this step and then, as they are known, for all that descend from it."""
+        """Yield (handle, value) for this step and then, as they are known, for all that descend from it.
+
+        Args:
+            **options: As for `get`.
+
+        Example:
+            >>> [value for handle, value in square.each([2, 3]).delay().collect()]
+            [[4, 9], 4, 9]
+        """
         handles: list[AsyncResult[Any]] = [self]
         for handle in handles:
             yield handle, handle.get(**options)
@@ -265,7 +416,13 @@ class AsyncResult(current.Shown, Generic[R]):
 
     @property
     def graph(self) -> "ResultGraph":
-        """Each step of the run, with those that it waits for."""
+        """Each step of the run, with those that it waits for.
+
+        Example:
+            >>> run = (add.s(1, 2) | square.s()).delay()
+            >>> run.graph[run] == [run.parent]
+            True
+        """
         connection, run, _ = self._reference.place
         numbers = list(self._reference.reader.outline().steps)
         handles = dict(zip(numbers, self._handles(numbers), strict=True))
@@ -277,11 +434,21 @@ class AsyncResult(current.Shown, Generic[R]):
         return graph
 
     def to_graphviz(self) -> Any:
-        """The run's drawing, as a `graphviz.Digraph`."""
+        """The run's drawing, as a `graphviz.Digraph`.
+
+        Example:
+            >>> "add" in add.delay(1, 2).to_graphviz().source
+            True
+        """
         return current.display().to_graphviz(self)
 
     def to_dataframe(self) -> Any:
-        """A pandas DataFrame with a row for each step of the run."""
+        """A pandas DataFrame with a row for each step of the run.
+
+        Example:
+            >>> len((add.s(1, 2) | square.s()).delay().to_dataframe())
+            2
+        """
         return current.display().to_dataframe(self)
 
     # Steering
@@ -289,16 +456,30 @@ class AsyncResult(current.Shown, Generic[R]):
     def revoke(self, terminate: bool = False, signal: Any = None) -> None:
         """Stop the run, or from any other handle that step and what depends on it.
 
-        Steps that are running finish, unless `terminate` kills them with their child processes.
-        They are killed outright, whichever `signal` is named.
+        Args:
+            terminate: Also kill running steps, with their child processes. Otherwise they finish.
+            signal: Ignored. Steps are killed outright.
+
+        Example:
+            >>> run = add.apply_async((1, 2), countdown="1h")
+            >>> run.revoke()
+            >>> run.state
+            'REVOKED'
         """
         revoking.revoke(*self._reference.place, terminate)
 
     def resume(self, *, stale: bool | None = None, allow_failures: bool = False) -> "AsyncResult[R]":
         """Run again what failed, was cancelled, interrupted or skipped, with the tasks as they are defined now.
 
-        `stale=True` also runs finished steps whose code or data has changed, and `stale=False` keeps them.
-        `allow_failures=True` leaves failed members out of their groups and goes on.
+        Args:
+            stale: True also runs finished steps whose code or data has changed, and False keeps them.
+            allow_failures: Leave failed members out of their groups, and go on.
+
+        Example:
+            >>> run = chord([square.s(3), fail.s()], total.s()).delay()
+            >>> error = run.get(propagate=False)
+            >>> run.resume(allow_failures=True).get()
+            9
         """
         connection, run, number = self._reference.place
         connection = self._reference.app._engine.resume(connection, run, stale, allow_failures)
@@ -306,7 +487,16 @@ class AsyncResult(current.Shown, Generic[R]):
         return self
 
     def forget(self) -> None:
-        """Delete the run, or from any other handle that step's value."""
+        """Delete the run, or from any other handle that step's value.
+
+        Example:
+            >>> run = add.delay(1, 2)
+            >>> run.get()
+            3
+            >>> run.forget()
+            >>> run.state
+            'UNKNOWN'
+        """
         if self._reference.known_record():
             connection, run, number = self._reference.place
             info = self._reference.reader.info()
@@ -342,8 +532,23 @@ def _members_ended(reader: Reader, join: Record) -> bool:
 
 
 class ResultGraph(dict[AsyncResult[Any], list[AsyncResult[Any]]]):
+    """Each step's handle, with the handles of those that it waits for.
+
+    Example:
+        >>> len((add.s(1, 2) | square.s()).delay().graph)
+        2
+    """
+
     def to_dot(self, file: Any = None) -> str:
-        """The run's drawing in Graphviz's language, also written to `file` if one is given."""
+        """The run's drawing in Graphviz's language.
+
+        Args:
+            file: An open text file to write it to as well.
+
+        Example:
+            >>> "digraph" in add.delay(1, 2).graph.to_dot()
+            True
+        """
         source: str = next(iter(self)).to_graphviz().source
         if file:
             file.write(source)

@@ -49,7 +49,19 @@ def shared_task(*, base: Base, bind: Literal[True], **options: Any) -> BindingDe
 @overload
 def shared_task(*, base: Base, bind: Literal[False] = False, **options: Any) -> Decorator: ...
 def shared_task(function: Any = None, /, **options: Any) -> Any:
-    """Make a task that every app has, for a library that cannot know its user's app."""
+    """Make a task that every app has, for a library that cannot know its user's app.
+
+    Args:
+        function: The function. Leave it out to get a decorator with these options.
+        **options: As for `app.task`.
+
+    Example:
+        >>> @shared_task
+        ... def halve(x):
+        ...     return x / 2
+        >>> halve.delay(4).get()
+        2.0
+    """
     if function is None:
         return functools.partial(shared_task, **options)
     task = make_task(function, options)
@@ -71,7 +83,12 @@ class _Released(NamedTuple):
 
 
 class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
-    """An app's tasks by name. Defining a name again replaces its task."""
+    """An app's tasks by name. Defining a name again replaces its task.
+
+    Example:
+        >>> app.tasks[add.name](1, 2)
+        3
+    """
 
     def __init__(self, app: TaskApp) -> None:
         self._app = app
@@ -89,6 +106,16 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         self._unnamed.append(task)
 
     def unregister(self, name: str) -> None:
+        """Remove a task from the app.
+
+        Args:
+            name: The task's name.
+
+        Example:
+            >>> app.tasks.unregister(app.task(abs, name="absolute").name)
+            >>> "absolute" in app.tasks
+            False
+        """
         name = self[name].name
         self._tasks.pop(name, None)
         self._released.pop(name, None)

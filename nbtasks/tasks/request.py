@@ -64,7 +64,17 @@ class Attempt:
 
 
 class Request:
-    """Outside a step, and in a task that is called as a function, there is no `attempt` and no id."""
+    """The call that a task is in: `self.request`. It has the call's `task`, `args` and `kwargs`.
+
+    Outside a step, and in a task that is called as a function, it has no id.
+
+    Example:
+        >>> @app.task(bind=True)
+        ... def probe(self):
+        ...     return self.request.args
+        >>> probe.delay().get()
+        ()
+    """
 
     app: Any = None
     entered = True  # False until an overridden `Task.__call__` has reached the task's function
@@ -78,36 +88,109 @@ class Request:
         self.outer = current_request()
 
     def get(self, name: str, default: Any = None) -> Any:
+        """An attribute by its name.
+
+        Args:
+            name: The attribute's name.
+            default: What to return if there is no such attribute.
+
+        Example:
+            >>> add.request.get("retries")
+            0
+        """
         return getattr(self, name, default)
 
     @property
     def called_directly(self) -> bool:
+        """Whether the task was called as a function, and not as a step.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.called_directly
+            >>> probe(), probe.delay().get()
+            (True, False)
+        """
         return self.attempt is None
 
     @property
     def is_eager(self) -> bool:
+        """Whether the step runs in its sender's process, as under `apply()`.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.is_eager
+            >>> probe.apply().get()
+            True
+        """
         return bool(self.attempt and self.attempt.connection.pool.is_eager)
 
     @property
     def id(self) -> str | None:
+        """The step's id, which its handle has too.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.id
+            >>> probe.apply_async(task_id="order-7").get()
+            'order-7'
+        """
         if not self.attempt:
             return None
         return step_id(self.attempt.claim.run, self.attempt.claim.number, self.attempt.call.id)
 
     @property
     def retries(self) -> int:
+        """How many times the step has been retried.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.retries
+            >>> probe.delay().get()
+            0
+        """
         return self.attempt.claim.retries if self.attempt else 0
 
     @property
     def hostname(self) -> str | None:
+        """The worker that runs the step.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.hostname
+            >>> isinstance(probe.delay().get(), str)
+            True
+        """
         return self.attempt.holder if self.attempt else None
 
     @property
     def headers(self) -> dict[str, Any] | None:
+        """The `headers` that the step was sent with.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.headers
+            >>> probe.apply_async(headers={"user": "ada"}).get()
+            {'user': 'ada'}
+        """
         return self.attempt.headers() if self.attempt else None
 
     @property
     def delivery_info(self) -> dict[str, Any] | None:
+        """The step's `queue`, `exchange`, `routing_key`, `priority` and `redelivered`.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.delivery_info["queue"]
+            >>> probe.apply_async(queue="mail").get()
+            'mail'
+        """
         if not self.attempt:
             return None
         claim = self.attempt.claim
@@ -129,36 +212,86 @@ class Request:
 
     @property
     def root_id(self) -> str | None:
-        """The id of the first step of the run that began it all."""
+        """The id of the first step of the run that began it all.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.root_id == self.request.id
+            >>> probe.delay().get()
+            True
+        """
         if not self.attempt:
             return None
         return self.attempt.context.root or self.attempt.claim.run
 
     @property
     def parent_id(self) -> str | None:
-        """The id of the step before this one, or else of the step that sent this run."""
+        """The id of the step before this one, or else of the step that sent this run.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.parent_id
+            >>> (add.s(1, 2).set(task_id="first") | probe.si()).delay().get()
+            'first'
+        """
         if not self.attempt:
             return None
         return self._id_of(self.attempt.claim.source) or self.attempt.context.parent
 
     @property
     def group(self) -> str | None:
+        """The id of the nearest group around the step.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.group
+            >>> group(probe.s(), task_id="batch").delay().get()
+            ['batch']
+        """
         return self._id_of(self.attempt.call.join) if self.attempt else None
 
     @property
     def scheduled_at(self) -> datetime | None:
-        """The tick of the schedule that sent this run."""
+        """The tick of the schedule that sent this run, or None.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.scheduled_at
+            >>> probe.delay().get() is None
+            True
+        """
         tick = self.attempt and self.attempt.context.scheduled_at
         return datetime.fromisoformat(tick) if tick else None
 
     @property
     def expires(self) -> datetime | None:
+        """The time past which the step would not have started, or None.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.expires is not None
+            >>> probe.apply_async(expires="1h").get()
+            True
+        """
         moment = self.attempt and self.attempt.call.expires
         return datetime.fromtimestamp(moment, UTC) if moment else None
 
     @property
     def chain(self) -> list[dict[str, Any]] | None:
-        """What follows in its chain, as Celery has it: dicts, with the next one last."""
+        """What follows in its chain, as Celery has it: dicts, with the next one last.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.chain[-1]["args"]
+            >>> (probe.s() | add.s([5])).delay().parent.get()
+            [[5]]
+        """
         if not self.attempt:
             return None
         if self._chain is None:
@@ -215,7 +348,20 @@ def report_progress(done: float | None, total: float | None, label: str = "") ->
 
 
 def progress(items: Iterable[T], total: int | None = None, label: str = "") -> Iterator[T]:
-    """Yield the items, and move this step's bar as they are used. Outside a step it only yields them."""
+    """Yield the items, and move this step's bar as they are used. Outside a step it only yields them.
+
+    Args:
+        items: An iterable.
+        total: How many there are, if `items` has no length.
+        label: Text to show beside the bar.
+
+    Example:
+        >>> @app.task
+        ... def count(n):
+        ...     return sum(progress(range(n), label="counting"))
+        >>> count.delay(4).get()
+        6
+    """
     if total is None and isinstance(items, Sized):
         total = len(items)
     report_progress(0, total, label)

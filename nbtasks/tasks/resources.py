@@ -36,6 +36,16 @@ class resource(Generic[P, R]):
     """Decorates a function whose value each process builds once and keeps: a connection, a model, a token.
 
     Call it where the value is needed. It is built again when its code, or a global that it reads, changes.
+
+    Args:
+        function: Builds the value. Each set of arguments has a value of its own.
+
+    Example:
+        >>> @resource
+        ... def prices():
+        ...     return {"tea": 3}
+        >>> prices() is prices()
+        True
     """
 
     __qualname__: str

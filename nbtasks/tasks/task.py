@@ -49,7 +49,16 @@ class NameOnDemand:
 
 
 class Task(current.Shown, Generic[P, R]):
-    """Made by `@app.task`. Subclass it for `base=`, or with a `run` method for a class-based task."""
+    """A function that can run on workers. `@app.task` makes one, and its options are its attributes.
+
+    Subclass it for `base=`, or with a `run` method for a class-based task.
+
+    Example:
+        >>> add(1, 2)  # here and now
+        3
+        >>> add.delay(1, 2).get()  # on a worker
+        3
+    """
 
     name: str = NameOnDemand()  # type: ignore[assignment]
     abstract = False  # on a class that is only a base
@@ -80,6 +89,16 @@ class Task(current.Shown, Generic[P, R]):
         return TaskInternals()  # made here, since a subclass's `__init__` need not call this class's
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
+        """The task's body. A class-based task overrides it.
+
+        Args:
+            *args: The task's positional arguments.
+            **kwargs: The task's keyword arguments.
+
+        Example:
+            >>> add.run(1, 2)
+            3
+        """
         internals = self._internals
         assert internals.function, f"{type(self).__name__} needs a run() method"
         if internals.bind:
@@ -103,10 +122,25 @@ class Task(current.Shown, Generic[P, R]):
 
     @property
     def app(self) -> TaskApp:
+        """The task's app. For a shared task, that is the current app.
+
+        Example:
+            >>> add.app is app
+            True
+        """
         return self._internals.app or cast(TaskApp, current.current_app())
 
     @property
     def request(self) -> Request:
+        """The call that this task is in: its id, arguments, retries and route.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     return self.request.retries
+            >>> probe.delay().get()
+            0
+        """
         request = current_request() or running_request()
         while request and request.task != self.name:
             request = request.outer
@@ -115,11 +149,29 @@ class Task(current.Shown, Generic[P, R]):
     # Signatures and sending
 
     def s(self, /, *args: Any, **kwargs: Any) -> Signature[R]:
-        """A signature, which takes more arguments in front of these."""
+        """Make a signature: a call that is not sent yet. Arguments that come later go in front of these.
+
+        Args:
+            *args: The task's last positional arguments.
+            **kwargs: The task's keyword arguments.
+
+        Example:
+            >>> (add.s(1, 2) | add.s(10)).delay().get()
+            13
+        """
         return Signature(self, args, kwargs)
 
     def si(self, /, *args: Any, **kwargs: Any) -> Signature[R]:
-        """An immutable signature, which takes no more arguments."""
+        """Make an immutable signature, which takes no more arguments, not even the result before it.
+
+        Args:
+            *args: The task's positional arguments.
+            **kwargs: The task's keyword arguments.
+
+        Example:
+            >>> (add.s(1, 2) | square.si(5)).delay().get()
+            25
+        """
         return Signature(self, args, kwargs, immutable=True)
 
     def signature(
@@ -129,6 +181,20 @@ class Task(current.Shown, Generic[P, R]):
         options: Any = None,
         **more: Unpack[SignatureOptions],
     ) -> Signature[R]:
+        """Make a signature with options.
+
+        Args:
+            args: The task's positional arguments, as a tuple or a list.
+            kwargs: The task's keyword arguments, as a dict.
+            options: Options as a dict.
+            **more: `immutable`, `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`,
+                `time_limit`, `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`,
+                `ignore_result` and `serializer`.
+
+        Example:
+            >>> add.signature((1, 2), priority=0).delay().get()
+            3
+        """
         return Signature(self, args, kwargs, {**(options or {}), **more})
 
     subtask = signature
@@ -137,35 +203,99 @@ class Task(current.Shown, Generic[P, R]):
         return as_canvas(self) | other  # raises, and names the fix
 
     def interact(self, **controls: Any) -> Any:
-        """Controls for its arguments, a Run button and the live view."""
+        """Show controls for the task's arguments, a Run button and the live view.
+
+        Args:
+            **controls: For an argument, a widget or what `ipywidgets.interact` makes one from, such as (0, 10).
+
+        Example:
+            >>> panel = square.interact(x=(0, 10))
+        """
         return self.s().interact(**controls)
 
     def each(self, items: Iterable[Any], /, **fixed: Any) -> group:
-        """The parallel map: a group with a step for each item."""
+        """Make a group with one step for each item, to run in parallel.
+
+        Args:
+            items: An iterable. Each item is its step's first argument.
+            **fixed: Keyword arguments given to every step.
+
+        Example:
+            >>> square.each([1, 2, 3]).delay().get()
+            [1, 4, 9]
+        """
         members = group()
         members.tasks = [Signature(self, (item,), fixed) for item in bounded(listed(items, "each"))]
         members._app = None if members.tasks else self._internals.app
         return members
 
     def map(self, items: Iterable[Any]) -> Signature[list[R]]:
-        """One step that calls the task for each item in turn."""
+        """Make one step that calls the task for each item in turn. To work in parallel, use `each`.
+
+        Args:
+            items: An iterable. Each item is one call's argument.
+
+        Example:
+            >>> square.map([1, 2, 3]).delay().get()
+            [1, 4, 9]
+        """
         return Signature(self, (item_list(items, "map"),), immutable=True, over="map")  # type: ignore[arg-type]
 
     def starmap(self, items: Iterable[Any]) -> Signature[list[R]]:
-        """As `map`, with each item a tuple of arguments."""
+        """Make one step that calls the task for each tuple of arguments in turn.
+
+        Args:
+            items: An iterable of tuples.
+
+        Example:
+            >>> add.starmap([(1, 2), (3, 4)]).delay().get()
+            [3, 7]
+        """
         tuples = argument_tuples(items, "starmap")
         return Signature(self, (tuples,), immutable=True, over="starmap")  # type: ignore[arg-type]
 
     def chunks(self, items: Iterable[Any], n: int) -> group:
-        """A group of starmaps, each over `n` of the items."""
+        """Make a group of starmaps, which run in parallel.
+
+        Args:
+            items: An iterable of tuples of arguments.
+            n: How many go in each step.
+
+        Example:
+            >>> add.chunks([(1, 1), (2, 2), (3, 3)], 2).delay().get()
+            [[2, 4], [6]]
+        """
         return chunks(self.s(), items, n)
 
     def delay(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
+        """Send the task to a worker, and return its handle at once.
+
+        Args:
+            *args: The task's positional arguments.
+            **kwargs: The task's keyword arguments.
+
+        Example:
+            >>> add.delay(1, 2).get()
+            3
+        """
         return self.apply_async(args, kwargs)
 
     def apply_async(
         self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
     ) -> Handle[R]:
+        """Send the task with options, and return its handle at once.
+
+        Args:
+            args: The task's positional arguments, as a tuple or a list.
+            kwargs: The task's keyword arguments, as a dict.
+            **options: `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`, `time_limit`,
+                `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result` and
+                `serializer`.
+
+        Example:
+            >>> add.apply_async((1, 2), priority=0).get()
+            3
+        """
         return self.app._engine.send(Signature(self, args, kwargs, options))
 
     def apply(
@@ -176,9 +306,36 @@ class Task(current.Shown, Generic[P, R]):
         throw: bool | None = None,
         **options: Unpack[SendOptions],
     ) -> Handle[R]:
+        """Run the task to its end in this process, as a worker would, and return its handle.
+
+        Args:
+            args: The task's positional arguments, as a tuple or a list.
+            kwargs: The task's keyword arguments, as a dict.
+            throw: Whether a failure is raised here. The default is the setting `task_eager_propagates`.
+            **options: As for `apply_async`.
+
+        Example:
+            >>> add.apply((1, 2)).get()
+            3
+        """
         return self.s().apply(args, kwargs, throw=throw, **options)
 
     def delay_on_commit(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
+        """As `delay`, once the open database transaction commits. A rollback drops the send.
+
+        Args:
+            *args: The task's positional arguments.
+            **kwargs: The task's keyword arguments.
+
+        Example:
+            >>> import sqlite3
+            >>> from nbtasks.integrations.dbapi import transaction
+            >>> connection = sqlite3.connect(":memory:")
+            >>> with transaction(connection):
+            ...     run = add.delay_on_commit(1, 2)
+            >>> run.get()
+            3
+        """
         return self.apply_on_commit(args, kwargs)
 
     def apply_on_commit(
@@ -189,15 +346,46 @@ class Task(current.Shown, Generic[P, R]):
         using: Any = None,
         **options: Unpack[SendOptions],
     ) -> Handle[R]:
+        """As `apply_async`, once a database transaction commits. A rollback drops the send.
+
+        Args:
+            args: The task's positional arguments, as a tuple or a list.
+            kwargs: The task's keyword arguments, as a dict.
+            using: Whose transaction: a Django alias, a SQLAlchemy session or a connection.
+            **options: As for `apply_async`.
+
+        Example:
+            >>> import sqlite3
+            >>> from nbtasks.integrations.dbapi import transaction
+            >>> connection = sqlite3.connect(":memory:")
+            >>> with transaction(connection):
+            ...     run = add.apply_on_commit((1, 2), using=connection)
+            >>> run.get()
+            3
+        """
         return self.s().apply_on_commit(args, kwargs, using=using, **options)
 
     apply_async_on_commit = apply_on_commit
 
     def AsyncResult(self, id: str) -> Handle[R]:
+        """The handle for an id.
+
+        Args:
+            id: The id of a run or a step.
+
+        Example:
+            >>> add.AsyncResult(add.delay(1, 2).id).get()
+            3
+        """
         return self.app.AsyncResult(id)
 
     def cache_clear(self) -> None:
-        """Forget the results that `cache=True` kept."""
+        """Forget the results that `cache=True` kept.
+
+        Example:
+            >>> cached = app.task(abs, cache=True)
+            >>> cached.cache_clear()
+        """
         self.app._engine.clear_cache(self.name)
 
     # Inside a step
@@ -210,7 +398,25 @@ class Task(current.Shown, Generic[P, R]):
         throw: bool = True,
         **options: Unpack[retries.RetryOptions],
     ) -> Retry:
-        """End this attempt and queue another. Takes `countdown`, `eta`, `max_retries`, `queue` and `priority`."""
+        """End this attempt and queue another. With no retries left, raise `exc` or `MaxRetriesExceededError`.
+
+        Args:
+            args: New positional arguments. By default they stay.
+            kwargs: New keyword arguments. By default they stay.
+            exc: The reason. By default, the exception that is being handled.
+            throw: With False, return the `Retry` for the caller to raise.
+            **options: `countdown`, `eta`, `max_retries`, `queue`, `exchange`, `routing_key`, `priority`,
+                `time_limit` and `soft_time_limit`.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def flaky(self):
+            ...     if self.request.retries < 2:
+            ...         raise self.retry(countdown=0)
+            ...     return "done"
+            >>> flaky.delay().get()
+            'done'
+        """
         retry = retries.next_try(self, args, kwargs, sys.exception() if exc is None else exc, options)
         if throw:
             raise retry
@@ -223,12 +429,35 @@ class Task(current.Shown, Generic[P, R]):
         return attempt
 
     def replace(self, canvas: Canvas[Any]) -> NoReturn:
-        """End this step and let a canvas take its place, id and callbacks."""
+        """End this step and let a canvas take its place, id and callbacks.
+
+        Args:
+            canvas: What runs in its place.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def squares(self, n):
+            ...     return self.replace(square.each(range(n)))
+            >>> squares.delay(3).get()
+            [0, 1, 4]
+        """
         self._attempt("replace")
         raise Replace(as_canvas(canvas))
 
     def add_to_chord(self, canvas: Canvas[Any]) -> Handle[Any]:
-        """Add a member at the end of the group that this step is in. It is sent when this step succeeds."""
+        """Add a member at the end of the group that this step is in. It is sent when this step succeeds.
+
+        Args:
+            canvas: The new member.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def grow(self):
+            ...     self.add_to_chord(square.s(3))
+            ...     return 1
+            >>> chord([grow.s()], total.s()).delay().get()
+            10
+        """
         attempt = self._attempt("add_to_chord")
         canvas = as_canvas(canvas)
         if attempt.call.join < 0:
@@ -238,7 +467,19 @@ class Task(current.Shown, Generic[P, R]):
         return canvas._handle(self.app)
 
     def update_state(self, task_id: str | None = None, state: str | None = None, meta: Any = None) -> None:
-        """Say how this step is doing. A `meta` with "current" and "total" moves its bar."""
+        """Say how this step is doing, for its handle and its live view.
+
+        Args:
+            task_id: Leave it out. A step changes only its own state.
+            state: The state to show. The default is "PROGRESS".
+            meta: What the handle's `info` gives. A dict with "current" and "total" moves the bar.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def load(self):
+            ...     self.update_state(state="LOADING", meta={"current": 1, "total": 2})
+            >>> load.delay().get()
+        """
         request = running_request()
         if request is None or request.attempt is None:
             return
@@ -257,19 +498,97 @@ class Task(current.Shown, Generic[P, R]):
     # Hooks. One that raises is logged, and changes nothing.
 
     def before_start(self, task_id: str, args: Any, kwargs: Any) -> None:
-        """Called before each attempt."""
+        """Override it to act before each attempt.
+
+        Args:
+            task_id: The step's id.
+            args: The task's positional arguments, as a tuple or a list.
+            kwargs: The task's keyword arguments, as a dict.
+
+        Example:
+            >>> class Loud(Task):
+            ...     def before_start(self, task_id, args, kwargs):
+            ...         print("starting", args)
+            >>> loud = app.task(abs, base=Loud)
+            >>> print(loud.apply([-1]).output, end="")
+            starting (-1,)
+        """
 
     def on_success(self, retval: Any, task_id: str, args: Any, kwargs: Any) -> None:
-        """Called when the task has returned."""
+        """Override it to act when the task has returned.
+
+        Args:
+            retval: What it returned.
+            task_id: The step's id.
+            args: The task's positional arguments, as a tuple or a list.
+            kwargs: The task's keyword arguments, as a dict.
+
+        Example:
+            >>> class Loud(Task):
+            ...     def on_success(self, retval, task_id, args, kwargs):
+            ...         print("returned", retval)
+            >>> loud = app.task(abs, base=Loud)
+            >>> print(loud.apply([-1]).output, end="")
+            returned 1
+        """
 
     def on_failure(self, exc: BaseException, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
-        """Called when the task has failed for good."""
+        """Override it to act when the task has failed for good.
+
+        Args:
+            exc: The exception.
+            task_id: The step's id.
+            args: The task's positional arguments, as a tuple or a list.
+            kwargs: The task's keyword arguments, as a dict.
+            einfo: The failure's details, with its `traceback`.
+
+        Example:
+            >>> class Loud(Task):
+            ...     def on_failure(self, exc, task_id, args, kwargs, einfo):
+            ...         print(type(exc).__name__)
+            >>> loud = app.task(abs, base=Loud)
+            >>> print(loud.apply(["a"]).output, end="")
+            TypeError
+        """
 
     def on_retry(self, exc: BaseException, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
-        """Called when an attempt ends in a retry."""
+        """Override it to act when an attempt ends in a retry.
+
+        Args:
+            exc: The reason for the retry.
+            task_id: The step's id.
+            args: The task's positional arguments, as a tuple or a list.
+            kwargs: The task's keyword arguments, as a dict.
+            einfo: The failure's details, with its `traceback`.
+
+        Example:
+            >>> class Loud(Task):
+            ...     def on_retry(self, exc, task_id, args, kwargs, einfo):
+            ...         print("again")
+            >>> loud = app.task(abs, autoretry_for=[TypeError], max_retries=1, default_retry_delay=0, base=Loud)
+            >>> print(loud.apply(["a"]).output, end="")
+            again
+        """
 
     def after_return(self, status: str, retval: Any, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
-        """Called after `on_success` or `on_failure`."""
+        """Override it to act after `on_success` or `on_failure`.
+
+        Args:
+            status: "SUCCESS" or "FAILURE".
+            retval: The value or the exception.
+            task_id: The step's id.
+            args: The task's positional arguments, as a tuple or a list.
+            kwargs: The task's keyword arguments, as a dict.
+            einfo: The failure's details, with its `traceback`.
+
+        Example:
+            >>> class Loud(Task):
+            ...     def after_return(self, status, retval, task_id, args, kwargs, einfo):
+            ...         print(status)
+            >>> loud = app.task(abs, base=Loud)
+            >>> print(loud.apply([-1]).output, end="")
+            SUCCESS
+        """
 
     def _fingerprint_parts_(self) -> Any:
         return type(self), self._internals.function, self._internals.bind, sorted(own_attributes(self).items())
