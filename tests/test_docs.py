@@ -1,3 +1,4 @@
+import pkgutil
 import re
 import subprocess
 import sys
@@ -80,3 +81,27 @@ def test_troubleshooting_is_headed_by_real_messages():
     quoted = re.findall(r'^## "(.*)"', (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     assert quoted
     assert [text for text in quoted if text not in source] == []
+
+
+def test_every_import_name_that_the_manual_shows_exists():
+    text = "\n".join(page.read_text() for page in PAGES)
+    names = set(re.findall(r"`(nbtasks(?:\.\w+)+)", text))
+    names |= {f"nbtasks.{name}" for name in re.findall(r"`(integrations(?:\.\w+)+)", text)}
+    for module, imported in re.findall(r"from (nbtasks[\w.]*) import (\w+(?:, \w+)*)", text):
+        names |= {f"{module}.{name}" for name in imported.split(", ")}
+    assert "nbtasks.integrations.celery.CeleryFleet" in names
+    for name in names - {"nbtasks.celery", "nbtasks.env"}:  # a logger or queue, and a file
+        pkgutil.resolve_name(name)
+
+
+def test_a_cell_pasted_into_a_script_gets_the_current_apps_decorator(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from nbtasks import App, task\n"
+        "app = App('pasted', worker_concurrency=1)\n"
+        "@task\ndef add(x, y): return x + y\n"
+        "@task(bind=True)\ndef name(self): return self.name\n"
+        "print(add.app is app, add.delay(1, 2).get(60), name.delay().get(60))\n"
+    )
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "True 3 pasted.name\n", done.stderr
