@@ -11,10 +11,10 @@ class NbtasksError(Exception):
     Example:
         >>> from nbtasks.exceptions import NbtasksError
         >>> try:
-        ...     add.delay(1, 2).get()
+        ...     app.send_task("reports.build")
         ... except NbtasksError as error:
-        ...     print(error)
-        3
+        ...     print(type(error).__name__)
+        NotRegistered
     """
 
 
@@ -172,12 +172,12 @@ class NotSentError(NbtasksError):
     """The run waits for a commit, or a rollback dropped it.
 
     Example:
-        >>> from nbtasks.exceptions import NotSentError
-        >>> try:
+        >>> import sqlite3
+        >>> from nbtasks.integrations.dbapi import transaction
+        >>> with transaction(sqlite3.connect(":memory:")):
         ...     add.delay_on_commit(1, 2).get()
-        ... except NotSentError as error:
-        ...     print(error)
-        3
+        Traceback (most recent call last):
+        nbtasks.exceptions.NotSentError: ...
     """
 
 
@@ -247,12 +247,9 @@ class WorkerLostError(NbtasksError):
     """The process that ran the step died.
 
     Example:
-        >>> from nbtasks.exceptions import WorkerLostError
-        >>> try:
-        ...     add.delay(1, 2).get()
-        ... except WorkerLostError as error:
-        ...     print(error)
-        3
+        >>> import os
+        >>> app.task(lambda: os._exit(1), acks_late=False).delay().get(propagate=False)
+        WorkerLostError(...)
     """
 
 
@@ -282,12 +279,9 @@ class TimeLimitExceeded(NbtasksError):
     """The step passed its `time_limit`, and its process was killed.
 
     Example:
-        >>> from nbtasks.exceptions import TimeLimitExceeded
-        >>> try:
-        ...     add.apply_async((1, 2), time_limit="1min").get()
-        ... except TimeLimitExceeded as error:
-        ...     print(error)
-        3
+        >>> import time
+        >>> app.task(lambda: time.sleep(60), time_limit=0.05).delay().get(propagate=False)
+        TimeLimitExceeded(...)
     """
 
 
