@@ -12,9 +12,10 @@ from kombu.exceptions import OperationalError
 from kombu.pidbox import Mailbox
 
 from nbtasks.exceptions import ConfigurationError
-from nbtasks.integrations.celery.errors import reaching
+from nbtasks.integrations.celery.errors import translating_errors
 from nbtasks.integrations.celery.messages import Message
-from nbtasks.integrations.celery.publishing import PATIENCE, Answer, publish_amqp, publish_redis
+from nbtasks.integrations.celery.publishing import TIMEOUT, publish_amqp, publish_redis
+from nbtasks.remote.protocol import Confirm
 from nbtasks.store.opening import AMQP, scheme, without_password
 
 CERT_REQS: Final = {"required": ssl.CERT_REQUIRED, "optional": ssl.CERT_OPTIONAL, "none": ssl.CERT_NONE}
@@ -67,52 +68,58 @@ class Broker:
         if not isinstance(url, str) or scheme(url) not in (*AMQP, "redis", "rediss", "redis+socket"):
             raise ConfigurationError("A fleet's broker URL must begin with amqp://, amqps://, redis:// or rediss://.")
         self.is_amqp = scheme(url) in AMQP
-        self.shown = without_password(url)
+        self.safe_url = without_password(url)
         self.timeout = timeout
-        options = {"max_retries": 0, "socket_connect_timeout": PATIENCE, "socket_timeout": PATIENCE}
+        options = {"max_retries": 0, "socket_connect_timeout": TIMEOUT, "socket_timeout": TIMEOUT}
         options |= {**transport_options, "confirm_publish": False}  # that would wait for each message in turn
         try:
             address, tls_options = _split_tls_options(url)
             tls = _tls_settings(address, tls_options)
-            model = kombu.Connection(address, ssl=tls, transport_options=options, connect_timeout=PATIENCE)
+            template = kombu.Connection(address, ssl=tls, transport_options=options, connect_timeout=TIMEOUT)
         except ConfigurationError:
             raise
         except (ValueError, TypeError):
             raise ConfigurationError(
-                f"The fleet's broker URL ({self.shown}) cannot be read. Percent-encode any / ? # or @ in its password."
+                f"The fleet's broker URL ({self.safe_url}) cannot be read. "
+                "Percent-encode any / ? # or @ in its password."
             ) from None
-        place = model.hostname, model.port, model.virtual_host, options.get("global_keyprefix")
-        self.identity = hashlib.sha256(repr(place).encode()).hexdigest()[:8]  # tells fleets apart, and no more
-        self._model = model
-        self._errors = (OSError, OperationalError, *model.connection_errors, *model.channel_errors)
+        address_parts = template.hostname, template.port, template.virtual_host, options.get("global_keyprefix")
+        self.identity = hashlib.sha256(repr(address_parts).encode()).hexdigest()[:8]  # tells fleets apart, and no more
+        self._template = template
+        self._errors = (OSError, OperationalError, *template.connection_errors, *template.channel_errors)
         self._publisher: Any = None
 
-    def publish(self, messages: Mapping[str, Message], answer: Answer) -> None:
-        """Publish by Celery id, and call `answer` for each as the broker confirms or refuses it."""
+    def publish(self, messages: Mapping[str, Message], confirm: Confirm) -> None:
+        """Publish by Celery id, and call `confirm` for each as the broker accepts or rejects it."""
         try:
-            with reaching("broker", *self._errors):
-                self._publisher = self._publisher or self._model.clone()
-                (publish_amqp if self.is_amqp else publish_redis)(self._publisher, messages, answer)
+            with translating_errors("broker", *self._errors):
+                if self._publisher is None:
+                    self._publisher = self._template.clone()
+                if self.is_amqp:
+                    publish_amqp(self._publisher, messages, confirm)
+                else:
+                    publish_redis(self._publisher, messages, confirm)
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        publisher, self._publisher = self._publisher, None
+        publisher = self._publisher
+        self._publisher = None
         if publisher:
-            publisher.collect()  # no goodbyes, which a broker that is away would never answer
+            publisher.collect()  # no closing handshake, which a broker that is down would never answer
 
     @contextlib.contextmanager
-    def remote(self) -> Iterator["Remote"]:
-        with reaching("broker", *self._errors), self._model.clone() as connection:
-            yield Remote(connection, self.timeout)
+    def control(self) -> Iterator["RemoteControl"]:
+        with translating_errors("broker", *self._errors), self._template.clone() as connection:
+            yield RemoteControl(connection, self.timeout)
 
     def revoke(self, celery_ids: Sequence[str], terminate: bool = False) -> None:
-        with self.remote() as remote:
-            remote.tell("revoke", task_id=list(celery_ids), terminate=terminate, signal="SIGTERM")
+        with self.control() as control:
+            control.broadcast("revoke", task_id=list(celery_ids), terminate=terminate, signal="SIGTERM")
 
 
-class Remote:
+class RemoteControl:
     """Celery's remote control. Replies are taken only as JSON."""
 
     def __init__(self, connection: Any, timeout: float) -> None:
@@ -120,7 +127,7 @@ class Remote:
         self._timeout = timeout
         self._mailbox = Mailbox("celery", type="fanout", accept=["json"], serializer="json")(connection)
 
-    def tell(self, command: str, **arguments: Any) -> None:
+    def broadcast(self, command: str, **arguments: Any) -> None:
         self._mailbox.abcast(command, arguments)
 
     def ask(self, command: str, expected: int | None = None, **arguments: Any) -> dict[str, Any]:
@@ -131,14 +138,18 @@ class Remote:
             return {}
         return {worker: answer for reply in replies for worker, answer in reply.items()}
 
-    def places(self, celery_ids: Sequence[str], workers: int) -> dict[str, str]:
+    def task_states(self, celery_ids: Sequence[str], workers: int) -> dict[str, str]:
         """For each task that a worker has: "active", "reserved" or "ready". Slow workers are asked again."""
         answers: dict[str, Any] = {}
         for _ in range(3):
             answers |= self.ask("query_task", ids=list(celery_ids))
             if len(answers) >= workers:
                 break
-        return {name: answer[name][0] for answer in answers.values() for name in answer.keys() & set(celery_ids)}
+        states = {}
+        for answer in answers.values():
+            for celery_id in answer.keys() & set(celery_ids):
+                states[celery_id] = answer[celery_id][0]
+        return states
 
     def depth(self, queue: str) -> int:
         with self._connection.channel() as channel, contextlib.suppress(*self._connection.channel_errors):

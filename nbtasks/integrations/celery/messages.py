@@ -1,40 +1,46 @@
 """A claimed step as a message in Celery's protocol 2."""
 
-import hashlib
 import os
 import socket
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from nbtasks.codec import json_values
 from nbtasks.core.ids import step_id
 from nbtasks.core.reprs import brief
 from nbtasks.exceptions import EncodeError
+from nbtasks.remote.protocol import Job
 from nbtasks.tasks.request import Attempt
 
 _NO_WORKFLOW: Final = dict.fromkeys(("callbacks", "errbacks", "chain", "chord"))  # the plan stays on our side
 
 
-class Message(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Message(Job):
     """All but its id."""
 
-    body: bytes
     headers: dict[str, Any]
     exchange: str
     routing_key: str
     priority: int  # 0 is first
 
     @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.body).hexdigest()[:32]
+    def queue(self) -> str | None:
+        """The fleet's queue that it goes to, unless an exchange decides."""
+        return None if self.exchange else self.routing_key
 
 
 def message_for(attempt: Attempt, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Message:
-    claim, call, name = attempt.claim, attempt.call, attempt.claim.task
+    claim = attempt.claim
+    call = attempt.call
+    name = claim.task
     assert call.foreign and call.routing_key is not None
     if call.over:  # every Celery worker has celery.map and celery.starmap
         inner = {"task": name, "args": [], "kwargs": {}, "options": {}}
-        name, kwargs, args = f"celery.{call.over}", {"task": inner, "it": args[0]}, ()
+        name = f"celery.{call.over}"
+        kwargs = {"task": inner, "it": args[0]}
+        args = ()
     try:
         body = json_values.dumps([args, kwargs, _NO_WORKFLOW])
         if b'{"__type__":"nbtasks.' in body:
@@ -59,4 +65,12 @@ def message_for(attempt: Attempt, args: tuple[Any, ...], kwargs: dict[str, Any])
         "ignore_result": not call.foreign["wait"],
         "nbtasks_step": step_id(claim.run, claim.number, call.id),
     }
-    return Message(body, headers, call.exchange or "", call.routing_key, claim.priority)
+    return Message(
+        task=claim.task,
+        body=body,
+        wait=call.foreign["wait"],
+        headers=headers,
+        exchange=call.exchange or "",
+        routing_key=call.routing_key,
+        priority=claim.priority,
+    )

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Final
 
 import kombu
@@ -13,15 +13,14 @@ from amqp.exceptions import NotFound
 from nbtasks.exceptions import RoutingError
 from nbtasks.integrations.celery.errors import FleetError
 from nbtasks.integrations.celery.messages import Message
+from nbtasks.remote.protocol import Confirm
 
-PATIENCE: Final = 10.0  # for a connection, a write or a confirm
+TIMEOUT: Final = 10.0  # for a connection, a write or a confirm
 LAST_PRIORITY: Final = 9  # RabbitMQ serves the highest first
 PERSISTENT: Final = 2
 
-Answer = Callable[[str, Exception | None], None]  # a Celery id, and why the broker did not take it
 
-
-def _put(channel: Any, celery_id: str, message: Message, **options: Any) -> None:
+def _publish(channel: Any, celery_id: str, message: Message, **options: Any) -> None:
     kombu.Producer(channel, auto_declare=False).publish(
         message.body,
         headers={**message.headers, "id": celery_id, "root_id": celery_id},
@@ -34,21 +33,30 @@ def _put(channel: Any, celery_id: str, message: Message, **options: Any) -> None
 
 
 def _unroutable(message: Message) -> RoutingError:
-    exchange, key = message.exchange, message.routing_key
-    place = f"bound to exchange {exchange!r} with routing key {key!r}" if exchange else repr(key)
+    place = repr(message.routing_key)
+    if message.exchange:
+        place = f"bound to exchange {message.exchange!r} with routing key {place}"
     return RoutingError(f"The fleet's broker has no queue {place}. Check the name, or start a worker that declares it.")
 
 
-def publish_redis(connection: Any, messages: Mapping[str, Message], answer: Answer) -> None:
+def publish_redis(connection: Any, messages: Mapping[str, Message], confirm: Confirm) -> None:
     channel = connection.default_channel
     for celery_id, message in messages.items():
-        # kombu would take an exchange that this process did not declare for a direct one, and drop what misses.
-        key = message.routing_key
-        table = channel.get_table(message.exchange) if message.exchange else [(key, "", key)]
-        queues = [queue for bound, pattern, queue in table if bound == key or (pattern and re.match(pattern, key))]
+        queues = _bound_queues(channel, message)
         if queues:
-            _put(channel, celery_id, message, routing_key=min(queues), priority=message.priority)
-        answer(celery_id, None if queues else _unroutable(message))
+            _publish(channel, celery_id, message, routing_key=min(queues), priority=message.priority)
+            confirm(celery_id, None)
+        else:
+            confirm(celery_id, _unroutable(message))
+
+
+def _bound_queues(channel: Any, message: Message) -> list[str]:
+    """kombu would take an exchange that this process did not declare for a direct one, and drop what misses."""
+    key = message.routing_key
+    if not message.exchange:
+        return [key]
+    bindings = channel.get_table(message.exchange)
+    return [queue for bound, pattern, queue in bindings if bound == key or (pattern and re.match(pattern, key))]
 
 
 def _has_exchange(connection: Any, exchange: str) -> bool:
@@ -58,30 +66,36 @@ def _has_exchange(connection: Any, exchange: str) -> bool:
     return False
 
 
-def publish_amqp(connection: Any, messages: Mapping[str, Message], answer: Answer) -> None:
+def publish_amqp(connection: Any, messages: Mapping[str, Message], confirm: Confirm) -> None:
     """All go out before any confirm is waited for, since each wait is a write to the broker's disk."""
     named = {message.exchange for message in messages.values() if message.exchange}
     missing = {exchange for exchange in named if not _has_exchange(connection, exchange)}  # one would close the channel
     unconfirmed: dict[int, str] = {}  # by delivery tag, which counts a channel's messages from 1
     returned: set[str] = set()  # a return comes before its confirm
 
-    def confirm(refusal: Exception | None, tag: int, multiple: bool) -> None:
-        for celery_id in [unconfirmed.pop(at) for at in list(unconfirmed) if at == tag or (multiple and at < tag)]:
-            answer(celery_id, _unroutable(messages[celery_id]) if celery_id in returned else refusal)
+    def on_confirm(rejection: Exception | None, tag: int, multiple: bool) -> None:
+        tags = [earlier for earlier in unconfirmed if earlier <= tag] if multiple else [tag]
+        for confirmed in tags:
+            celery_id = unconfirmed.pop(confirmed)
+            if celery_id in returned:
+                confirm(celery_id, _unroutable(messages[celery_id]))
+            else:
+                confirm(celery_id, rejection)
 
-    channel, tags = connection.channel(), itertools.count(1)
+    channel = connection.channel()
+    delivery_tags = itertools.count(1)
     channel.confirm_select()
     full = FleetError("The fleet's broker refused the message. Its queue may be full.")
-    channel.events["basic_ack"].add(functools.partial(confirm, None))
-    channel.events["basic_nack"].add(functools.partial(confirm, full))
+    channel.events["basic_ack"].add(functools.partial(on_confirm, None))
+    channel.events["basic_nack"].add(functools.partial(on_confirm, full))
     channel.events["basic_return"].add(lambda error, exchange, key, sent: returned.add(sent.correlation_id))
     for celery_id, message in messages.items():
         if message.exchange in missing:
-            answer(celery_id, RoutingError(f"The fleet's broker has no exchange {message.exchange!r}."))
+            confirm(celery_id, RoutingError(f"The fleet's broker has no exchange {message.exchange!r}."))
             continue
-        unconfirmed[next(tags)] = celery_id
+        unconfirmed[next(delivery_tags)] = celery_id
         route = {"exchange": message.exchange, "routing_key": message.routing_key, "mandatory": True}
-        _put(channel, celery_id, message, **route, priority=LAST_PRIORITY - message.priority, timeout=PATIENCE)
+        _publish(channel, celery_id, message, **route, priority=LAST_PRIORITY - message.priority, timeout=TIMEOUT)
     while unconfirmed:
-        connection.drain_events(timeout=PATIENCE)
+        connection.drain_events(timeout=TIMEOUT)
     channel.close()

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from nbtasks.integrations.celery import CeleryFleet
+from nbtasks.integrations.celery.tasks import FleetTask
 from tests.support import Gate, eventually
 from tests.support.servers import RabbitServer, RedisServer, Server
 
@@ -89,7 +90,7 @@ def urls(request):
 def shared_fleet(shared_app, urls):
     with CeleryFleet(shared_app, **urls) as fleet:
         yield fleet
-    for name in [name for name, task in shared_app.tasks.items() if task.elsewhere]:
+    for name in [name for name, task in shared_app.tasks.items() if isinstance(task, FleetTask)]:
         shared_app.tasks.unregister(name)
 
 

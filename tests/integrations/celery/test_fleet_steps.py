@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given
 
 from nbtasks import exceptions, group
-from nbtasks.integrations.celery import CeleryFleet, FleetError
+from nbtasks.integrations.celery import CeleryFleet, FleetAccessError, FleetError
 from tests.integrations.celery.conftest import ROOT, CeleryWorker, celery_id, lines
 from tests.support import Gate, canvases, eventually
 from tests.support.tasks import add, xsum
@@ -30,7 +30,7 @@ def test_fleet_steps_and_local_steps_of_one_name_mix(fleet):
     theirs = fleet.task("add")
     run = (add.s(1, 1) | group(theirs.s(1), theirs.s(2) | add.s(3)) | xsum.s() | theirs.s(10)).delay()
     assert run.get(60) == 20
-    assert run.queue == fleet.reserved_queue
+    assert run.queue == fleet._attachment.queue
     assert theirs.chunks([(1, 2), (3, 4), (5, 6)], 2).delay().get(60) == [[3, 7], [11]]
     assert fleet.task("echo").map([1]).delay().get(60) == [[[1], {}]]
 
@@ -228,7 +228,7 @@ def test_a_misspelt_name_and_a_task_with_no_result_are_errors(fleet, log):
 def test_a_wrong_password_fails_the_step_and_is_not_shown(make_app, urls):
     wrong = re.sub(r":[^:/]*@", ":hunter2@", urls["broker"])
     fleet = CeleryFleet(make_app(worker_concurrency=1), broker=wrong, backend=urls["backend"])
-    with pytest.raises(FleetError, match="password") as error:
+    with pytest.raises(FleetAccessError, match=r"broker refused the login.*password") as error:
         fleet.task("add").delay(1, 2).get(60)
     assert "hunter2" not in f"{error.value} {fleet} {fleet.table()}"
 

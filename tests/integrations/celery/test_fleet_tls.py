@@ -8,7 +8,7 @@ import contextlib
 import pytest
 
 from nbtasks.exceptions import ConfigurationError
-from nbtasks.integrations.celery import FleetUnavailableError
+from nbtasks.integrations.celery import FleetAccessError
 from nbtasks.integrations.celery.backend import Backend
 from nbtasks.integrations.celery.broker import Broker
 from tests.support.servers import LOOPBACK, RabbitServer, RedisServer, shared
@@ -33,8 +33,8 @@ def use_backend(url):
 
 
 def use_broker(url):
-    with Broker(url, {}, 1).remote() as remote:
-        assert remote.depth("absent") == 0
+    with Broker(url, {}, 1).control() as control:
+        assert control.depth("absent") == 0
 
 
 @pytest.fixture(params=["rediss-backend", "rediss-broker", "amqps-broker"])
@@ -66,12 +66,12 @@ def connect(request, monkeypatch):
 )
 def test_a_certificate_is_accepted_only_for_its_own_host_name(connect, query):
     connect(LOOPBACK, query)
-    with pytest.raises(FleetUnavailableError):
+    with pytest.raises(FleetAccessError, match="for another host"):
         connect(OTHER_NAME, query)
 
 
 def test_a_certificate_from_an_unknown_authority_is_refused(connect):
-    with pytest.raises(FleetUnavailableError):
+    with pytest.raises(FleetAccessError, match="ssl_ca_certs"):
         connect(LOOPBACK, "", trusted=False)
 
 

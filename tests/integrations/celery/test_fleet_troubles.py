@@ -3,11 +3,12 @@
 import pickle
 
 import pytest
+import redis
 
 from nbtasks import exceptions
 from nbtasks.codec.notes import Progress
-from nbtasks.integrations.celery import CeleryFleet, FleetError, FleetUnavailableError
-from nbtasks.integrations.celery.ledger import Ledger
+from nbtasks.integrations.celery import CeleryFleet, FleetAccessError, FleetError, FleetUnavailableError
+from nbtasks.remote.submissions import Submissions
 from tests.integrations.celery.conftest import CeleryWorker, celery_id, database, lines, stopped
 from tests.support import eventually
 from tests.support.servers import RedisServer
@@ -24,7 +25,7 @@ def attach(app, urls, **options):
     return CeleryFleet(app, **urls, control_timeout=0.1, **options)
 
 
-def remark(handle):
+def pending_reason(handle):
     value = handle._reference.record.value
     return Progress.unpack(value, handle._reference.reader.codec).label if value else ""
 
@@ -72,7 +73,8 @@ def test_two_declarations_of_one_task_keep_their_own_queues(fleet):
 
 def test_a_step_that_stays_silent_says_why(fleet):
     unserved, vanished = fleet.task("add", queue="imgaes").delay(1, 2), fleet.task("vanish").delay()
-    eventually(lambda: "Did you mean 'images'?" in remark(unserved) and "raised Ignore" in remark(vanished))
+    eventually(lambda: "Did you mean 'images'?" in pending_reason(unserved))
+    eventually(lambda: "raised Ignore" in pending_reason(vanished))
     for run in (unserved, vanished):
         assert run.state == "PENDING"
         run.revoke(terminate=True)
@@ -115,13 +117,37 @@ def test_a_fleet_that_was_never_reached_fails_and_an_outage_is_waited_out(make_a
         eventually(lambda: first._reference.record.value)
         with stopped(broker):
             second = mark.delay("second", log)
-            eventually(lambda: "broker cannot be used" in remark(second))
+            eventually(lambda: "broker cannot be used" in pending_reason(second))
             backend.stop()
-            eventually(lambda: "backend cannot be used" in remark(second))
+            eventually(lambda: "backend cannot be used" in pending_reason(second))
             backend.start()
         with CeleryWorker("-P", "solo", broker=f"{broker.url}&ssl_cert_reqs=required", backend=backend.url):
             assert first.get(60) != second.get(60)
     assert lines(log) == ["first", "second"]
+
+
+@pytest.mark.parametrize("part", ["broker", "backend"])
+def test_a_login_that_is_refused_after_it_has_worked_fails_the_step_with_the_reason(make_app, part):
+    with RedisServer(password="first-pass") as broker, RedisServer(password="first-pass") as backend:
+        urls = {"broker": broker.url, "backend": backend.url}
+        with attach(make_app(worker_concurrency=1), urls) as fleet:
+            assert fleet.task("quiet", wait=False).delay().get(60) is None
+            with redis.Redis.from_url(urls[part]) as client:
+                client.config_set("requirepass", "second-pass")
+                client.client_kill_filter(_type="normal", skipme=True)
+            with pytest.raises(FleetAccessError, match=f"{part} refused the login") as error:
+                fleet.task("add").delay(1, 2).get(60)
+    assert "first-pass" not in str(error.value)
+
+
+def test_a_certificate_that_is_not_trusted_fails_the_step_with_the_reason(make_app, urls):
+    with RedisServer(tls=True) as broker:
+        untrusted = urls | {"broker": broker.url.partition("?")[0]}
+        with (
+            attach(make_app(worker_concurrency=1), untrusted) as fleet,
+            pytest.raises(FleetAccessError, match=r"not trusted: self.signed.*ssl_ca_certs"),
+        ):
+            fleet.task("add").delay(1, 2).get(60)
 
 
 @pytest.mark.parametrize("confirmed", [True, False])
@@ -130,13 +156,13 @@ def test_only_an_unconfirmed_publish_is_repeated_and_under_the_same_id(make_app,
     with attach(app, urls) as fleet:
         run = fleet.task("add", queue=queue).delay(1, 2)
         eventually(lambda: run._reference.record.value)
-    ledger = Ledger(app._engine.connection.store, fleet.reserved_queue)
-    [(key, sending)] = ledger.all().items()
-    ledger.put(key, sending._replace(confirmed=confirmed))  # False: as a death just after the publish leaves it
-    with attach(app, urls) as fleet, fleet.broker.remote() as remote:
+    submissions = Submissions(app._engine.connection.store, fleet._attachment.queue)
+    [(key, submission)] = submissions.all().items()
+    submissions.put(key, submission._replace(confirmed=confirmed))  # False: as a death just after the publish leaves it
+    with attach(app, urls) as fleet, fleet._broker.control() as control:
         eventually(lambda: run._reference.record.value)
-        assert ledger.all() == {key: sending}
-        assert remote.depth(queue) == (1 if confirmed else 2)
+        assert submissions.all() == {key: submission}
+        assert control.depth(queue) == (1 if confirmed else 2)
 
 
 def test_with_a_broker_of_its_own_a_run_is_interrupted_while_nobody_holds_the_fleet(make_app, urls, fleet_redis, gate):

@@ -1,0 +1,13 @@
+"""Steps that run on another system, such as a Celery fleet. They wait in a reserved queue, which no worker serves.
+
+An integration gives its tasks the base `tasks.remote.RemoteTask`, implements `RemoteSystem`, and makes an `Attachment`.
+
+    protocol.py     what a system implements (submit, poll, cancel), and the updates that it reports
+    attachment.py   keeps a dispatcher running on whichever store an app uses
+    dispatcher.py   the threads that claim steps, renew their leases and talk to the system
+    held.py         the steps that a dispatcher holds: submitting and cancelling them, and saving their outcomes
+    step.py         one such step, and what each update means for it
+    submissions.py  which job each step became, kept in the store for the next dispatcher
+    reconcile.py    catching up with revocations, resumes and dead dispatchers
+    periodic.py     pacing for regular work
+"""

@@ -1,0 +1,49 @@
+"""Keeping a dispatcher running on whichever store an app uses."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nbtasks.core import current
+from nbtasks.engine import EngineApp, engine_of
+from nbtasks.remote.dispatcher import Dispatcher
+from nbtasks.remote.protocol import RemoteSystem
+from nbtasks.results.connection import Connection
+from nbtasks.store.records import RESERVED
+
+
+class Attachment:
+    """From when it is made, this process serves `queue`. Another of the same name takes over from it.
+
+    `open_system` is called for each connection that the app opens, and the system is closed with that connection.
+    """
+
+    def __init__(
+        self, app: EngineApp, name: str, open_system: Callable[[Connection], RemoteSystem[Any]], max_steps: int
+    ) -> None:
+        self.queue = RESERVED + name
+        self._engine = engine_of(app)
+        self._open_system = open_system
+        self._max_steps = max_steps
+        self._dispatcher: Dispatcher | None = None
+        if not current.in_executor:  # an executor that imports the module which makes it only needs the tasks
+            connection = self._engine.connection
+            self._engine.on_connect[self.queue] = self._serve
+            self._serve(connection)
+
+    def _serve(self, connection: Connection) -> None:
+        serving = connection.dispatchers.get(self.queue)
+        if serving:
+            if serving is self._dispatcher:
+                return
+            serving.close()
+        self._dispatcher = Dispatcher(connection, self.queue, self._open_system(connection), self._max_steps)
+        connection.dispatchers[self.queue] = self._dispatcher
+
+    def close(self) -> None:
+        if self._engine.on_connect.get(self.queue) == self._serve:
+            del self._engine.on_connect[self.queue]
+        if self._dispatcher:
+            self._dispatcher.close()
+            dispatchers = self._dispatcher.connection.dispatchers
+            if dispatchers.get(self.queue) is self._dispatcher:
+                del dispatchers[self.queue]
