@@ -1,7 +1,11 @@
-"""Sending on a schedule.
+"""Sending on a schedule. A *tick* is one moment at which an entry is due.
 
-`rules` says when ticks fall, `entries` what is sent at them, `ledger` what schedulers share through the store,
-`scheduler` how each tick comes to fire once, and `schedule` is what a user holds.
+schedule.py   `app.schedule`, which a user holds; status.py is what it tells of each entry
+crontabs.py   `crontab(...)`
+rules.py      when ticks fall
+entries.py    what is sent at them
+states.py     what schedulers share through the store
+scheduler.py  how each tick comes to fire once
 """
 
 from nbtasks.schedule.crontabs import crontab

@@ -27,7 +27,23 @@ FIELDS: Final = {
 
 
 class crontab:
-    """The minutes that match every field. Each is a number, several numbers, or text such as "*/15" or "mon-fri"."""
+    """A schedule that ticks in each minute that matches every field, as in Celery.
+
+    A field is a number, several numbers, or text such as "*/15", "9-17/2" or "mon-fri". One that is left out matches
+    everything, so `crontab(hour=7)` ticks sixty times. Times are in the app's `timezone`, or else in UTC.
+
+    Args:
+        minute: 0 to 59.
+        hour: 0 to 23.
+        day_of_week: 0 (Sunday) to 6, or "sun" to "sat".
+        day_of_month: 1 to 31.
+        month_of_year: 1 to 12, or "jan" to "dec".
+
+    Example:
+        >>> app.add_periodic_task(crontab(minute=30, hour=7, day_of_week="mon-fri"), add.s(1, 2), name="mornings")
+        'mornings'
+        >>> app.schedule.remove("mornings")
+    """
 
     def __init__(
         self,
@@ -38,35 +54,49 @@ class crontab:
         month_of_year: Pattern = "*",
     ) -> None:
         self._given = dict(zip(FIELDS, (minute, hour, day_of_week, day_of_month, month_of_year), strict=True))
-        self.minute, self.hour, self.day_of_week, self.day_of_month, self.month_of_year = (
-            _expand(name, pattern) for name, pattern in self._given.items()
-        )
+        self.minute = _expand("minute", minute)
+        self.hour = _expand("hour", hour)
+        self.day_of_week = _expand("day_of_week", day_of_week)
+        self.day_of_month = _expand("day_of_month", day_of_month)
+        self.month_of_year = _expand("month_of_year", month_of_year)
 
     @classmethod
     def from_string(cls, text: str) -> Self:
-        """From five fields in cron's order."""
-        if len(fields := text.split()) != len(FIELDS):
+        """Make a crontab from five fields in cron's order.
+
+        Args:
+            text: The minute, hour, day of the month, month and day of the week, with spaces between them.
+
+        Example:
+            >>> crontab.from_string("30 7 * * mon-fri")
+            crontab(minute='30', hour='7', day_of_week='mon-fri')
+        """
+        fields = text.split()
+        if len(fields) != len(FIELDS):
             raise ConfigurationError(f"{text!r} must have five fields: minute, hour, day, month and day of the week.")
         minute, hour, day_of_month, month_of_year, day_of_week = fields
         return cls(minute, hour, day_of_week, day_of_month, month_of_year)
 
-    def cron_fields(self) -> str:
-        fields = self.minute, self.hour, self.day_of_month, self.month_of_year, self.day_of_week
-        return " ".join(",".join(map(str, sorted(field))) for field in fields)
-
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, crontab) and self.cron_fields() == other.cron_fields()
+        return isinstance(other, crontab) and cron_fields(self) == cron_fields(other)
 
     def __hash__(self) -> int:
-        return hash(self.cron_fields())
+        return hash(cron_fields(self))
 
     def __repr__(self) -> str:
-        shown = {
-            name: given if isinstance(given, int | str) else sorted(getattr(self, name))
-            for name, given in self._given.items()
-            if len(getattr(self, name)) < len(FIELDS[name].values)
-        }
-        return f"crontab({', '.join(f'{name}={given!r}' for name, given in shown.items())})"
+        arguments = []
+        for name, given in self._given.items():
+            values = getattr(self, name)
+            if len(values) < len(FIELDS[name].values):
+                shown = given if isinstance(given, int | str) else sorted(values)
+                arguments.append(f"{name}={shown!r}")
+        return f"crontab({', '.join(arguments)})"
+
+
+def cron_fields(tab: crontab) -> str:
+    """Its five fields in cron's order, with every value written out."""
+    fields = tab.minute, tab.hour, tab.day_of_month, tab.month_of_year, tab.day_of_week
+    return " ".join(",".join(map(str, sorted(field))) for field in fields)
 
 
 def _expand(name: str, pattern: Pattern) -> frozenset[int]:
@@ -74,8 +104,10 @@ def _expand(name: str, pattern: Pattern) -> frozenset[int]:
     try:
         if isinstance(pattern, str):
             found = {value for term in pattern.split(",") for value in _term(term.strip().lower(), field)}
+        elif isinstance(pattern, Iterable):
+            found = set(map(operator.index, pattern))
         else:
-            found = set(map(operator.index, pattern if isinstance(pattern, Iterable) else [pattern]))
+            found = {operator.index(pattern)}
     except (TypeError, ValueError):
         found = set()
     if not found or not found <= set(field.values):
@@ -91,14 +123,16 @@ def _expand(name: str, pattern: Pattern) -> frozenset[int]:
 def _term(text: str, field: _Field) -> list[int]:
     values = list(field.values)
 
-    def place(word: str) -> int:
+    def position(word: str) -> int:
         return values.index(int(word)) if word.isdigit() else field.names.index(word[:3])
 
     if text.isalnum():
-        return [values[place(text)]]
-    if not (match := re.fullmatch(r"(?:\*|(\w+)-(\w+))(?:/(\d+))?", text)):
+        return [values[position(text)]]
+    match = re.fullmatch(r"(?:\*|(\w+)-(\w+))(?:/(\d+))?", text)
+    if not match:
         raise ValueError
     if match[1]:
-        first, last = place(match[1]), place(match[2])
-        values = values[first : last + 1] if first <= last else values[first:] + values[: last + 1]
+        first, last = position(match[1]), position(match[2])
+        length = (last - first) % len(values) + 1  # a range such as 22-2 wraps around
+        values = (values[first:] + values[:first])[:length]
     return values[:: int(match[3] or 1)]

@@ -10,10 +10,11 @@ from cronsim import CronSim, CronSimError
 
 from nbtasks.core import quantities
 from nbtasks.exceptions import ConfigurationError
-from nbtasks.schedule.crontabs import FIELDS, crontab
+from nbtasks.schedule.crontabs import FIELDS, cron_fields, crontab
 
 SHORTEST: Final = 0.001  # seconds between ticks
 LONGEST: Final = 100 * 365 * 86400
+UNITS: Final = {86400: "d", 3600: "h", 60: "min"}  # by their seconds, largest first
 NICKNAMES: Final = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -27,7 +28,7 @@ NICKNAMES: Final = {
 
 class Rule(ABC):
     text: str  # for people
-    meaning: str  # equal for rules whose ticks are the same
+    key: str  # equal for rules whose ticks are the same
 
     def start(self, now: float) -> float:
         """The moment from which the first tick of a new entry is counted."""
@@ -46,23 +47,31 @@ class Every(Rule):
     """With `relative`, ticks fall on the whole minute, hour or day, whichever is the largest that fits."""
 
     def __init__(self, seconds: float, zone: tzinfo, relative: bool) -> None:
-        self.seconds, self.zone, self.relative = seconds, zone, relative
-        size, unit = next(((n, u) for n, u in ((86400, "d"), (3600, "h"), (60, "min")) if not seconds % n), (1, "s"))
-        self.text = f"every {seconds / size:g} {unit}"
-        self.meaning = f"{seconds!r} {zone if relative else ''}"
+        self.seconds = seconds
+        self.zone = zone
+        self.relative = relative
+        self.text = f"every {_in_largest_unit(seconds)}"
+        self.key = f"{seconds!r} {zone if relative else ''}"
 
     def start(self, now: float) -> float:
-        unit = next((unit for unit in (86400, 3600, 60) if self.relative and self.seconds >= unit), None)
-        if unit is None:
+        units = [unit for unit in UNITS if unit <= self.seconds]
+        if not (self.relative and units):
             return round(now, 3)
         offset = datetime.fromtimestamp(now, self.zone).utcoffset() or timedelta()
-        return math.floor(now) - (math.floor(now) + offset.total_seconds()) % unit
+        return math.floor(now) - (math.floor(now) + offset.total_seconds()) % units[0]
 
     def after(self, last: float) -> float:
         return round(last + self.seconds, 6)
 
     def latest(self, due: float, now: float) -> float:
         return round(due + (now - due + 1e-6) // self.seconds * self.seconds, 6)
+
+
+def _in_largest_unit(seconds: float) -> str:
+    for size, unit in UNITS.items():
+        if seconds % size == 0:
+            return f"{seconds / size:g} {unit}"
+    return f"{seconds:g} s"
 
 
 class Cron(Rule):
@@ -72,10 +81,12 @@ class Cron(Rule):
     """
 
     def __init__(self, fields: str, zone: tzinfo, text: str, both_days: bool = False) -> None:
-        self.zone, self.text, self.both_days = zone, text, both_days
+        self.zone = zone
+        self.text = text
+        self.both_days = both_days
         # With a field for seconds, cronsim leaves clock changes to us.
         self.fields = f"0 {fields}" if len(fields.split()) == 5 else fields
-        self.meaning = f"{self.fields} {both_days} {zone}"
+        self.key = f"{self.fields} {both_days} {zone}"
         try:
             times = self._times(datetime(2000, 1, 1))
             next(times)
@@ -94,8 +105,9 @@ class Cron(Rule):
 
     def after(self, last: float) -> float:
         start = datetime.fromtimestamp(last, self.zone)
-        times = self._times(start.replace(tzinfo=None) if self.by_wall_clock else start)
-        return next(tick for tick in map(self._moment, times) if tick > last)
+        if self.by_wall_clock:
+            start = start.replace(tzinfo=None)
+        return next(tick for tick in map(self._moment, self._times(start)) if tick > last)
 
     def _moment(self, time: datetime) -> float:
         if time.tzinfo:
@@ -110,7 +122,9 @@ class Cron(Rule):
         window = 1  # looking back from now, so that a year of missed minutes is not walked through
         while now - window > due and self.after(now - window) > now:
             window *= 2
-        tick = self.after(now - window) if now - window > due else due
+        tick = due
+        if now - window > due:
+            tick = self.after(now - window)
         while (following := self.after(tick)) <= now:
             tick = following
         return tick
@@ -118,16 +132,20 @@ class Cron(Rule):
 
 def read_rule(schedule: Any, zone: tzinfo, relative: bool = False) -> Rule:
     if hasattr(schedule, "run_every"):  # Celery's own objects, from a configuration that is shared with it
-        schedule, relative = schedule.run_every, relative or schedule.relative
+        relative = relative or schedule.relative
+        schedule = schedule.run_every
     elif hasattr(schedule, "month_of_year") and not isinstance(schedule, crontab):
         schedule = crontab(*(getattr(schedule, name) for name in FIELDS))
     if isinstance(schedule, crontab):
-        return Cron(schedule.cron_fields(), zone, repr(schedule), both_days=True)
+        return Cron(cron_fields(schedule), zone, repr(schedule), both_days=True)
     with contextlib.suppress(ValueError):
-        if not isinstance(schedule, bool) and SHORTEST <= (seconds := quantities.offset(schedule)) <= LONGEST:
+        seconds = quantities.offset(schedule)
+        if SHORTEST <= seconds <= LONGEST and not isinstance(schedule, bool):
             return Every(seconds, zone, relative)
-    if isinstance(schedule, str) and len((fields := NICKNAMES.get(schedule.strip(), schedule)).split()) > 1:
-        return Cron(fields, zone, schedule.strip())
+    if isinstance(schedule, str):
+        fields = NICKNAMES.get(schedule.strip(), schedule)
+        if len(fields.split()) > 1:
+            return Cron(fields, zone, schedule.strip())
     raise ConfigurationError(
         "A schedule must be seconds, a timedelta or a time such as '5min' (from a millisecond to a century), "
         f"a crontab(...) or a cron string such as '30 7 * * *', not {schedule!r}."

@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, tzinfo
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 from zoneinfo import ZoneInfo
 
 from nbtasks.core import current
@@ -17,38 +17,58 @@ from nbtasks.core.tables import Table
 from nbtasks.engine import EngineApp, engine_of
 from nbtasks.exceptions import ConfigurationError, NbtasksError, StoreUnavailableError, suggestion
 from nbtasks.results.connection import Connection
-from nbtasks.schedule.entries import Entry, read_canvas, read_entry
-from nbtasks.schedule.ledger import Ledger, State
-from nbtasks.schedule.scheduler import GLANCE, Scheduler, logger
+from nbtasks.schedule.entries import Entry, EntryOptions, read_canvas, read_entry
+from nbtasks.schedule.scheduler import POLL_INTERVAL, Scheduler, logger
+from nbtasks.schedule.states import EntryState, StateStore
 from nbtasks.schedule.status import Status, has_scheduler, status_of, table_of
 from nbtasks.store.opening import Address
 
 
-class _Execution(NamedTuple):
+class _CellExecution(NamedTuple):
     cell: str | None  # its id, where the front end tells it
     number: int
 
 
-class _Background(NamedTuple):
+class _ParsedEntry(NamedTuple):
+    parts: list[Any]  # the objects that it was made from
+    entry: Entry
+
+
+class _SchedulerThread(NamedTuple):
     connection: Connection
     wake: threading.Event
 
 
-_backgrounds: dict[Address, _Background] = {}  # one for each store: a cell that is run again makes its App anew
+_threads: dict[Address, _SchedulerThread] = {}  # one for each store: a cell that is run again makes its App anew
 
 
 class Schedule(current.Shown):
-    """The entries of `beat_schedule` and of `add_periodic_task`. `schedule[name]` tells how one stands."""
+    """`app.schedule`: the entries of `beat_schedule` and of `add_periodic_task`. It shows as a table.
 
-    def __init__(self, app: EngineApp, clock: Callable[[], float] = time.time) -> None:
-        self.app = app
-        self.clock = clock
+    Iterating over it gives their names, and `app.schedule[name]` tells how one stands. In a notebook a thread fires
+    them; a project with a broker runs `nbtasks beat`.
+
+    Args:
+        app: The app whose entries it holds.
+
+    Example:
+        >>> name = app.schedule.add("1h", add.s(1, 2), name="hourly")
+        >>> name in app.schedule
+        True
+        >>> app.schedule[name].when
+        'every 1 h'
+        >>> app.schedule.remove(name)
+    """
+
+    def __init__(self, app: EngineApp) -> None:
+        self._app = app
+        self._clock: Callable[[], float] = time.time
         self._added: dict[str, Mapping[str, Any]] = {}
-        self._unnamed: dict[str, _Execution] = {}
-        self._read: dict[str, tuple[list[Any], Entry]] = {}
+        self._unnamed: dict[str, _CellExecution] = {}
+        self._parsed: dict[str, _ParsedEntry] = {}
         self._scheduler: Scheduler | None = None
-        self._fired_at: Address | None = None  # where this process's thread was last started
-        self._trouble = ""
+        self._thread_address: Address | None = None  # where this process's thread was last started
+        self._last_error = ""
         self._lock = fork_safe_lock()
 
     # Defining
@@ -64,18 +84,36 @@ class Schedule(current.Shown):
         catch_up: bool = False,
         overlap: bool = True,
         relative: bool = False,
-        **options: Any,
+        **options: Unpack[EntryOptions],
     ) -> str:
-        """Define an entry, in place of any other of that name. It is named after its canvas unless it has `name`."""
-        form = {"task": canvas, "schedule": schedule, "args": args, "kwargs": kwargs, "options": options}
-        form.update(catch_up=catch_up, overlap=overlap, relative=relative)
-        entry = read_entry(self.app, repr(read_canvas(self.app, form)) if name is None else name, form, self.zone)
-        if self._runs_here():
-            engine_of(self.app).sender().prepare(entry.canvas)  # so that a mistake raises in the cell
+        """Define an entry, in place of any other of that name, and return its name.
+
+        Args:
+            schedule: Seconds, a timedelta, a time such as "5min", a `crontab`, or a cron string such as "30 7 * * *".
+            canvas: What each tick sends: a signature, any other canvas, a task, or a task's name.
+            args: Positional arguments for it, as in `apply_async`.
+            kwargs: Keyword arguments for it.
+            name: The entry's name. With none, it is named after its canvas.
+            catch_up: After downtime, fire once for every missed tick, instead of once in all.
+            overlap: With False, skip a tick while the entry's last run is unfinished.
+            relative: Count an interval from the start of the minute, hour or day.
+            **options: The options of a send, such as `queue`, `priority` or `expires`.
+
+        Example:
+            >>> app.schedule.add("5min", add.s(1, 2), name="sums", overlap=False)
+            'sums'
+            >>> app.schedule.remove("sums")
+        """
+        definition = {"task": canvas, "schedule": schedule, "args": args, "kwargs": kwargs, "options": options}
+        definition.update(catch_up=catch_up, overlap=overlap, relative=relative)
+        entry_name = repr(read_canvas(self._app, definition)) if name is None else name
+        entry = read_entry(self._app, entry_name, definition, self._zone)
+        if self._runs_in_thread():
+            engine_of(self._app).sender().prepare(entry.canvas)  # so that a mistake raises in the cell
         with self._lock:
             if name is None:
                 self._replace_unnamed(entry.name)
-            self._added[entry.name] = form
+            self._added[entry.name] = definition
         self.refresh()
         return entry.name
 
@@ -90,68 +128,95 @@ class Schedule(current.Shown):
         self._unnamed[name] = now
 
     @property
-    def zone(self) -> tzinfo:
+    def _zone(self) -> tzinfo:
         """UTC unless `timezone` is set, so that schedulers on different machines agree."""
-        zone = self.app.conf.timezone
-        return ZoneInfo(zone) if isinstance(zone, str) else zone or UTC
+        zone = self._app.conf.timezone
+        if isinstance(zone, str):
+            return ZoneInfo(zone)
+        return zone or UTC
 
-    def _forms(self) -> dict[str, Any]:
-        if not isinstance(configured := self.app.conf.beat_schedule, Mapping):
+    def _definitions(self) -> dict[str, Any]:
+        configured = self._app.conf.beat_schedule
+        if not isinstance(configured, Mapping):
             raise ConfigurationError("Setting 'beat_schedule' must be a dict of entries by name.")
         return {**configured, **self._added}
 
-    def _entry(self, name: str, form: Any) -> Entry:
-        """The same object for as long as its form is unchanged. A form may be edited in place."""
-        parts = [self.zone, form, *(form.values() if isinstance(form, Mapping) else ())]
-        if name not in self._read or list(map(id, self._read[name][0])) != list(map(id, parts)):
-            self._read[name] = parts, read_entry(self.app, name, form, self.zone)
-        return self._read[name][1]
+    def _entry(self, name: str, definition: Any) -> Entry:
+        """The same object for as long as its definition is unchanged. A definition may be edited in place."""
+        parts = [self._zone, definition]
+        if isinstance(definition, Mapping):
+            parts += definition.values()
+        parsed = self._parsed.get(name)
+        if parsed is None or list(map(id, parsed.parts)) != list(map(id, parts)):
+            parsed = _ParsedEntry(parts, read_entry(self._app, name, definition, self._zone))
+            self._parsed[name] = parsed
+        return parsed.entry
 
     def _entries(self) -> dict[str, Entry]:
-        return {name: self._entry(name, form) for name, form in self._forms().items()}
+        return {name: self._entry(name, definition) for name, definition in self._definitions().items()}
 
     # Running
 
     def tick(self) -> float:
-        """Fire what is due, and return the seconds until the next look. `run` calls this in a loop."""
+        """Fire what is due, and return the seconds until there may be more. `run` calls this in a loop.
+
+        Example:
+            >>> name = app.schedule.add("1h", add.s(1, 2), name="hourly")
+            >>> app.schedule.tick() <= 1
+            True
+            >>> app.schedule[name].has_scheduler
+            True
+            >>> app.schedule.remove(name)
+        """
         return self._tick(self._connection())
 
     def _tick(self, connection: Connection) -> float:
         with self._lock:
-            entries, mistake = {}, None
-            for name, form in self._forms().items():
+            entries = {}
+            bad_entry = None
+            for name, definition in self._definitions().items():
                 try:
-                    entries[name] = self._entry(name, form)
+                    entries[name] = self._entry(name, definition)
                 except NbtasksError as error:
-                    mistake = error
+                    bad_entry = error
             if self._scheduler is None or self._scheduler.connection is not connection:
-                self._scheduler = Scheduler(self.app, connection, self.clock)
-            pause = self._scheduler.fire_due(entries, self.zone)
-            self._report(mistake)
+                self._scheduler = Scheduler(self._app, connection, self._clock)
+            pause = self._scheduler.fire_due(entries, self._zone)
+            self._log_once(bad_entry)
             return pause
 
-    def _tick_and_survive(self, connection: Connection) -> float:
+    def _tick_or_log(self, connection: Connection) -> float:
         try:
             return self._tick(connection)
         except Exception as error:
-            self._report(error)
-            return GLANCE
+            self._log_once(error)
+            return POLL_INTERVAL
 
-    def _report(self, error: Exception | None) -> None:
-        trouble = f"{type(error).__name__}: {error}" if error else ""
-        if trouble and trouble != self._trouble:
-            logger.error("The schedule is held up. %s", trouble, exc_info=not isinstance(error, NbtasksError))
-        self._trouble = trouble
+    def _log_once(self, error: Exception | None) -> None:
+        text = f"{type(error).__name__}: {error}" if error else ""
+        if text and text != self._last_error:
+            logger.error("The schedule is held up. %s", text, exc_info=not isinstance(error, NbtasksError))
+        self._last_error = text
 
     def run(self, stop: threading.Event) -> None:
-        """Be a scheduler until `stop` is set. It waits out an outage of the store."""
-        self.app.finalize()
+        """Be a scheduler, in this thread, until `stop` is set. It waits out an outage of the store.
+
+        Args:
+            stop: An event that another thread, or a signal handler, sets.
+
+        Example:
+            >>> import threading
+            >>> stop = threading.Event()
+            >>> threading.Timer(0.1, stop.set).start()
+            >>> app.schedule.run(stop)
+        """
+        self._app.finalize()
         connection = self._connection()
         for entry in self._entries().values():
-            logger.info("%s: %r, %s (%s).", entry.name, entry.canvas, entry.rule.text, self.zone)
+            logger.info("%s: %r, %s (%s).", entry.name, entry.canvas, entry.rule.text, self._zone)
         try:
             while not stop.is_set():
-                stop.wait(self._tick_and_survive(connection))
+                stop.wait(self._tick_or_log(connection))
         finally:
             self._leave()
 
@@ -161,88 +226,149 @@ class Schedule(current.Shown):
                 self._scheduler.leave()
 
     def _connection(self) -> Connection:
-        return engine_of(self.app).sending_connection
+        return engine_of(self._app).sending_connection
 
-    def _runs_here(self) -> bool:
+    def _runs_in_thread(self) -> bool:
         """With a broker, only for a notebook's own app: a shell that imports a project must not fire its entries."""
-        its_own = engine_of(self.app).is_the_notebooks or not self.app.conf.broker_url
+        its_own = engine_of(self._app).is_the_notebooks or not self._app.conf.broker_url
         return its_own and current.is_interactive() and not current.in_executor
 
-    def follow(self) -> None:
+    def _follow_store(self) -> None:
         """Move the thread, if the app has come to use another store."""
-        if self._fired_at and self._fired_at != engine_of(self.app).address:
+        if self._thread_address and self._thread_address != engine_of(self._app).address:
             self.refresh()
 
+    follow = _follow_store  # as the notebook calls it
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name != "follow"]
+
     def refresh(self) -> None:
-        """Check the entries. In a notebook, also see to it that a thread is firing them."""
+        """Check the entries now, and raise if one is wrong. In a notebook, also see that a thread is firing them.
+
+        Adding an entry or setting `beat_schedule` does this. Call it after changing that dict in place.
+
+        Example:
+            >>> app.conf.beat_schedule = {"sums": {"task": add.s(1, 2), "schedule": "1h"}}
+            >>> app.conf.beat_schedule["sums"]["schedule"] = "2h"
+            >>> app.schedule.refresh()
+            >>> app.schedule.remove("sums")
+        """
         with self._lock:
-            if not ((self._entries() or self._scheduler) and self._runs_here()):
+            if not ((self._entries() or self._scheduler) and self._runs_in_thread()):
                 return
-            connection, address = self._connection(), engine_of(self.app).address
+            connection = self._connection()
+            address = engine_of(self._app).address
             self._tick(connection)
-            self._fired_at = address
-            background = _backgrounds.get(address)
-            if not background or background.connection is not connection:
-                _backgrounds[address] = background = _Background(connection, threading.Event())
+            self._thread_address = address
+            thread = _threads.get(address)
+            if not thread or thread.connection is not connection:
+                thread = _SchedulerThread(connection, threading.Event())
+                _threads[address] = thread
                 context = contextvars.copy_context()  # keeps what it logs with this cell
                 threading.Thread(
-                    target=context.run, args=(self._keep_time, address, background), name="nbtasks beat", daemon=True
+                    target=context.run, args=(self._run_in_thread, address, thread), name="nbtasks beat", daemon=True
                 ).start()
-            background.wake.set()
+            thread.wake.set()
 
-    def _keep_time(self, address: Address, background: _Background) -> None:
-        connection = background.connection
-        while _backgrounds.get(address) is background and self._runs_here() and not connection.closed:
-            background.wake.clear()
-            background.wake.wait(self._tick_and_survive(connection))
-        if _backgrounds.get(address) is background:
-            del _backgrounds[address]
+    def _run_in_thread(self, address: Address, thread: _SchedulerThread) -> None:
+        connection = thread.connection
+        while _threads.get(address) is thread and self._runs_in_thread() and not connection.closed:
+            thread.wake.clear()
+            thread.wake.wait(self._tick_or_log(connection))
+        if _threads.get(address) is thread:
+            del _threads[address]
         if self._scheduler and self._scheduler.connection is connection:
             self._leave()
 
     # Steering
 
     def pause(self, name: str) -> None:
-        """Stop an entry for every scheduler, also across restarts, until `resume`."""
+        """Stop an entry for every scheduler, also across restarts, until `resume`.
+
+        Args:
+            name: The entry's name.
+
+        Example:
+            >>> name = app.schedule.add("1h", add.s(1, 2), name="hourly")
+            >>> app.schedule.pause(name)
+            >>> app.schedule[name].paused
+            True
+            >>> app.schedule.remove(name)
+        """
         self._change(name, lambda state: state._replace(paused=True))
 
     def resume(self, name: str) -> None:
-        """Go on from now. The ticks of the pause are not made up for."""
-        now = round(self.clock(), 3)
-        self._change(name, lambda old: old._replace(paused=False, last=max(old.last, now)) if old.paused else old)
+        """Let a paused entry go on from now. The ticks of the pause are not made up for.
+
+        Args:
+            name: The entry's name.
+
+        Example:
+            >>> name = app.schedule.add("1h", add.s(1, 2), name="hourly")
+            >>> app.schedule.pause(name)
+            >>> app.schedule.resume(name)
+            >>> app.schedule[name].paused
+            False
+            >>> app.schedule.remove(name)
+        """
+        now = round(self._clock(), 3)
+
+        def resumed(state: EntryState) -> EntryState:
+            if not state.paused:
+                return state
+            return state._replace(paused=False, last=max(state.last, now))
+
+        self._change(name, resumed)
         self.refresh()
 
     def remove(self, name: str) -> None:
-        """Take an entry away from every scheduler, until it is defined again. Its runs go on."""
-        with self._lock:
-            self._change(name, lambda state: State(meaning="removed", removed=True))
-            for place in self._added, self._unnamed, self._read:
-                place.pop(name, None)
-            if name in (configured := self.app.conf.beat_schedule):
-                self.app.conf.beat_schedule = {key: form for key, form in configured.items() if key != name}
+        """Take an entry away from every scheduler, until it is defined again. Its runs go on.
 
-    def _change(self, name: str, change: Callable[[State], State]) -> None:
+        Args:
+            name: The entry's name.
+
+        Example:
+            >>> name = app.schedule.add("1h", add.s(1, 2), name="hourly")
+            >>> app.schedule.remove(name)
+            >>> name in app.schedule
+            False
+        """
+        with self._lock:
+            self._change(name, lambda state: EntryState(meaning="removed", removed=True))
+            for table in (self._added, self._unnamed, self._parsed):
+                table.pop(name, None)
+            configured = self._app.conf.beat_schedule
+            if name in configured:
+                self._app.conf.beat_schedule = {
+                    key: definition for key, definition in configured.items() if key != name
+                }
+
+    def _change(self, name: str, change: Callable[[EntryState], EntryState]) -> None:
         with self._lock:
             self._state(name)
-            Ledger(self.app, self._connection()).change(name, change)
+            StateStore(self._app, self._connection()).change(name, change)
 
     # Showing
 
-    def _states(self) -> dict[str, State]:
+    def _states(self) -> dict[str, EntryState]:
         """Of the entries that are defined here, or that a scheduler elsewhere has."""
         with self._lock:
-            stored, now = Ledger(self.app, self._connection()).states(self._forms()), self.clock()
-            own = {name: stored.get(name, State()) for name in self._forms()}
+            stored = StateStore(self._app, self._connection()).read(self._definitions())
+            now = self._clock()
+            own = {name: stored.get(name, EntryState()) for name in self._definitions()}
             return own | {name: state for name, state in sorted(stored.items()) if has_scheduler(state, now)}
 
-    def _state(self, name: str) -> State:
-        if name not in (states := self._states()):
+    def _state(self, name: str) -> EntryState:
+        states = self._states()
+        if name not in states:
             raise UnknownEntryError(f"The schedule has no entry {name!r}.{suggestion(str(name), states)}")
         return states[name]
 
-    def _status(self, name: str, state: State) -> Status:
-        entry = self._entry(name, forms[name]) if name in (forms := self._forms()) else None
-        return status_of(name, entry, state, self.app, self.zone, self.clock())
+    def _status(self, name: str, state: EntryState) -> Status:
+        definitions = self._definitions()
+        entry = self._entry(name, definitions[name]) if name in definitions else None
+        return status_of(name, entry, state, self._app, self._zone, self._clock())
 
     def __getitem__(self, name: str) -> Status:
         return self._status(name, self._state(name))
@@ -251,19 +377,35 @@ class Schedule(current.Shown):
         return iter(self._states())
 
     def table(self) -> Table:
+        """Make the table that a notebook shows: each entry with its last tick, its outcome and its next time.
+
+        Example:
+            >>> name = app.schedule.add("1h", add.s(1, 2), name="hourly")
+            >>> app.schedule.table().columns
+            ['name', 'sends', 'when', 'last', 'outcome', 'next']
+            >>> app.schedule.remove(name)
+        """
         if self._scheduler is None:
             self.refresh()  # `beat_schedule` may have been filled in place
-        return table_of([self._status(name, state) for name, state in self._states().items()], self.zone)
+        return table_of([self._status(name, state) for name, state in self._states().items()], self._zone)
 
     def __repr__(self) -> str:
         return repr(self.table())
 
 
 class UnknownEntryError(NbtasksError, LookupError):
-    """No entry of the schedule has this name."""
+    """No entry of the schedule has this name. It is a `LookupError`.
+
+    Example:
+        >>> try:
+        ...     app.schedule.pause("absent")
+        ... except LookupError as error:
+        ...     print(error)
+        The schedule has no entry 'absent'.
+    """
 
 
-def _this_execution() -> _Execution:
+def _this_execution() -> _CellExecution:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     request = getattr(shell, "parent_header", None) or {}
-    return _Execution(request.get("metadata", {}).get("cellId"), getattr(shell, "execution_count", 0))
+    return _CellExecution(request.get("metadata", {}).get("cellId"), getattr(shell, "execution_count", 0))

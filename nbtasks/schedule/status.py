@@ -1,20 +1,43 @@
 """How an entry stands, for people."""
 
+from dataclasses import dataclass
 from datetime import datetime, tzinfo
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from nbtasks.core.tables import Table
 from nbtasks.engine import EngineApp, engine_of
 from nbtasks.results import AsyncResult, handle_for
 from nbtasks.results.reference import Place
 from nbtasks.schedule.entries import Entry
-from nbtasks.schedule.ledger import State
-from nbtasks.schedule.scheduler import PRESENCE
+from nbtasks.schedule.scheduler import HEARTBEAT_INTERVAL
+from nbtasks.schedule.states import EntryState
 
 OUTCOMES: Final = {"SUCCESS": "done", "FAILURE": "failed", "REVOKED": "cancelled"}
 
 
-class Status(NamedTuple):
+@dataclass(frozen=True)
+class Status:
+    """How an entry stood when `app.schedule[name]` was read.
+
+    Args:
+        name: The entry's name.
+        sends: Its canvas, as text.
+        when: Its schedule, as text.
+        last_at: The time of its last tick, or None.
+        last_run: A handle on that tick's run, or None.
+        outcome: What became of that run, such as "done", or why it was not sent.
+        next_at: The time of its next tick, or None if it is paused.
+        paused: Whether it is paused.
+        has_scheduler: Whether a scheduler has reported on it in the last 30 seconds.
+
+    Example:
+        >>> name = app.add_periodic_task("1h", add.s(1, 2))
+        >>> status = app.schedule[name]
+        >>> status.when, status.last_run, status.paused
+        ('every 1 h', None, False)
+        >>> app.schedule.remove(name)
+    """
+
     name: str
     sends: str
     when: str
@@ -26,17 +49,20 @@ class Status(NamedTuple):
     has_scheduler: bool
 
 
-def has_scheduler(state: State, now: float) -> bool:
-    return not state.removed and now - state.seen < 3 * PRESENCE
+def has_scheduler(state: EntryState, now: float) -> bool:
+    return not state.removed and now - state.seen < 3 * HEARTBEAT_INTERVAL
 
 
-def status_of(name: str, entry: Entry | None, state: State, app: EngineApp, zone: tzinfo, now: float) -> Status:
+def status_of(name: str, entry: Entry | None, state: EntryState, app: EngineApp, zone: tzinfo, now: float) -> Status:
     """`entry` is None for one that only another process defines."""
-    sends, when, due = state.sends, state.when, state.due
+    sends = state.sends
+    when = state.when
+    due = state.due
     if entry:
         rule = entry.rule
-        sends, when = repr(entry.canvas), rule.text
-        due = rule.after(state.last if state.meaning == rule.meaning else rule.start(now))
+        sends = repr(entry.canvas)
+        when = rule.text
+        due = rule.after(state.last if state.meaning == rule.key else rule.start(now))
     last_at = datetime.fromtimestamp(state.newest.tick, zone) if state.newest else None
     last_run, outcome = _last_run(state, app)
     if state.skipped:
@@ -47,12 +73,13 @@ def status_of(name: str, entry: Entry | None, state: State, app: EngineApp, zone
     return Status(name, sends, when, last_at, last_run, outcome, next_at, state.paused, has_scheduler(state, now))
 
 
-def _last_run(state: State, app: EngineApp) -> tuple[AsyncResult[Any] | None, str]:
+def _last_run(state: EntryState, app: EngineApp) -> tuple[AsyncResult[Any] | None, str]:
     connection = engine_of(app).sending_connection
     if state.newest is None:
         return None, ""
-    if (run := connection.store.run(state.newest.run)) is None:
-        return None, "being sent" if state.unsent else f"not sent: {state.error}" if state.error else "expired"
+    run = connection.store.run(state.newest.run)
+    if run is None:
+        return None, _why_no_run(state)
     [head] = connection.store.records(run.id, [run.head])
     handle = handle_for(app, Place(connection, run.id, run.head), head.flags, head.call)
     if run.open:
@@ -60,14 +87,29 @@ def _last_run(state: State, app: EngineApp) -> tuple[AsyncResult[Any] | None, st
     return handle, OUTCOMES.get(handle.state, "ended")
 
 
+def _why_no_run(state: EntryState) -> str:
+    if state.unsent:
+        return "being sent"
+    if state.error:
+        return f"not sent: {state.error}"
+    return "expired"
+
+
 def table_of(statuses: list[Status], zone: tzinfo) -> Table:
-    def clock(moment: datetime | None) -> str:
-        return f"{moment:%a %Y-%m-%d %H:%M:%S}" if moment else ""
-
-    def upcoming(status: Status) -> str:
-        if status.next_at is None:
-            return "paused" if status.paused else ""
-        return clock(status.next_at) + " (no scheduler)" * (not status.has_scheduler)
-
-    rows: list[list[Any]] = [[s.name, s.sends, s.when, clock(s.last_at), s.outcome, upcoming(s)] for s in statuses]
+    rows = [
+        [status.name, status.sends, status.when, _time_text(status.last_at), status.outcome, _next_text(status)]
+        for status in statuses
+    ]
     return Table(f"Schedule ({zone})", ["name", "sends", "when", "last", "outcome", "next"], rows)
+
+
+def _time_text(moment: datetime | None) -> str:
+    return f"{moment:%a %Y-%m-%d %H:%M:%S}" if moment else ""
+
+
+def _next_text(status: Status) -> str:
+    if status.paused:
+        return "paused"
+    if status.next_at and not status.has_scheduler:
+        return f"{_time_text(status.next_at)} (no scheduler)"
+    return _time_text(status.next_at)

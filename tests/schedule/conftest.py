@@ -46,7 +46,7 @@ def clocked_app(make_app, store_settings, clock):
 
     def make(**settings):
         app = make_app(**store_settings | settings)
-        app.schedule.clock = clock
+        app.schedule._clock = clock
         return app
 
     return make

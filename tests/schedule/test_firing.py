@@ -27,7 +27,7 @@ def tick_of(self, *given):
 @pytest.fixture
 def working_app(make_app, clock):
     app = make_app(worker_concurrency=1)
-    app.schedule.clock = clock
+    app.schedule._clock = clock
     return app
 
 
@@ -249,7 +249,7 @@ def test_a_program_that_only_defines_a_schedule_runs_none(make_app, tmp_path):
 def test_a_scheduler_waits_out_an_outage_of_the_store(make_app, clock, caplog):
     with RedisServer(append_only=True) as redis:
         app, stop = make_app(broker=redis.url, broker_connection_timeout=0.1), threading.Event()
-        app.schedule.clock = clock
+        app.schedule._clock = clock
         name = app.add_periodic_task(0.1, add.s(1, 1), catch_up=True)
         (thread := threading.Thread(target=app.schedule.run, args=[stop])).start()
         try:

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from nbtasks.schedule.ledger import Ledger
+from nbtasks.schedule.states import StateStore
 from tests.support import eventually
 from tests.support.kernels import Kernel
 from tests.support.workers import Fleet
@@ -20,25 +20,26 @@ def test_every_tick_fires_once_though_schedulers_are_killed(kind, redis, tmp_pat
     (tmp_path / "ticks").touch()
     with Fleet(kind, tmp_path, redis=redis) as fleet:
         app = fleet.app()
-        ledger, doomed = Ledger(app, app._engine.connection), []
+        states = StateStore(app, app._engine.connection)
+        doomed = []
         for point in "before sending", "after sending":
             monkeypatch.setenv("DIE", point)
             doomed.append(fleet.start("-A", PROJECT, "beat", worker_lease=600))
         monkeypatch.delenv("DIE")
         # Only once they are dead does a third start, which could otherwise win every tick from them.
         assert [beat.wait() for beat in doomed] == [-signal.SIGKILL] * 2
-        assert len(ledger.states()["note"].unsent) == 2
+        assert len(states.read()["note"].unsent) == 2
         third = fleet.start("-A", PROJECT, "beat", worker_lease=1)
         worker = fleet.worker("-B", app=PROJECT, worker_lease=5)
-        eventually(lambda: len(ticks()) > 10 and not ledger.states()["note"].unsent)
+        eventually(lambda: len(ticks()) > 10 and not states.read()["note"].unsent)
         third.kill()  # at any point, while the worker's scheduler is running too
-        killed_at = ledger.states()["note"].last
+        killed_at = states.read()["note"].last
         eventually(lambda: ticks()[-1] > killed_at + 0.5)
         app.schedule.pause("note")
-        eventually(lambda: not ledger.states()["note"].unsent and not any(run.open for run in fleet.store.runs(9999)))
+        eventually(lambda: not states.read()["note"].unsent and not any(run.open for run in fleet.store.runs(9999)))
         found = ticks()
         assert [round((tick - found[0]) * 10) for tick in found] == list(range(len(found)))
-        assert found[-1] == pytest.approx(ledger.states()["note"].last, abs=1e-3, rel=0)
+        assert found[-1] == pytest.approx(states.read()["note"].last, abs=1e-3, rel=0)
         worker.signal()
         assert worker.wait() == 0
 

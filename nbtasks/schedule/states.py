@@ -2,7 +2,7 @@
 
 An entry is named after its call unless it has a name, so a name may hold arguments. Its key is therefore a digest, and
 with a secret its name and its other texts are encrypted. The rest is not, so that schedulers with the secret and
-without it still agree on who has taken a tick.
+without it still agree on who has claimed a tick.
 """
 
 import contextlib
@@ -20,19 +20,21 @@ _PURPOSE: Final = b"schedule entry"
 _KEY_MARK: Final = "\t"  # a name is printable, so no name begins with it
 
 
-class Ticket(NamedTuple):
-    """A tick that a scheduler has taken, with the id of the run that it will be."""
+class ClaimedTick(NamedTuple):
+    """A tick that a scheduler has claimed, with the id of the run that it will be."""
 
     run: str
     tick: float
-    taken: float
+    claimed_at: float
 
 
-class State(NamedTuple):
-    meaning: str = ""  # of the rule that `last` belongs to
-    last: float = 0  # every tick up to this moment has been taken or passed over
-    unsent: tuple[Ticket, ...] = ()
-    newest: Ticket | None = None
+class EntryState(NamedTuple):
+    """The fields are stored under these names."""
+
+    meaning: str = ""  # the `key` of the rule that `last` belongs to
+    last: float = 0  # every tick up to this moment has been claimed or skipped
+    unsent: tuple[ClaimedTick, ...] = ()
+    newest: ClaimedTick | None = None
     error: str = ""  # why the newest could not be sent
     skipped: int = 0  # ticks since the newest, because of `overlap=False`
     paused: bool = False
@@ -41,26 +43,28 @@ class State(NamedTuple):
     sends: str = ""
     when: str = ""
     due: float = 0
-    seen: float = 0  # when a scheduler last said that it has the entry
+    seen: float = 0  # the last heartbeat of a scheduler that has the entry
 
 
-class Ledger:
+class StateStore:
     def __init__(self, app: EngineApp, connection: Connection) -> None:
         self.store = connection.store
         self.codec = connection.codec
         # Notebooks in one folder share their embedded store, and must not take each other's ticks.
-        self.space = f"schedule:{engine_of(app).address.main}:{(not app.conf.broker_url and this_notebook()) or ''}"
+        notebook = None if app.conf.broker_url else this_notebook()
+        self.space = f"schedule:{engine_of(app).address.main}:{notebook or ''}"
 
-    def states(self, names: Iterable[str] = ()) -> dict[str, State]:
+    def read(self, names: Iterable[str] = ()) -> dict[str, EntryState]:
         """Of all entries whose names can be read, or are among `names`."""
-        known, states = {_key(name): name for name in names}, {}
+        known = {_key(name): name for name in names}
+        states = {}
         for key, data in self._entries().items():
             name, state = self._load(data)
             if name or key in known:
                 states[name or known[key]] = state
         return states
 
-    def change(self, name: str, change: Callable[[State], State]) -> State:
+    def change(self, name: str, change: Callable[[EntryState], EntryState]) -> EntryState:
         """Apply a function to an entry's state, again if another process got in between."""
         key = _key(name)
         while True:
@@ -80,12 +84,12 @@ class Ledger:
             self.store.delete_entries(self.space, name)
         return self.store.entries(self.space) if old_names else entries
 
-    def _dump(self, name: str, state: State) -> bytes:
+    def _dump(self, name: str, state: EntryState) -> bytes:
         fields = state._asdict()
         texts = json.dumps([name, fields.pop("sends"), fields.pop("error")]).encode()
         return json.dumps({**fields, "texts": self.codec.encrypt(_PURPOSE, texts).hex()}).encode()
 
-    def _load(self, data: bytes | None) -> tuple[str | None, State]:
+    def _load(self, data: bytes | None) -> tuple[str | None, EntryState]:
         """Its name, if that can be read, and its state. A damaged value counts as none, so the entry starts afresh."""
         name = None
         try:
@@ -93,12 +97,12 @@ class Ledger:
             with contextlib.suppress(KeyError, TrustError):
                 texts = self.codec.decrypt(_PURPOSE, bytes.fromhex(fields.pop("texts")))
                 name, fields["sends"], fields["error"] = json.loads(texts)
-            state = State(**fields)
-            unsent = tuple(Ticket(*ticket) for ticket in state.unsent)
-            newest = Ticket(*state.newest) if state.newest else None
+            state = EntryState(**fields)
+            unsent = tuple(ClaimedTick(*claim) for claim in state.unsent)
+            newest = ClaimedTick(*state.newest) if state.newest else None
             return name, state._replace(last=float(state.last), unsent=unsent, newest=newest)
         except (TypeError, ValueError):
-            return None, State()
+            return None, EntryState()
 
 
 def _key(name: str) -> str:
