@@ -1,4 +1,10 @@
-"""The `nbtasks` command."""
+"""The `nbtasks` command.
+
+serving.py      worker, beat
+calling.py      call, result, runs
+controlling.py  status, inspect, control, purge
+options.py      what they share: finding the app, and printing text or JSON
+"""
 
 from typing import Any
 
@@ -24,9 +30,12 @@ def main() -> None:
     """Run workers, send tasks, and look after both. The secret comes from NBTASKS_SECRET or the app's settings."""
 
 
-for _command in (
-    *(serving.worker, serving.beat),
-    *(controlling.status, controlling.inspect, controlling.control, controlling.purge),
-    *(calling.call, calling.result, calling.runs),
-):
-    main.add_command(_command)
+main.add_command(serving.worker)
+main.add_command(serving.beat)
+main.add_command(controlling.status)
+main.add_command(controlling.inspect)
+main.add_command(controlling.control)
+main.add_command(controlling.purge)
+main.add_command(calling.call)
+main.add_command(calling.result)
+main.add_command(calling.runs)

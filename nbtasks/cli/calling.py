@@ -12,19 +12,20 @@ from nbtasks.engine import engine_of
 from nbtasks.results import AsyncResult, reference_of
 
 
-def _json_of(kind: type, example: str) -> Any:
+def _json_reader(kind: type, example: str) -> Any:
     def read(ctx: click.Context, parameter: click.Parameter, text: str) -> Any:
         try:
-            if isinstance(value := json.loads(text), kind):
-                return value
+            value = json.loads(text)
         except ValueError:
-            pass
-        raise click.BadParameter(f"Write it as JSON, such as '{example}'.")
+            value = None
+        if not isinstance(value, kind):
+            raise click.BadParameter(f"Write it as JSON, such as '{example}'.")
+        return value
 
     return read
 
 
-def _moment(ctx: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
+def _read_datetime(ctx: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
     try:
         return datetime.fromisoformat(text) if text else None
     except ValueError:
@@ -33,14 +34,14 @@ def _moment(ctx: click.Context, parameter: click.Parameter, text: str | None) ->
 
 @click.command()
 @click.argument("name")
-@click.option("-a", "--args", default="[]", callback=_json_of(list, "[1, 2]"), help="A JSON list.")
-@click.option("-k", "--kwargs", default="{}", callback=_json_of(dict, '{"x": 1}'), help="A JSON object.")
+@click.option("-a", "--args", default="[]", callback=_json_reader(list, "[1, 2]"), help="A JSON list.")
+@click.option("-k", "--kwargs", default="{}", callback=_json_reader(dict, '{"x": 1}'), help="A JSON object.")
 @click.option("--queue")
 @click.option("--exchange")
 @click.option("--routing-key")
 @click.option("--priority", type=int, help="0 (first) to 9.")
 @click.option("--countdown", type=Duration(), help="How long before it may start: 90, 5min, 2h.")
-@click.option("--eta", callback=_moment, help="When it may start, in ISO 8601.")
+@click.option("--eta", callback=_read_datetime, help="When it may start, in ISO 8601.")
 @click.option("--expires", type=Duration(), help="After how long it may no longer start.")
 @click.option("-w", "--wait", is_flag=True, help="Print its result instead of its id.")
 @app_options
@@ -49,7 +50,7 @@ def call(name: str, args: list[Any], kwargs: dict[str, Any], wait: bool, **optio
     app, _ = brokered_app(with_tasks=True)
     handle = app.send_task(name, args, kwargs, **{key: value for key, value in options.items() if value is not None})
     if wait:
-        _report(handle, None)
+        _print_result(handle, None)
     else:
         emit({"id": handle.id}, handle.id)
 
@@ -60,10 +61,11 @@ def call(name: str, args: list[Any], kwargs: dict[str, Any], wait: bool, **optio
 @app_options
 def result(id: str, timeout: float | None) -> None:
     """Wait for a run or a step, and print its value. A failure prints its traceback, and exits with 1."""
-    _report(load_app()[0].AsyncResult(id), timeout)
+    app, _ = load_app()
+    _print_result(app.AsyncResult(id), timeout)
 
 
-def _report(handle: AsyncResult[Any], timeout: float | None) -> None:
+def _print_result(handle: AsyncResult[Any], timeout: float | None) -> None:
     value = handle.get(timeout, propagate=False)
     data = {"id": handle.id, "state": handle.state, "result": value, "traceback": handle.traceback}
     if handle.successful():
@@ -81,7 +83,8 @@ def runs(limit: int) -> None:
     app, _ = load_app()
     found = []
     for handle in app.runs(limit):
-        if run := engine_of(app).connection.store.run(reference_of(handle).place.run):
+        run = engine_of(app).connection.store.run(reference_of(handle).place.run)
+        if run:
             sent = datetime.fromtimestamp(int(run.created)).astimezone()
             counts = {"steps": run.total, "open": run.open, "failed": run.failed}
             found.append({"id": handle.id, "name": run.name, "state": handle.state, **counts, "sent": sent})

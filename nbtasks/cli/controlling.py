@@ -13,13 +13,15 @@ from nbtasks.engine import engine_of
 QUESTIONS: Final = ("active", "scheduled", "registered", "active_queues", "stats", "ping")
 
 
-def addressed(command: F) -> F:
-    to = click.option("-d", "--destination", multiple=True, callback=names, help="Only these workers; * matches.")
-    wait = click.option("-t", "--timeout", type=Duration(), default=PATIENCE, help="How long to wait.")
-    return to(wait(app_options(command)))
+def destination_options(command: F) -> F:
+    destination = click.option(
+        "-d", "--destination", multiple=True, callback=names, help="Only these workers; * matches."
+    )
+    timeout = click.option("-t", "--timeout", type=Duration(), default=PATIENCE, help="How long to wait.")
+    return destination(timeout(app_options(command)))
 
 
-def _show(replies: Answers | Replies) -> None:
+def _print_replies(replies: Answers | Replies) -> None:
     if not replies:
         raise click.ClickException("No worker replied.")
     emit(replies, replies.table())
@@ -28,52 +30,60 @@ def _show(replies: Answers | Replies) -> None:
 
 
 @click.command()
-@addressed
+@destination_options
 def status(destination: list[str], timeout: float) -> None:
     """List the workers that answer, and the steps that wait in each queue."""
     app, _ = brokered_app()
-    stats, waiting = app.control.inspect(destination, timeout).stats(), engine_of(app).connection.store.queues()
-    depths = Table("", ["queue", "waiting"], [list(each) for each in sorted(waiting.items())])
-    emit({"workers": stats, "queues": waiting}, f"{stats.table()}\n\n{depths}" if waiting else stats.table())
+    stats = app.control.inspect(destination, timeout).stats()
+    waiting = engine_of(app).connection.store.queues()
+    text = str(stats.table())
+    if waiting:
+        depths = Table("", ["queue", "waiting"], [list(each) for each in sorted(waiting.items())])
+        text += f"\n\n{depths}"
+    emit({"workers": stats, "queues": waiting}, text)
     if not stats:
         raise click.ClickException("No worker replied.")
 
 
 @click.command()
 @click.argument("question", type=click.Choice(QUESTIONS))
-@addressed
+@destination_options
 def inspect(question: str, destination: list[str], timeout: float) -> None:
     """Ask the workers what they are doing."""
-    _show(getattr(brokered_app()[0].control.inspect(destination, timeout), question)())
+    app, _ = brokered_app()
+    ask = getattr(app.control.inspect(destination, timeout), question)
+    _print_replies(ask())
 
 
 @click.group()
-@addressed
+@destination_options
 def control(destination: list[str], timeout: float) -> None:
     """Tell the workers what to do."""
 
 
-def _order(name: str, text: str, *arguments: Callable[[Any], Any]) -> None:
+def _add_control_command(name: str, text: str, *arguments: Callable[[Any], Any]) -> None:
     def send(destination: list[str], timeout: float, **values: Any) -> None:
         outer = click.get_current_context().parent
         assert outer
         destination += outer.params["destination"]
-        timeout = outer.params["timeout"] if timeout == PATIENCE else timeout
-        _show(getattr(brokered_app()[0].control, name)(**values, destination=destination, timeout=timeout))
+        if timeout == PATIENCE:
+            timeout = outer.params["timeout"]
+        app, _ = brokered_app()
+        _print_replies(getattr(app.control, name)(**values, destination=destination, timeout=timeout))
 
-    command = addressed(send)
+    command = destination_options(send)
     for argument in reversed(arguments):
         command = argument(command)
     control.command(name, help=text)(command)
 
 
 _count = click.argument("n", type=click.IntRange(1), default=1)
-_order("ping", "See who answers.")
-_order("add_consumer", "Start serving a queue.", click.argument("queue"))
-_order("cancel_consumer", "Stop serving a queue.", click.argument("queue"))
-_order("pool_grow", "Start more executors.", _count)
-_order("pool_shrink", "Stop executors, once their steps have ended.", _count)
-_order("shutdown", "Let running steps finish, and stop.")
+_add_control_command("ping", "See who answers.")
+_add_control_command("add_consumer", "Start serving a queue.", click.argument("queue"))
+_add_control_command("cancel_consumer", "Stop serving a queue.", click.argument("queue"))
+_add_control_command("pool_grow", "Start more executors.", _count)
+_add_control_command("pool_shrink", "Stop executors, once their steps have ended.", _count)
+_add_control_command("shutdown", "Let running steps finish, and stop.")
 
 
 @control.command("rate_limit")
@@ -82,7 +92,8 @@ _order("shutdown", "Let running steps finish, and stop.")
 @app_options
 def rate_limit(task: str, rate: str) -> None:
     """Limit a task across all workers, as in 10/s. 0 lifts its limit, and "default" brings back its own."""
-    _show(brokered_app()[0].control.rate_limit(task, None if rate == "default" else rate))
+    app, _ = brokered_app()
+    _print_replies(app.control.rate_limit(task, None if rate == "default" else rate))
 
 
 @control.command()
@@ -91,7 +102,8 @@ def rate_limit(task: str, rate: str) -> None:
 @app_options
 def revoke(ids: tuple[str, ...], terminate: bool) -> None:
     """Stop runs or steps."""
-    brokered_app()[0].control.revoke(ids, terminate=terminate)
+    app, _ = brokered_app()
+    app.control.revoke(ids, terminate=terminate)
     emit({"revoked": ids}, f"Revoked {', '.join(ids)}.")
 
 
@@ -106,4 +118,5 @@ def purge(queues: list[str], force: bool) -> None:
         which = ", ".join(queues) or "every queue"
         click.confirm(f"Revoke all that waits in {which} at {engine_of(app).address!r}?", abort=True, err=True)
     count = sum(map(app.control.purge, queues)) if queues else app.control.purge()
-    emit({"purged": count}, f"Revoked {count:,} waiting step{'s' * (count != 1)}.")
+    noun = "step" if count == 1 else "steps"
+    emit({"purged": count}, f"Revoked {count:,} waiting {noun}.")

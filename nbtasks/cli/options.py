@@ -1,5 +1,6 @@
 """What every subcommand shares: finding the app, and printing text or JSON."""
 
+import functools
 import importlib
 import importlib.util
 import json
@@ -30,14 +31,17 @@ def _remember(ctx: click.Context, parameter: click.Parameter, value: Any) -> Non
 
 def app_options(command: F) -> F:
     """They may stand before the subcommand or after it."""
-    for *flags, metavar, text in (
-        ("--app-name", "NAME", "With no -A: the name that the sender gave to App()."),
-        ("--backend", "--result-backend", "URL", "Where the state is kept, with an amqp:// broker."),
-        ("-b", "--broker", "URL", "redis://, rediss://, unix://, amqp://, amqps:// or sqlite:///."),
-        ("-A", "--app", "MODULE", "The app: a module, a package, or module:name."),
-    ):
-        command = click.option(*flags, metavar=metavar, help=text, expose_value=False, callback=_remember)(command)
-    return click.option("--json", is_flag=True, help="Print JSON.", expose_value=False, callback=_remember)(command)
+    shared = functools.partial(click.option, expose_value=False, callback=_remember)
+    options = [
+        shared("--app-name", metavar="NAME", help="With no -A: the name that the sender gave to App()."),
+        shared("--backend", "--result-backend", metavar="URL", help="Where the state is kept, with an amqp:// broker."),
+        shared("-b", "--broker", metavar="URL", help="redis://, rediss://, unix://, amqp://, amqps:// or sqlite:///."),
+        shared("-A", "--app", metavar="MODULE", help="The app: a module, a package, or module:name."),
+        shared("--json", is_flag=True, help="Print JSON."),
+    ]
+    for option in options:
+        command = option(command)
+    return command
 
 
 def names(ctx: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str]:
@@ -62,7 +66,8 @@ def find_app(target: str) -> str:
         if isinstance(found, App):
             return target
         raise ConfigurationError(f"{target} is a {type(found).__name__}, not an nbtasks App.")
-    for name in (target, *(f"{target}.{inner}" for inner in USUAL_MODULES)):
+    submodules = [f"{target}.{inner}" for inner in USUAL_MODULES]
+    for name in [target, *submodules]:
         if _is_module(name):
             contents = vars(importlib.import_module(name))
             for attribute in (*USUAL_NAMES, *contents):
@@ -84,13 +89,19 @@ def load_app(with_tasks: bool = False) -> tuple[App, str | None]:
     sys.path.insert(0, os.getcwd())
     try:
         set_up_django()
-        home = find_app(given["app"].removesuffix(".py").replace("/", ".")) if "app" in given else None
-        app: App = import_object(home) if home else App(given.get("app_name"))
+        app: App
+        if "app" in given:
+            home = find_app(given["app"].removesuffix(".py").replace("/", "."))
+            app = import_object(home)
+        else:
+            home = None
+            app = App(given.get("app_name"))
         set_up_django()  # the app's module may be what names the settings
         app.set_current()
-        for option, setting in ("broker", "broker_url"), ("backend", "result_backend"):
-            if option in given:
-                app.conf[setting] = given[option]
+        if "broker" in given:
+            app.conf.broker_url = given["broker"]
+        if "backend" in given:
+            app.conf.result_backend = given["backend"]
         if with_tasks:
             app.finalize()
     except NbtasksError:

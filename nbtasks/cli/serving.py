@@ -32,16 +32,16 @@ def _start_logging(name: str) -> int:
 
 def _on_stop(action: Callable[[], None]) -> None:
     """Through a socket, since a signal that lands in another thread does not wake the main one for its handler."""
-    hears, tells = socket.socketpair()
-    tells.setblocking(False)
-    signal.set_wakeup_fd(tells.fileno())
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.fileno())
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
 
     def listen() -> None:
-        with hears, tells:
+        with reader, writer:
             while True:
-                if hears.recv(1)[0] in STOP_SIGNALS:
+                if reader.recv(1)[0] in STOP_SIGNALS:
                     action()
 
     threading.Thread(target=listen, daemon=True).start()
@@ -74,7 +74,8 @@ def worker(
         os.environ["NBTASKS_INCLUDE"] = ",".join([os.environ.get("NBTASKS_INCLUDE", ""), *include]).lstrip(",")
     app, home = brokered_app(with_tasks=True)
     config = fleet.configure(app, name, queues, exclude_queues)
-    config.app, config.log_level = home, _start_logging(loglevel)
+    config.app = home
+    config.log_level = _start_logging(loglevel)
     config.concurrency = concurrency or config.concurrency
     config.max_tasks_per_child = max_tasks_per_child or config.max_tasks_per_child
     running = fleet.Worker(app, config, with_beat)

@@ -31,23 +31,40 @@ def _open_blocks(connection: Any) -> list[_Block]:
 
 @contextlib.contextmanager
 def transaction(connection: C) -> Iterator[C]:
-    """Commit at the end of the block, and then send what was held back in it. An error rolls back instead.
+    """Commit at the end of a `with` block, and then send what `delay_on_commit` held back in it.
 
-    A block inside another on the same connection is a savepoint.
+    An error rolls back instead, and drops those sends. A block inside another on the same connection is a savepoint.
+
+    Args:
+        connection: A blocking DB-API connection, such as one of `sqlite3` or psycopg. Leave its commits to the block.
+
+    Example:
+        >>> import sqlite3
+        >>> from nbtasks.integrations.dbapi import transaction
+        >>> connection = sqlite3.connect(":memory:")
+        >>> with transaction(connection):
+        ...     handle = add.delay_on_commit(1, 2)
+        >>> handle.get()
+        3
+        >>> connection.close()
     """
     if not hasattr(connection, "cursor") or inspect.iscoroutinefunction(getattr(connection, "commit", None)):
         raise ConfigurationError(
             f"transaction() takes a blocking DB-API connection, not {type(connection).__name__}. "
             "With SQLAlchemy, sync or async, write apply_on_commit(..., using=session)."
         )
-    outer, block = _open_blocks(connection), _Block(connection)
+    outer = _open_blocks(connection)
+    block = _Block(connection)
     token = _blocks.set((*_blocks.get(), block))
     try:
-        with contextlib.nullcontext() if outer else _outermost(connection), _savepoint(connection, len(outer)):
+        with contextlib.ExitStack() as stack:
+            if not outer:
+                stack.enter_context(_outermost(connection))
+            stack.enter_context(_savepoint(connection, len(outer)))
             yield connection
     except BaseException:
         for send in block.sends:
-            send.drop()
+            send._drop()
         raise
     finally:
         block.is_open = False
@@ -68,10 +85,16 @@ def _outermost(connection: Any) -> Iterator[None]:
     by_sql = autocommit and not hasattr(connection, "pgconn")
     try:
         yield
-        _execute(connection, "COMMIT") if by_sql else connection.commit()
+        if by_sql:
+            _execute(connection, "COMMIT")
+        else:
+            connection.commit()
     except BaseException:
         with contextlib.suppress(Exception):  # a lost connection must not hide the first error
-            _execute(connection, "ROLLBACK") if by_sql else connection.rollback()
+            if by_sql:
+                _execute(connection, "ROLLBACK")
+            else:
+                connection.rollback()
         raise
 
 
@@ -112,6 +135,6 @@ def open_transaction(connection: Any) -> Hold | None:
     if connection is not None and not blocks:
         raise ConfigurationError(
             "`using` must be a Django alias, an SQLAlchemy session, or a connection inside "
-            f"`with nbtasks.transactions.dbapi.transaction(connection)`. This {type(connection).__name__} is none."
+            f"`with nbtasks.integrations.dbapi.transaction(connection)`. This {type(connection).__name__} is none."
         )
     return blocks[-1].sends.append if blocks else None

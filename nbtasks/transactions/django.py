@@ -14,7 +14,9 @@ from nbtasks.transactions.sends import Commit, Hold, Send, send_all
 def open_transaction(alias: str | None) -> Hold | None:
     if alias is not None and alias not in connections:
         raise ConfigurationError(f"Django's DATABASES has no alias {alias!r}.{suggestion(alias, connections)}")
-    used = connections.all(initialized_only=True) if settings.configured else []
+    if not settings.configured:
+        return None
+    used = connections.all(initialized_only=True)
     found = {each.alias: each for each in used if _in_transaction(each) and alias in (None, each.alias)}
     if not found:
         return None
@@ -40,7 +42,7 @@ class _Hook:
     def __init__(self, send: Send) -> None:
         self.send = send
         self.commit: Commit | None = None
-        weakref.finalize(self, send.drop)  # Django tells of a rollback only by letting go of its hooks
+        weakref.finalize(self, send._drop)  # Django tells of a rollback only by letting go of its hooks
 
     def __call__(self) -> None:
         if self.commit:
@@ -56,13 +58,14 @@ def _hold(connection: Any, send: Send) -> None:
 
 def _run_hooks(connection: Any) -> None:
     """In Django, a hook's error is either only logged or stops the later hooks. A lost send must do neither."""
-    hooks, commit = [hook for _, hook, _ in connection.run_on_commit if isinstance(hook, _Hook)], Commit()
+    hooks = [hook for _, hook, _ in connection.run_on_commit if isinstance(hook, _Hook)]
+    commit = Commit()
     for hook in hooks:
         hook.commit = commit
     try:
         type(connection).run_and_clear_commit_hooks(connection)
     finally:
         for hook in hooks:
-            if hook.send.waiting:  # another hook raised, but the data is committed
+            if hook.send._waiting:  # another hook raised, but the data is committed
                 hook()
         commit.finish()

@@ -8,7 +8,7 @@ from nbtasks.transactions.sends import Hold
 
 
 def open_transaction(using: Any) -> Hold | None:
-    """None if there is no transaction, so that the send goes at once. Neither library is imported unless it is in use."""
+    """None if there is no transaction, so that the send goes at once. A library is imported only if it is in use."""
     if any(kind.__module__.startswith("sqlalchemy.") for kind in type(using).__mro__):
         from nbtasks.transactions import sqlalchemy
 

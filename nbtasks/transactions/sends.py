@@ -14,48 +14,98 @@ NAMED_SENDS: Final = 5  # in an error's message
 
 
 class Send:
-    """A run that was compiled and encoded at the call, and is held back until `send()`."""
+    """A run that was compiled and encoded at the call, and is held back. `SendAfterCommitError.unsent` lists these.
+
+    Its `name` says what it runs, and its `handle` is the one that `delay_on_commit` returned.
+
+    Args:
+        sender: What sends it.
+        canvas: What it runs.
+
+    Example:
+        >>> from nbtasks.integrations.transactions import SendAfterCommitError
+        >>> def unsent_ids(error: SendAfterCommitError):
+        ...     return [send.handle.id for send in error.unsent]
+    """
 
     def __init__(self, sender: Sender, canvas: Canvas[Any]) -> None:
-        self.sender = sender
-        self.connection = sender.connection
-        self.prepared = sender.prepare(canvas)
-        plan = self.prepared.plan
-        plan.blobs = {
-            digest: bytes(data) for digest, data in plan.blobs.items()
-        }  # an array may change before the commit
-        self.name = self.prepared.run.name
-        self.handle = sender.handle(self.prepared)
-        reference_of(
-            self.handle
-        ).unsent = f"{self.name} waits for the commit of its transaction. Ask for its result after that."
-        self.waiting = True
+        self._sender = sender
+        self._prepared = sender.prepare(canvas)
+        self._waiting = True
+        # Copied, since an array may change before the commit.
+        plan = self._prepared.plan
+        plan.blobs = {digest: bytes(data) for digest, data in plan.blobs.items()}
+        self.name = self._prepared.run.name
+        self.handle = sender.handle(self._prepared)
+        self._reference = reference_of(self.handle)
+        self._reference.unsent = f"{self.name} waits for the commit of its transaction. Ask for its result after that."
 
     def send(self) -> AsyncResult[Any]:
-        """Send it now, under the id that its handle has. Doing so twice sends it once."""
-        self.waiting = False
-        self.sender.submit(self.prepared)
-        reference_of(self.handle).unsent = None
+        """Send it now, under the id that its handle has, and return that handle. Doing so twice sends it once.
+
+        Example:
+            >>> from nbtasks.integrations.transactions import SendAfterCommitError
+            >>> def send_the_first(error: SendAfterCommitError):
+            ...     return error.unsent[0].send()
+        """
+        self._waiting = False
+        self._sender.submit(self._prepared)
+        self._reference.unsent = None
         return self.handle
 
-    def drop(self) -> None:
-        if self.waiting:
-            self.waiting, reference_of(self.handle).dropped = False, True
-            reference_of(self.handle).unsent = f"{self.name} was not sent, because its transaction was rolled back."
+    def _drop(self) -> None:
+        if self._waiting:
+            self._waiting = False
+            self._reference.dropped = True
+            self._reference.unsent = f"{self.name} was not sent, because its transaction was rolled back."
 
     def __repr__(self) -> str:
         return f"<Send {self.name} {self.handle.id}>"
 
 
 class SendAfterCommitError(NotSentError):
-    """The transaction committed, and some of its sends failed. `unsent` has them, in order."""
+    """The transaction committed, and some of its sends failed, as when the broker is down. The data is saved.
+
+    Args:
+        message: Which sends failed, and why.
+        unsent: Those sends, in order. It is kept as `unsent`, and each has a `name` and a `handle`.
+
+    Example:
+        >>> import sqlite3
+        >>> from nbtasks.integrations.dbapi import transaction
+        >>> from nbtasks.integrations.transactions import SendAfterCommitError
+        >>> connection = sqlite3.connect(":memory:")
+        >>> try:
+        ...     with transaction(connection):
+        ...         handle = add.delay_on_commit(1, 2)
+        ... except SendAfterCommitError as error:
+        ...     error.send_again()
+        >>> handle.get()
+        3
+        >>> connection.close()
+    """
 
     def __init__(self, message: str, unsent: Iterable[Send] = ()) -> None:
         super().__init__(message)
         self.unsent = list(unsent)
 
     def send_again(self) -> list[AsyncResult[Any]]:
-        """Send them under the same ids, and return their handles. Those that fail again raise a new error."""
+        """Send them under the same ids, and return their handles. Those that fail again raise a new error.
+
+        Example:
+            >>> import sqlite3
+            >>> from nbtasks.integrations.dbapi import transaction
+            >>> from nbtasks.integrations.transactions import SendAfterCommitError
+            >>> connection = sqlite3.connect(":memory:")
+            >>> try:
+            ...     with transaction(connection):
+            ...         handle = add.delay_on_commit(1, 2)
+            ... except SendAfterCommitError as error:
+            ...     error.send_again()
+            >>> handle.get()
+            3
+            >>> connection.close()
+        """
         send_all(self.unsent)
         return [send.handle for send in self.unsent]
 
@@ -72,37 +122,36 @@ class Commit:
         self._unavailable: set[Connection] = set()
 
     def attempt(self, send: Send) -> None:
-        send.waiting = False
+        send._waiting = False
+        connection = send._sender.connection
         try:
-            if send.connection in self._unavailable:
+            if connection in self._unavailable:
                 # One try without retries, so that an outage holds up a commit once and not once for each send.
-                inspect.unwrap(send.connection.store.run)(send.prepared.run.id)
+                inspect.unwrap(connection.store.run)(send._prepared.run.id)
             send.send()
             self.sent.append(send)
         except Exception as error:
             if isinstance(error, StoreUnavailableError):
-                self._unavailable.add(send.connection)
-            reference_of(
-                send.handle
-            ).unsent = f"{send.name} could not be sent after its transaction had committed: {error}"
+                self._unavailable.add(connection)
+            send._reference.unsent = f"{send.name} could not be sent after its transaction had committed: {error}"
             self.failed.append((send, error))
 
     def finish(self) -> None:
         if self.failed:
-            unsent, cause = [send for send, _ in self.failed], self.failed[0][1]
-            names = [send.name for send in unsent[:NAMED_SENDS]]
-            more = f" and {len(unsent) - len(names):,} more" if len(unsent) > len(names) else ""
+            unsent = [send for send, _ in self.failed]
+            _, cause = self.failed[0]
+            names = "; ".join(send.name for send in unsent[:NAMED_SENDS])
+            if len(unsent) > NAMED_SENDS:
+                names += f" and {len(unsent) - NAMED_SENDS:,} more"
             raise SendAfterCommitError(
-                f"The transaction has committed, but {'; '.join(names)}{more} could not be sent: {cause} "
+                f"The transaction has committed, but {names} could not be sent: {cause} "
                 "This error's send_again() tries once more.",
                 unsent,
             ) from cause
         for send in self.sent:
-            if (
-                send.connection.pool.is_eager
-                and send.sender.app.conf.task_eager_propagates
-                and not send.handle.successful()
-            ):
+            sender = send._sender
+            propagates = sender.connection.pool.is_eager and sender.app.conf.task_eager_propagates
+            if propagates and not send.handle.successful():
                 send.handle.get(disable_sync_subtasks=False)
 
 

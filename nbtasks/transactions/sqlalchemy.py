@@ -49,7 +49,8 @@ def _hold(session: Session, send: Send) -> None:
 
 def _committed(session: Session) -> None:
     """Also called for a savepoint. Sending waits for the end, where an error leaves the session usable."""
-    if held := _held.get(_innermost(session)):
+    held = _held.get(_innermost(session))
+    if held:
         held.committed = True
         # Go last, so that a failed send stops no other listener.
         event.remove(session, "after_transaction_end", _ended)
@@ -60,7 +61,7 @@ def _ended(session: Session, transaction: SessionTransaction) -> None:
     held = _held.pop(transaction, _Held())
     if not held.committed:
         for send in held.sends:
-            send.drop()
+            send._drop()
     elif transaction.nested:
         _held.setdefault(_innermost(session), _Held()).sends += held.sends
     else:
