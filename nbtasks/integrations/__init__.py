@@ -1,1 +1,7 @@
-"""Ways in from other tools: Django, SQLAlchemy, Celery and pytest."""
+"""What users import to join nbtasks to other tools.
+
+celery/          steps that run on an existing Celery fleet
+dbapi.py         `transaction`, for sending on commit with a plain connection
+transactions.py  `SendAfterCommitError`
+pytest.py        fixtures for testing workflows on real workers
+"""

@@ -11,7 +11,14 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def nbtasks_settings() -> dict[str, Any]:
-    """Override this fixture to give `nbtasks_app` settings."""
+    """The settings of `nbtasks_app`: none, until you override this fixture.
+
+    Example:
+        >>> import pytest
+        >>> @pytest.fixture
+        ... def nbtasks_settings():
+        ...     return {"worker_concurrency": 4}
+    """
     return {}
 
 
@@ -19,7 +26,17 @@ def nbtasks_settings() -> dict[str, Any]:
 def nbtasks_app(
     tmp_path_factory: pytest.TempPathFactory, nbtasks_settings: dict[str, Any], monkeypatch: pytest.MonkeyPatch
 ) -> Iterator["App"]:
-    """An app with a store and local workers of its own. During the test, every app's sends go to it."""
+    """An app with a store and two local workers of its own. During the test, every app's sends go to it.
+
+    Args:
+        tmp_path_factory: pytest's fixture, which gives the store's folder.
+        nbtasks_settings: Settings to apply to the app.
+        monkeypatch: pytest's fixture, which undoes the redirection after the test.
+
+    Example:
+        >>> def test_add(nbtasks_app):
+        ...     assert add.delay(1, 2).get(timeout=10) == 3
+    """
     from nbtasks import engine
     from nbtasks.app import App
     from nbtasks.core import current
