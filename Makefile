@@ -9,7 +9,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 demo: $(VENV)/.has-tutorials
 	jupyter lab --ServerApp.root_dir=. notebooks/01-quickstart.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(JUPYTER_ARGS)
 
-test: lint
+test: lint $(VENV)/.has-libraries
 	scripts/install-servers.sh
 	pytest -n 2 --dist loadfile -ra --nbval --nbval-current-env tests notebooks
 	scripts/test-on-conda.sh short 3.11 3.14
