@@ -94,7 +94,7 @@ def test_threads_that_wait_do_not_hold_up_a_fork(store, drive, monkeypatch):
     drive.send([step(queue="other")])
     with ThreadPoolExecutor() as pool:
         waits = [pool.submit(store.wait, "r", 0, 60), pool.submit(store.collect, "box", 60)]
-        pool.submit(store.trip, "b", [], ONE, 60)
+        pool.submit(store.finish_and_claim, "b", [], ONE, 60)
         time.sleep(0.05)
         assert in_a_child(lambda: store.post("box", "hello") or drive.work(ONE._replace(lanes=["other"])))
         assert (waits[0].result()[0].state, waits[1].result()) == (SUCCESS, ["hello"])

@@ -30,7 +30,7 @@ def blocked(store, monkeypatch):
 
 
 def test_idle_executors_wake_for_new_steps(store, drive, blocked):
-    trips = [blocked(store.trip, holder, [], ONE, 30) for holder in "ab"]
+    trips = [blocked(store.finish_and_claim, holder, [], ONE, 30) for holder in "ab"]
     drive.send([step(), step()])
     assert sorted(trip.result(20)[0].number for trip in trips) == [0, 1]
 
