@@ -10,6 +10,7 @@ import redis
 
 from nbtasks.core import plan
 from nbtasks.results import handle_for
+from nbtasks.results.reference import Place
 from nbtasks.store.redis import RedisStore
 from nbtasks.store.sqlite import SQLiteStore, blobs
 from tests.faults.sender import spec_of
@@ -45,10 +46,10 @@ def sends(ground):
 
 def check_runs(ground, may_starve):
     """With `may_starve`, a lease that ran out on a machine too busy for its heartbeats counts as a loss too."""
-    figures, executions, client = Counter(), traces(ground), ground.fleet.app()._engine.connection
+    figures, executions, app = Counter(), traces(ground), ground.fleet.app()
     logs = "".join(log.read_text(errors="replace") for log in ground.logs)
     assert "Traceback" not in logs, logs[max(logs.find("Traceback") - 200, 0) :][:4000]
-    listed = {run.id: run for run in client.store.runs(1 << 30)}
+    listed = {run.id: run for run in app._engine.connection.store.runs(1 << 30)}
     for recipe, run, returned in sends(ground):
         attempts = executions.pop(run, {})
         if run not in listed:
@@ -57,7 +58,7 @@ def check_runs(ground, may_starve):
             continue
         figures.update({"runs": 1, "sends cut, and whole": not returned, "steps": len({n for n, _ in attempts})})
         try:
-            figures["runs with a step lost three times"] += not _check_run(client, listed.pop(run), recipe, attempts)
+            figures["runs with a step lost three times"] += not _check_run(app, listed.pop(run), recipe, attempts)
             for again in (again for again in attempts.values() if len(again) > 1):
                 figures["repeats after a loss"] += len(again) - 1
                 unexplained = [it for it in again if not _was_lost(ground, it, max(it.began for it in again))]
@@ -70,19 +71,20 @@ def check_runs(ground, may_starve):
     return figures
 
 
-def _check_run(client, run, recipe, attempts):
+def _check_run(app, run, recipe, attempts):
     """False for a run that ended in the clear error of a step whose worker was lost three times."""
-    spec, reader = spec_of(recipe), client.reader(run.id)
+    connection = app._engine.connection
+    spec, reader = spec_of(recipe), connection.reader(run.id)
     ran = Counter(executions[0].label for executions in attempts.values())
     expected = Counter({label[:8]: count for label, count in expect(spec)[1].items()})
     if run.failed:
         failed = [number for number, step in reader.outline().steps.items() if step.state == plan.FAILURE]
-        records = client.store.records(run.id, failed)
+        records = connection.store.records(run.id, failed)
         if lost := [record for record in records if reader.summary(record).startswith("WorkerLostError")]:
             assert all(record.losses == 2 for record in lost)
             return False
     head = reader.record(run.head)
-    verify(spec, handle_for(client, run.id, run.head, head.flags, head.call))
+    verify(spec, handle_for(app, Place(connection, run.id, run.head), head.flags, head.call))
     assert ran == expected, f"Too often: {ran - expected}. Too seldom: {expected - ran}."
     return True
 

@@ -12,6 +12,8 @@ from tests.faults.faults import FAULTS
 from tests.faults.ground import EXECUTORS, WORKERS, Ground, send
 from tests.support import eventually
 
+MOST_SLOWDOWN = 32
+
 
 def survive(kind, folder, seed, *, faults, steps, lease, pause, seconds, megabytes=32, may_starve=False):
     """Inject at least `faults`, with every kind among them, over at least `steps`. Returns the faults and figures."""
@@ -35,6 +37,7 @@ def _inject(ground, rng, faults, steps, pause, deadline):
     injected, going_on = Counter(), {}  # each unfinished fault, with when it goes on
     wanted = rng.sample(list(weights), len(weights))  # each comes once before chance decides
     next_at, count_at, enough = 0, 0, False
+    done, slowdown = 0, 1
     while going_on or not enough:
         now = time.monotonic()
         assert now < deadline, f"Time ran out after {injected} and {_steps_done(ground)} steps."
@@ -48,11 +51,17 @@ def _inject(ground, rng, faults, steps, pause, deadline):
             kind = wanted.pop(0) if wanted else rng.choices(list(weights), list(weights.values()))[0]
             if (lasts := next(fault := kind(ground, rng), None)) is not None:
                 injected[kind.__name__.replace("_", " ")] += 1
-                going_on[fault], next_at = now + lasts, time.monotonic() + rng.uniform(0, 2 * pause)
+                going_on[fault], next_at = now + lasts, time.monotonic() + rng.uniform(0, 2 * pause * slowdown)
             elif kind.__name__.replace("_", " ") not in injected:
                 wanted.append(kind)
         if not wanted and injected.total() >= faults and now >= count_at:
-            enough, count_at = _steps_done(ground) >= steps, now + 1 + steps / 10_000
+            done_before, done = done, _steps_done(ground)
+            enough, count_at = done >= steps, now + 1 + steps / 10_000
+            # On a busy machine, processes can be killed faster than they start. Then faults have to come more slowly.
+            if done == done_before:
+                slowdown = min(2 * slowdown, MOST_SLOWDOWN)
+            else:
+                slowdown = max(slowdown // 2, 1)
         time.sleep(0.01)
     return injected
 
