@@ -5,39 +5,74 @@ step has nothing left to wait for it is *settled* by `settle`, which is all that
 """
 
 from dataclasses import dataclass, field
+from enum import IntEnum, IntFlag
 from typing import Any, Final
 
-# States. Plain integers, because stores keep them and compare them by order.
-STAGED: Final = 0  # written, but not part of the run (yet, or any more)
-WAITING: Final = 1  # for its predecessors
-DELAYED: Final = 2  # for a time: a countdown, an eta or a retry
-THROTTLED: Final = 3  # for its task's rate limit
-QUEUED: Final = 4  # for a worker
-STARTED: Final = 5
-SUCCESS: Final = 6  # this state and those after it are ended
-FAILURE: Final = 7
-REVOKED: Final = 8
-SKIPPED: Final = 9  # something before it failed or was revoked
-UNUSED: Final = 10  # an errback, or part of one, that was not needed
+
+class State(IntEnum):
+    """Where a step is. Stores keep these numbers and compare them by order. docs/guarantees.md has the transitions."""
+
+    STAGED = 0  # written, but not part of the run (yet, or any more)
+    WAITING = 1  # for its predecessors
+    DELAYED = 2  # for a time: a countdown, an eta or a retry
+    THROTTLED = 3  # for its task's rate limit
+    QUEUED = 4  # for a worker
+    STARTED = 5
+    SUCCESS = 6  # this state and those after it are ended
+    FAILURE = 7
+    REVOKED = 8
+    SKIPPED = 9  # something before it failed or was revoked
+    UNUSED = 10  # an errback, or part of one, that was not needed
+
+
+class Flag(IntFlag):
+    """What is special about a step."""
+
+    JOIN = 1  # has no code; its value is the list of its members' values
+    REPLACED = 2  # has no code any more; `value` is the number of the step that stands for it
+    ERRBACK = 4  # runs only after a failure
+    ALONE = 8  # never claimed in a batch
+    AT_MOST_ONCE = 16  # acks_late=False
+    TRANSIENT = 32  # ignore_result: its value is dropped when `uses` reaches zero
+    DOOMED = 64  # revoked while it ran: ends as REVOKED whatever its worker says
+    GREW = 128  # a join that `add_to_chord` gave more members; its GROWN notes list them
+    RAN_AGAIN = 256  # started again after its worker was lost
+    CACHED = 512  # its value came from the cache
+    STALE = 1024  # kept by a resume, though its task's code has changed
+    FORGOTTEN = 2048
+
+
+# The same as plain integers, which is what plans, records and outcomes hold. `marshal` and `str(list)` do not take
+# enums, and `IntFlag`'s operators are over 30 times slower. `State(n)` and `Flag(n)` give a number's name.
+STAGED: Final = State.STAGED.value
+WAITING: Final = State.WAITING.value
+DELAYED: Final = State.DELAYED.value
+THROTTLED: Final = State.THROTTLED.value
+QUEUED: Final = State.QUEUED.value
+STARTED: Final = State.STARTED.value
+SUCCESS: Final = State.SUCCESS.value
+FAILURE: Final = State.FAILURE.value
+REVOKED: Final = State.REVOKED.value
+SKIPPED: Final = State.SKIPPED.value
+UNUSED: Final = State.UNUSED.value
 
 STATE_NAMES: Final = (
     "staged", "waiting", "delayed", "throttled", "queued", "running",
     "done", "failed", "cancelled", "skipped", "unused",
 )  # fmt: skip
 
-# Flags.
-JOIN: Final = 1  # has no code; its value is the list of its members' values
-REPLACED: Final = 2  # has no code any more; `value` is the number of the step that stands for it
-ERRBACK: Final = 4  # runs only after a failure
-ALONE: Final = 8  # never claimed in a batch
-AT_MOST_ONCE: Final = 16  # acks_late=False
-TRANSIENT: Final = 32  # ignore_result: its value is dropped when `uses` reaches zero
-DOOMED: Final = 64  # revoked while it ran: ends as REVOKED whatever its worker says
-GREW: Final = 128  # a join that `add_to_chord` gave more members; its GROWN notes list them
-RAN_AGAIN: Final = 256  # started again after its worker was lost
-CACHED: Final = 512  # its value came from the cache
-STALE: Final = 1024  # kept by a resume, though its task's code has changed
-FORGOTTEN: Final = 2048
+JOIN: Final = Flag.JOIN.value
+REPLACED: Final = Flag.REPLACED.value
+ERRBACK: Final = Flag.ERRBACK.value
+ALONE: Final = Flag.ALONE.value
+AT_MOST_ONCE: Final = Flag.AT_MOST_ONCE.value
+TRANSIENT: Final = Flag.TRANSIENT.value
+DOOMED: Final = Flag.DOOMED.value
+GREW: Final = Flag.GREW.value
+RAN_AGAIN: Final = Flag.RAN_AGAIN.value
+CACHED: Final = Flag.CACHED.value
+STALE: Final = Flag.STALE.value
+FORGOTTEN: Final = Flag.FORGOTTEN.value
 NO_CODE: Final = JOIN | REPLACED
 
 NO_STEP: Final = -1
@@ -59,8 +94,8 @@ class Step:
     queue: str
     priority: int
     source: int  # the step before it in its chain, whose value it is given unless it is immutable
-    waits: int
-    next: list[int]
+    waits: int  # how many steps have to end before it
+    next: list[int]  # its successors
     flags: int = 0
     floor: int = NO_CAUSE  # it catches failures of steps numbered from here up
     uses: int = 0  # how many steps will read its value
@@ -90,4 +125,6 @@ def settle(number: int, flags: int, floor: int, cause: int) -> tuple[int, int]:
         return SKIPPED, number if cause >= 0 else cause
     if cause != NO_CAUSE and not caught:
         return SKIPPED, cause
-    return SUCCESS if flags & NO_CODE else QUEUED, NO_CAUSE
+    if flags & NO_CODE:
+        return SUCCESS, NO_CAUSE
+    return QUEUED, NO_CAUSE

@@ -1,37 +1,5 @@
-"""What the stores share about doing large work in pieces."""
+"""The former name of `nbtasks.store.pieces`."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Final, TypeVar
+from nbtasks.store.pieces import pieces
 
-PIECE: Final = 1000  # steps that one change takes on beyond those it was asked about
-NARROW: Final = 64  # successors that fit in a step's own record
-WIDE: Final = "*"  # stands there for more, which are kept in pieces
-PATIENCE: Final = 60  # seconds, with a half-written run, a paused one, or uncollected mail
-
-# Chores, with what their `first` and `last` mean.
-OPEN: Final = 0  # make the STAGED steps in this range part of the run
-REOPEN: Final = 1  # settle the WAITING steps in this range that wait for nothing
-SWEEP: Final = 2  # revoke the open steps in this range
-RELEASE: Final = 3  # count down this piece (`last`) of this step's (`first`) successors
-COUNT_USES: Final = 4  # count one use of each of these steps (`first`)
-
-Item = TypeVar("Item")
-
-
-def pieces(items: Sequence[Item], size: int = PIECE) -> Iterator[Sequence[Item]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
-def pieces_by_size(items: Iterable[Item], size_of: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
-    """Pieces whose sizes add up to no more than `limit`. A larger item is a piece by itself."""
-    piece: list[Item] = []
-    total = 0
-    for item in items:
-        size = size_of(item)
-        if piece and total + size > limit:
-            yield piece
-            piece, total = [], 0
-        piece.append(item)
-        total += size
-    if piece:
-        yield piece
+__all__ = ["pieces"]

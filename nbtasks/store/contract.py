@@ -2,11 +2,11 @@
 
 Every method is safe to call from any thread, and safe to repeat after `StoreUnavailableError`, when the
 first call may or may not have taken effect. Each atomic change is of bounded size: work that grows with a
-run is left as a *chore*, which `drain` and every `trip` work off a piece at a time.
+run is left as *deferred work*, which `drain` and every `finish_and_claim` work off a piece at a time.
 
 A write that is larger than the whole store raises `LimitExceededError`, as waiting could not make room for it.
 
-Malformed data that a trip meets is set aside with a line in the log `nbtasks.store`. A step that cannot be
+Malformed data that `finish_and_claim` meets is set aside with a line in the log `nbtasks.store`. A step that cannot be
 read cancels its run.
 """
 
@@ -70,15 +70,15 @@ class Store(ABC):
 
     @abstractmethod
     def finish_and_claim(
-        self, holder: str, outcomes: Sequence[Outcome], appetite: ClaimRequest | None = None, wait: float = 0
+        self, holder: str, outcomes: Sequence[Outcome], request: ClaimRequest | None = None, wait: float = 0
     ) -> list[Claim]:
-        """Save outcomes, do a piece of the chores, and claim steps, in one atomic change.
+        """Save outcomes, do a piece of the deferred work, and claim steps, in one atomic change.
 
         An outcome counts only if its step is STARTED under the same token; any other changes nothing. If
         one belongs to a PAUSED run, nothing is saved and `StoreUnavailableError` is raised. In a CANCELLED
         run an ended step releases nothing, and a step that would go on ends as REVOKED.
 
-        With an appetite, the caller has nothing else in hand: steps still held in its name (a reply was
+        With a request, the caller has nothing else in hand: steps still held in its name (a reply was
         lost) are returned again. A holder with no lease claims nothing. With nothing to claim, it blocks
         until there is, for at most `wait` seconds, and may return empty sooner.
 
@@ -97,7 +97,7 @@ class Store(ABC):
 
     @abstractmethod
     def drain(self) -> bool:
-        """Do a piece of the chores, and say whether any are left."""
+        """Do a piece of the deferred work, and say whether any is left."""
 
     @abstractmethod
     def heartbeat(self, worker: str, info: str, holders: Sequence[str], lease: float) -> None:
@@ -134,7 +134,7 @@ class Store(ABC):
 
     @abstractmethod
     def footprints(self, ids: Sequence[str]) -> dict[str, int]:
-        """The `footprint` of each of these runs that is there."""
+        """About how many bytes each of these runs takes, its blobs included. One that is not there is left out."""
 
     @abstractmethod
     def locate(self, fixed_id: str) -> tuple[str, int] | None:
@@ -174,10 +174,6 @@ class Store(ABC):
     @abstractmethod
     def events(self, run: str, cursor: int, limit: int = 1000) -> list[Event]:
         """The log from position `cursor` on. A plan's first states are in its steps, not always in the log."""
-
-    @abstractmethod
-    def notes(self, run: str, number: int) -> list[Event]:
-        """The events that name one step, in order."""
 
     @abstractmethod
     def notes_of(self, run: str, numbers: Sequence[int]) -> list[Event]:
@@ -222,7 +218,7 @@ class Store(ABC):
 
     @abstractmethod
     def pause(self, run: str, token: str) -> bool:
-        """Finish the run's chores and make it PAUSED; False if another token has it paused.
+        """Finish the run's deferred work and make it PAUSED; False if another token has it paused.
 
         `tidy` cancels a run that stays PAUSED for a minute with no `rewrite`, as its resumer has died.
         """

@@ -34,19 +34,26 @@ class Address(NamedTuple):
     bindings: tuple[Binding, ...] = ()  # to declare at an AMQP broker
 
     def __repr__(self) -> str:
-        return without_password(self.broker) if self.broker else str(self.folder)
+        if self.broker:
+            return without_password(self.broker)
+        return str(self.folder)
 
 
 def scheme(url: str) -> str:
-    return url.partition("://")[0].lower() if "://" in url else ""
+    if "://" not in url:
+        return ""
+    return url.partition("://")[0].lower()
 
 
 def without_password(url: str) -> str:
     """Greedy, since a password that is not escaped may hold any character."""
-    return re.sub(r"(?<=://)([^:@/]*):.*@", r"\1:***@", url, flags=re.DOTALL).partition("?")[0] if scheme(url) else "…"
+    if not scheme(url):
+        return "…"
+    return re.sub(r"(?<=://)([^:@/]*):.*@", r"\1:***@", url, flags=re.DOTALL).partition("?")[0]
 
 
 def address_of(main: str | None, conf: Settings, working_folder: str) -> Address:
+    """Which store an app's settings name. Raises `ConfigurationError` if its URLs do not go together."""
     name, broker, backend = main or "nbtasks", conf.broker_url, conf.result_backend
     if backend and (backend.startswith("rpc") or backend == broker):
         backend = None
@@ -65,11 +72,16 @@ def address_of(main: str | None, conf: Settings, working_folder: str) -> Address
         warnings.warn("result_backend has no meaning with this broker, which keeps the results itself.", stacklevel=1)
     folder = None
     if state is None:
-        folder = _embedded_folder(conf, name, re.sub(r"^.*(://|@)|:5672|/+$", "", broker) if broker else working_folder)
+        place = working_folder
+        if broker:
+            place = re.sub(r"^.*(://|@)|:5672|/+$", "", broker)  # its host and virtual host, however they are spelled
+        folder = _embedded_folder(conf, name, place)
     elif scheme(state) == "sqlite":
         path = unquote(state.partition("://")[2]).removeprefix("/")
         folder = os.path.join(working_folder, os.path.expanduser(path))
-    bindings = Router(conf, lambda task: None).bindings if broker and scheme(broker) in AMQP else ()
+    bindings: Sequence[Binding] = ()
+    if broker and scheme(broker) in AMQP:
+        bindings = Router(conf, lambda task: None).bindings
     return Address(name, broker, state, conf.key_prefix or DEFAULT_PREFIX, folder, tuple(bindings))
 
 
@@ -85,6 +97,7 @@ def _embedded_folder(conf: Settings, name: str, place: str) -> str:
 
 
 def open_store(address: Address) -> Store:
+    """Imports only the store that is used, since redis-py and kombu are slow to load."""
     store: Store
     if address.folder:
         from nbtasks.store.sqlite import SQLiteStore
@@ -140,5 +153,6 @@ def patient_store(store: Store, patience: float) -> Store:
 def check_reachable(store: Store, queues: Sequence[str]) -> None:
     """Raise now what the store, or the broker in front of it, would raise at first use."""
     store.workers()
-    if declare := getattr(store, "declare", None):
+    declare = getattr(store, "declare", None)
+    if declare:
         declare(queues)

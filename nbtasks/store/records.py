@@ -4,23 +4,46 @@ import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, Final, NamedTuple
 
-# A run's status.
-STAGING: Final = 0  # unseen: being written, or being deleted
-ACTIVE: Final = 1  # also once every step has ended
-PAUSED: Final = 2  # being resumed: outcomes are refused for now
-CANCELLED: Final = 3
 
-# Kinds of event. One that names a step is also a *note* of that step.
-STATES: Final = 0  # JSON [number, state, number, state, ...], in the order of the changes
-GROWN: Final = 1  # JSON [by, first, count, head]; a note of the growth's target
-RESUMED: Final = 2  # steps were rewritten: read them again
-OUTPUT: Final = 3  # UTF-8 text
-DISPLAY: Final = 4  # an encoded MIME bundle
-PROGRESS: Final = 5  # see `nbtasks.codec.notes`; also kept as the running step's `value`
-ATTEMPT: Final = 6  # the encoded error of an attempt that was not the last
-CHILD: Final = 7  # the id of a run that the step sent
+class RunStatus(IntEnum):
+    """Whether a run can be seen, and whether its steps may go on."""
+
+    STAGING = 0  # unseen: being written, or being deleted
+    ACTIVE = 1  # also once every step has ended
+    PAUSED = 2  # being resumed: outcomes are refused for now
+    CANCELLED = 3
+
+
+class EventKind(IntEnum):
+    """What an event in a run's log holds. One that names a step is also a *note* of that step."""
+
+    STATES = 0  # JSON [number, state, number, state, ...], in the order of the changes
+    GROWN = 1  # JSON [by, first, count, head]; a note of the growth's target
+    RESUMED = 2  # steps were rewritten: read them again
+    OUTPUT = 3  # UTF-8 text
+    DISPLAY = 4  # an encoded MIME bundle
+    PROGRESS = 5  # see `nbtasks.codec.notes`; also kept as the running step's `value`
+    ATTEMPT = 6  # the encoded error of an attempt that was not the last
+    CHILD = 7  # the id of a run that the step sent
+
+
+STAGING: Final = RunStatus.STAGING
+ACTIVE: Final = RunStatus.ACTIVE
+PAUSED: Final = RunStatus.PAUSED
+CANCELLED: Final = RunStatus.CANCELLED
+
+# Plain integers, since an executor's journal writes notes with `marshal`, which takes no enums.
+STATES: Final = EventKind.STATES.value
+GROWN: Final = EventKind.GROWN.value
+RESUMED: Final = EventKind.RESUMED.value
+OUTPUT: Final = EventKind.OUTPUT.value
+DISPLAY: Final = EventKind.DISPLAY.value
+PROGRESS: Final = EventKind.PROGRESS.value
+ATTEMPT: Final = EventKind.ATTEMPT.value
+CHILD: Final = EventKind.CHILD.value
 
 ANY_STEP: Final = -1
 RESERVED: Final = "@"  # begins the name of a queue that ordinary workers never serve
@@ -28,10 +51,14 @@ RESERVED: Final = "@"  # begins the name of a queue that ordinary workers never 
 
 def lane(owner: str, queue: str) -> str:
     """Where a ready step waits. An owner's workers serve all of its queues, so those share one lane."""
-    return owner + queue if not owner or queue.startswith(RESERVED) else owner
+    if owner and not queue.startswith(RESERVED):
+        return owner
+    return owner + queue
 
 
 class NewRun(NamedTuple):
+    """What a sender says of a run, besides its plan."""
+
     id: str
     name: str
     owner: str  # the process whose local workers run it, or "" for any worker
@@ -41,6 +68,8 @@ class NewRun(NamedTuple):
 
 
 class Run(NamedTuple):
+    """A run as stored, without its steps."""
+
     id: str
     name: str
     owner: str
@@ -100,12 +129,16 @@ class Shape(NamedTuple):
 
 
 class Event(NamedTuple):
+    """One entry of a run's log. `EventKind` says what `data` is."""
+
     kind: int
     step: int
     data: bytes
 
 
 class Claim(NamedTuple):
+    """A step that an executor now holds, with what it needs to run it."""
+
     run: str
     context: str
     number: int
@@ -184,7 +217,7 @@ class Ready(NamedTuple):
     """What a broker has to be told of."""
 
     first: dict[str, tuple[str, int]]  # for each queue with QUEUED steps, the run and number of a foremost one
-    again: float  # seconds until a trip would queue more, or infinity
+    again: float  # seconds until `finish_and_claim` would queue more, or infinity
 
 
 class Change(NamedTuple):
@@ -202,6 +235,8 @@ class Change(NamedTuple):
 
 
 class Worker(NamedTuple):
+    """A worker, as its last heartbeat described it."""
+
     id: str
     info: str  # JSON
     age: float  # seconds since its last heartbeat
@@ -210,7 +245,8 @@ class Worker(NamedTuple):
     def details(self) -> dict[str, Any]:
         """Its `info`, or nothing if that is damaged."""
         with contextlib.suppress(ValueError):
-            if isinstance(info := json.loads(self.info), dict):
+            info = json.loads(self.info)
+            if isinstance(info, dict):
                 return info
         return {}
 

@@ -58,10 +58,7 @@ def _inject(ground, rng, faults, steps, pause, deadline):
             done_before, done = done, _steps_done(ground)
             enough, count_at = done >= steps, now + 1 + steps / 10_000
             # On a busy machine, processes can be killed faster than they start. Then faults have to come more slowly.
-            if done == done_before:
-                slowdown = min(2 * slowdown, MOST_SLOWDOWN)
-            else:
-                slowdown = max(slowdown // 2, 1)
+            slowdown = min(2 * slowdown, MOST_SLOWDOWN) if done == done_before else max(slowdown // 2, 1)
         time.sleep(0.01)
     return injected
 

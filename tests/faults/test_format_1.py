@@ -76,9 +76,9 @@ def open_at_once(open_store):
 
 def check_queued_steps_and_limits(store):
     """The fixture has one step queued, and a limit of one an hour on the task `limited`."""
-    drive, appetite = Driver(store), ClaimRequest(["unserved"], {})
+    drive, request = Driver(store), ClaimRequest(["unserved"], {})
     drive.send([step(queue="unserved", task="limited")] * 2)
-    assert [claim.task for claim in drive.work(appetite)] == ["mul", "limited"]
+    assert [claim.task for claim in drive.work(request)] == ["mul", "limited"]
 
 
 def test_a_migrated_sqlite_store_is_as_a_new_one_however_many_open_it_at_once(tmp_path):

@@ -9,7 +9,7 @@ from nbtasks.core.plan import JOIN, NO_STEP, SUCCESS, Plan, Step
 from nbtasks.store.records import STATES, ClaimRequest, NewRun, Outcome
 
 DAY = 86400.0
-HUNGRY = ClaimRequest(["default"], {}, 500)
+MANY = ClaimRequest(["default"], {}, 500)
 ONE = ClaimRequest(["default"], {})
 
 with_owners = pytest.mark.parametrize("store", ["sqlite", "redis"], indirect=True)  # a broker's runs have none
@@ -54,8 +54,8 @@ class Driver:
     def send(self, steps, run="r", *, owner="", keep=(DAY, 30 * DAY), **options):
         self.store.submit(NewRun(run, "name", owner, '{"c": 1}', *keep), Plan(steps, len(steps) - 1, **options))
 
-    def claim(self, holder="a", appetite=ONE):
-        [claim] = self.store.finish_and_claim(holder, [], appetite)
+    def claim(self, holder="a", request=ONE):
+        [claim] = self.store.finish_and_claim(holder, [], request)
         return claim
 
     def finish(self, claim, *how, holder="a", **options):
@@ -69,14 +69,14 @@ class Driver:
         self.finish(claim, *how, **options)
         return claim
 
-    def work(self, appetite=HUNGRY):
+    def work(self, request=MANY):
         """Run everything that can run, and return the claims in order."""
         done, claims = [], []
         while (
-            claims := self.store.finish_and_claim("a", [outcome(claim) for claim in claims], appetite)
+            claims := self.store.finish_and_claim("a", [outcome(claim) for claim in claims], request)
         ) or self.store.drain():
             done += claims
-        return done + (self.work(appetite) if self.store.finish_and_claim("a", [], appetite) else [])
+        return done + (self.work(request) if self.store.finish_and_claim("a", [], request) else [])
 
     def states(self, run="r"):
         return [shape.state for shape in self.store.shapes(run, 0, self.store.run(run).size).values()]

@@ -10,7 +10,7 @@ from typing import Final
 from nbtasks.core.forks import fork_safe_lock
 
 logger = logging.getLogger("nbtasks.worker")
-CLOSE_PATIENCE: Final = 1.0
+CLOSE_TIMEOUT: Final = 1.0
 
 
 class Announcer:
@@ -42,7 +42,7 @@ class Announcer:
             if self._thread is None or self._pid != os.getpid():
                 return
             self._wake_up.set()
-        self._thread.join(CLOSE_PATIENCE)
+        self._thread.join(CLOSE_TIMEOUT)
 
     def _start(self) -> None:
         self._wake_up = threading.Event()  # in a forked child, the old one may be locked

@@ -25,6 +25,8 @@ RECHECK_EVERY: Final = 4.0  # longer than HOLD_TIME, during which the queue look
 
 
 class ForeignQueues:
+    """The marks on such queues, which are entries in the store."""
+
     def __init__(self, store: Store, broker: Broker) -> None:
         self._store = store
         self._broker = broker

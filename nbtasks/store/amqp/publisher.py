@@ -38,6 +38,8 @@ class _Replies:
 
 
 class Publisher(connection.Connection):
+    """Publishes one message at a time, with a publisher confirm."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         self._replies = replies = _Replies()

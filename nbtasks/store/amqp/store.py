@@ -163,64 +163,66 @@ class BrokeredStore:
     # Receiving
 
     def finish_and_claim(
-        self, holder: str, outcomes: Sequence[Outcome], appetite: ClaimRequest | None = None, wait: float = 0
+        self, holder: str, outcomes: Sequence[Outcome], request: ClaimRequest | None = None, wait: float = 0
     ) -> list[Claim]:
-        if appetite is None or all(lane.startswith(RESERVED) for lane in appetite.lanes):
+        if request is None or all(lane.startswith(RESERVED) for lane in request.lanes):
             self._store.finish_and_claim(holder, outcomes)
             self._announcer.wake()
-            if appetite is None:
+            if request is None:
                 return []
-            return self._store.finish_and_claim(holder, (), appetite, wait)
-        self._receive_ready(appetite)  # so that a long queue does not keep it from the others
-        claims = self._claim(holder, outcomes, appetite)
+            return self._store.finish_and_claim(holder, (), request, wait)
+        self._receive_ready(request)  # so that a long queue does not keep it from the others
+        claims = self._claim(holder, outcomes, request)
         if claims:
             return claims
-        if self._receive_ready(appetite):
-            return self._claim(holder, (), appetite)
+        if self._receive_ready(request):
+            return self._claim(holder, (), request)
         if wait:
-            return self._await_steps(holder, appetite, wait)
+            return self._await_steps(holder, request, wait)
         return []
 
-    def _claim(self, holder: str, outcomes: Sequence[Outcome], appetite: ClaimRequest, wait: float = 0) -> list[Claim]:
+    def _claim(self, holder: str, outcomes: Sequence[Outcome], request: ClaimRequest, wait: float = 0) -> list[Claim]:
+        """Claim from the queues that it had a message from, and announce what it leaves behind."""
         mine = self._mine
         allowed = mine.invited | mine.foreign
-        lanes = [lane for lane in appetite.lanes if lane in allowed or lane.startswith(RESERVED)]
-        claims = self._store.finish_and_claim(holder, outcomes, appetite._replace(lanes=lanes), wait)
+        lanes = [lane for lane in request.lanes if lane in allowed or lane.startswith(RESERVED)]
+        claims = self._store.finish_and_claim(holder, outcomes, request._replace(lanes=lanes), wait)
         due = self._due()
         with contextlib.suppress(StoreUnavailableError):  # its supervisor tries again, and logs why steps wait
             self._announce(due)
         mine.invited &= {*mine.ready.first, *(claim.queue for claim in claims[:1])}
         return claims
 
-    def _receive_ready(self, appetite: ClaimRequest) -> bool:
+    def _receive_ready(self, request: ClaimRequest) -> bool:
         """Whether there is now another queue to claim from."""
         mine = self._mine
-        wanted = (mine.ready.first.keys() & appetite.lanes) - mine.invited - mine.foreign
+        wanted = (mine.ready.first.keys() & request.lanes) - mine.invited - mine.foreign
         if not wanted:
             return False
-        queues = [queue for queue in self._consumable(appetite) if queue in wanted]
+        queues = [queue for queue in self._consumable(request) if queue in wanted]
         if queues:
             self._receive(queues, 0)
         return not wanted.isdisjoint(mine.invited | mine.foreign)
 
-    def _await_steps(self, holder: str, appetite: ClaimRequest, wait: float) -> list[Claim]:
+    def _await_steps(self, holder: str, request: ClaimRequest, wait: float) -> list[Claim]:
+        """Sleep until a message comes, or until the store has to be looked at."""
         mine = self._mine
         wait = min(wait, mine.ready.again)
-        queues = [queue for queue in self._consumable(appetite) if queue not in mine.refused]
+        queues = [queue for queue in self._consumable(request) if queue not in mine.refused]
         if mine.foreign:
             with contextlib.suppress(StoreUnavailableError):
                 self._foreign.recheck()
             if not queues:
-                return self._claim(holder, (), appetite, wait)
+                return self._claim(holder, (), request, wait)
             wait = min(wait, POLL)
         if not (queues and self._receive(queues, wait)):
             time.sleep(wait)
         if mine.invited:
-            return self._claim(holder, (), appetite)
+            return self._claim(holder, (), request)
         return []
 
-    def _consumable(self, appetite: ClaimRequest) -> list[str]:
-        queues = [lane for lane in appetite.lanes if not lane.startswith(RESERVED)]
+    def _consumable(self, request: ClaimRequest) -> list[str]:
+        queues = [lane for lane in request.lanes if not lane.startswith(RESERVED)]
         self._mine.foreign = self._foreign.to_avoid(queues)
         return [queue for queue in queues if queue not in self._mine.foreign]
 
@@ -235,6 +237,7 @@ class BrokeredStore:
         return True
 
     def _settle(self, link: Link, received: dict[str, Any]) -> None:
+        """Acknowledge or put back each message."""
         foreign = {queue: message for queue, message in received.items() if messages.is_foreign(message)}
         self._foreign.put_back(link, foreign)
         self._mine.foreign.update(foreign)
@@ -247,6 +250,7 @@ class BrokeredStore:
                 link.requeue(message)  # if a delivery limit drops it, its own workers publish it again
 
     def _accept(self, queue: str, body: dict[str, Any]) -> bool:
+        """Whether this announcement lets the executor claim from that queue."""
         mine = self._mine
         is_ours = body.get("store") == self._store_identity() or body.get("place") == self._sender["place"]
         # A message for another store must not block this one's steps. That store's workers publish it again.

@@ -7,18 +7,29 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Final
 from urllib.parse import urlsplit
 
+import hiredis
 import redis
 from redis import exceptions
+from redis.connection import PythonRespSerializer
 
 from nbtasks.exceptions import StoreError, StoreUnavailableError
-from nbtasks.store.chores import pieces_by_size
+from nbtasks.store.pieces import pieces, pieces_by_size
 from nbtasks.store.redis import formats
-from nbtasks.store.redis.layout import BELL_SIZE
+from nbtasks.store.redis.layout import WAITER_SIZE
 
-LONGEST_SLEEP: Final = 1.0  # a ring is lost with an executor that dies on hearing it
+LONGEST_SLEEP: Final = 1.0  # a wake-up is lost with an executor that dies on receiving it
 TIMEOUT: Final = 4.0
 CHUNK: Final = 1 << 20  # a socket's timeout is for a whole write
-PASSING: Final = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "UNBLOCKED")  # errors that redis-py has no class for
+TRANSIENT_ERRORS: Final = (
+    "BUSY",
+    "MISCONF",
+    "MASTERDOWN",
+    "NOREPLICAS",
+    "UNBLOCKED",
+)  # with no class in redis-py
+
+# Unlike hiredis, this packer passes a memoryview on as it is.
+_ZERO_COPY: Final[Any] = PythonRespSerializer(CHUNK, encode=lambda word: word)
 
 
 class FullError(StoreUnavailableError):
@@ -26,7 +37,8 @@ class FullError(StoreUnavailableError):
 
 
 def command(*words: bytes) -> bytes:
-    return b"*%d\r\n%b" % (len(words), b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in words]))
+    """One command, ready to be sent."""
+    return hiredis.pack_command(words)
 
 
 def upload(key: bytes, data: Any, seconds: int) -> list[Any]:
@@ -35,9 +47,8 @@ def upload(key: bytes, data: Any, seconds: int) -> list[Any]:
         view = memoryview(data).cast("B")
     except TypeError:  # it makes its bytes only when they are needed
         view = memoryview(bytes(data))
-    head = b"*6\r\n$3\r\nSET\r\n$%d\r\n%b\r\n$%d\r\n" % (len(key), key, len(view))
-    tail = b"\r\n$2\r\nNX\r\n$2\r\nEX\r\n$%d\r\n%d\r\n" % (len(str(seconds)), seconds)
-    return [head, *(view[start : start + CHUNK] for start in range(0, len(view), CHUNK)), tail]
+    parts = _ZERO_COPY.pack(b"SET", key, view, b"NX", b"EX", b"%d" % seconds)
+    return [chunk for part in parts for chunk in pieces(part, CHUNK)]
 
 
 def parse_info(info: bytes) -> dict[str, str]:
@@ -69,6 +80,8 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 class Server:
+    """A Redis server and a key prefix there. Hands each thread its session."""
+
     def __init__(self, url: str, prefix: str) -> None:
         self.prefix = prefix.replace("%", "%25").replace("/", "%2F").encode() + b":/"
         self._local = threading.local()
@@ -101,7 +114,8 @@ class Server:
 
     def explain(self, error: Exception) -> StoreError:
         said, where = str(error).rstrip("."), f"Redis at {self.location}"
-        if password := self._options.get("password"):
+        password = self._options.get("password")
+        if password:
             said = said.replace(password, "***")
         if isinstance(error, exceptions.AuthenticationError | exceptions.AuthenticationWrongNumberOfArgsError):
             return StoreError(f"{where} refused the login. Check the user name and the password in the URL.")
@@ -119,12 +133,13 @@ class Server:
             return StoreError(f"{where} is not trusted: {said}. Name its authority with ?ssl_ca_certs=FILE.")
         if isinstance(error, exceptions.OutOfMemoryError):
             return FullError(f"{where} is full. Raise its maxmemory, or forget some runs.")
-        passing = exceptions.ConnectionError | exceptions.TimeoutError | exceptions.ReadOnlyError
-        if isinstance(error, passing | exceptions.MasterDownError) or str(error).startswith(PASSING):
+        transient = exceptions.ConnectionError | exceptions.TimeoutError | exceptions.ReadOnlyError
+        if isinstance(error, transient | exceptions.MasterDownError) or str(error).startswith(TRANSIENT_ERRORS):
             return StoreUnavailableError(f"{where} cannot be used for now: {said}.")
         return StoreError(f"{where} refused a command: {said}.")
 
     def check(self, info: bytes) -> None:
+        """Refuse a server that cannot keep the store's promises, going by its reply to INFO."""
         facts = parse_info(info)
         where, version, policy = f"Redis at {self.location}", facts["redis_version"], facts.get("maxmemory_policy", "")
         if int(version.split(".")[0]) < 7:
@@ -139,13 +154,13 @@ class Server:
 
 
 class Session:
-    """One thread's connection, and the name of its bell."""
+    """One thread's connection, and the name by which scripts wake it up (`waiter`)."""
 
     def __init__(self, server: Server) -> None:
         self.pid = os.getpid()
-        self.bell = os.urandom(BELL_SIZE // 2).hex().encode()
-        self.bell_key = server.prefix + b"bell:" + self.bell
-        self.expects: tuple[str, int, float] = "", 0, 0  # the step that rings its bell, and until when to rely on it
+        self.waiter = os.urandom(WAITER_SIZE // 2).hex().encode()
+        self.wake_key = server.prefix + b"bell:" + self.waiter
+        self.expects: tuple[str, int, float] = "", 0, 0  # the step whose end wakes it, and until when to rely on it
         self.serial = 0
         self.unanswered: object = None  # the last call that must not be done twice, until its reply has come
         self._explain, self._check, self._format_key = server.explain, server.check, server.prefix + b"format"
@@ -153,16 +168,16 @@ class Session:
         self._connection = server.connection()
         self._is_ready = False
 
-    def ask(self, request: bytes, sleep: float = 0, bell: bytes = b"") -> Any:
-        """Send a command and return its reply. With `sleep`, the server first waits that long for a bell."""
+    def ask(self, request: bytes, sleep: float = 0, wake_key: bytes = b"") -> Any:
+        """Send a command and return its reply. With `sleep`, the server first waits that long for a wake-up."""
         if sleep <= 0:
             return self.exchange((request,), 1)[0]
         sleep, self.expects = math.ceil(min(sleep, LONGEST_SLEEP) * 1000) / 1000, ("", 0, 0)
-        block = command(b"BZPOPMIN", bell or self.bell_key, b"%.4f" % (sleep + 1e-4))  # zero would be forever
+        block = command(b"BZPOPMIN", wake_key or self.wake_key, b"%.4f" % (sleep + 1e-4))  # zero would be forever
         return self.exchange((block + request,), 2, sleep)[1]
 
     def ask_all(self, requests: Iterable[bytes]) -> list[Any]:
-        """Pipeline commands. The server holds the replies until all are sent, so very many go in several trips."""
+        """Pipeline commands. The server holds the replies until all are sent, so a long list is split."""
         replies = []
         for some in pieces_by_size(requests, len, CHUNK):
             replies += self.exchange((b"".join(some),), len(some))
@@ -206,4 +221,7 @@ class Session:
         is_late = 0 < sleep < LONGEST_SLEEP and not connection.can_read(sleep + 0.002)
         if is_late:
             connection.send_packed_command((command(b"PING"),), check_health=False)
-        return [connection.read_response() for _ in range(count + is_late)][:count]
+        replies = [connection.read_response() for _ in range(count)]
+        if is_late:
+            connection.read_response()
+        return replies

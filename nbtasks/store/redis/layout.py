@@ -4,25 +4,29 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
+import msgpack  # type: ignore[import-untyped]
+
 from nbtasks.core.plan import NO_CAUSE, NO_STEP, STAGED, Plan
 from nbtasks.exceptions import StoreError
-from nbtasks.store.chores import NARROW, WIDE, pieces
-from nbtasks.store.records import Change, Claim, Outcome, Value
+from nbtasks.store.pieces import NARROW, WIDE, pieces
+from nbtasks.store.records import Change, Claim, Event, Outcome, Value
 
-BELL_SIZE: Final = 16
+WAITER_SIZE: Final = 16
 FIELD_OVERHEAD: Final = 60  # about what Redis adds to a field of a hash
 
 
 class StoredRun(NamedTuple):
+    """A run's field `m`, in the order of RUN_FORMAT."""
+
     status: int
-    noisy: int  # has output
+    has_output: int
     head: int
     size: int
     total: int
     open: int
     failed: int
     events: int
-    chores: int
+    deferred: int  # how many pieces of deferred work it has
     footprint: float
     created: float
     updated: float  # 0 while it is being deleted
@@ -30,10 +34,12 @@ class StoredRun(NamedTuple):
     keep_failure: float
     owner: bytes
     pauser: bytes
-    listeners: bytes  # bells to ring at its next event
+    listeners: bytes  # waiters to wake at its next event
 
 
 class StoredStep(NamedTuple):
+    """A step's field, in the order of STEP_FORMAT. Lua indexes a step by these names in capitals."""
+
     state: int
     flags: int
     waits: int
@@ -55,21 +61,19 @@ class StoredStep(NamedTuple):
     queue: bytes
     owner: bytes  # its run's, when it became ready
     holder: bytes
-    listeners: bytes  # bells to ring when it ends
+    listeners: bytes  # waiters to wake when it ends
     next: bytes
 
 
-# In Lua's formats, "s" is text that ends with a zero byte, and "Ic0" is bytes after their length.
+# In Lua's formats, "s" is text that ends with a zero byte.
 RUN_FORMAT: Final = "<BBiiiiiIidddddsss"
 STEP_FORMAT: Final = "<Biiiiiiiiiiddddddssssss"
 CLAIM_FORMAT: Final = "<iiiiiiiiibiss"
-OUTCOME_FORMAT: Final = "<sc6iBiBdddIc0Ic0"
-CHANGE_FORMAT: Final = "<c6biiiiiis"
+EVENT_FORMAT: Final = "<Bi"
 GATE_FORMAT: Final = "<ddd"
 
 _RUN, _STEP, _CLAIM = (struct.Struct(each.rstrip("s")) for each in (RUN_FORMAT, STEP_FORMAT, CLAIM_FORMAT))
-_OUTCOME = struct.Struct("<iBiBdddI")
-_LENGTH = struct.Struct("<I")
+_EVENT = struct.Struct(EVENT_FORMAT)
 
 
 def name(text: str) -> bytes:
@@ -78,15 +82,20 @@ def name(text: str) -> bytes:
 
 
 def text(name: bytes) -> str:
+    """The reverse of `name`."""
     return name.decode(errors="replace").replace("%00", "\0").replace("%25", "%")
 
 
+def optional(word: str | None) -> list[bytes]:
+    """A script's last argument, which is left out for None."""
+    if word is None:
+        return []
+    return [name(word)]
+
+
 def step_ids(numbers: Sequence[int]) -> bytes:
+    """Six hex digits for each."""
     return b"%06x" * len(numbers) % tuple(numbers)
-
-
-def _sized(data: bytes) -> bytes:
-    return _LENGTH.pack(len(data)) + data
 
 
 def _unpack(numbers: struct.Struct, texts: int, record: bytes) -> tuple[Any, ...]:
@@ -108,6 +117,11 @@ def unpack_value(record: bytes, value: bytes | None) -> Value:
     if len(record) <= _STEP.size:
         unpack_step(record)
     return Value(record[0], int.from_bytes(record[1:5], "little"), value or b"")
+
+
+def unpack_event(event: bytes) -> Event:
+    kind, step = _EVENT.unpack_from(event)
+    return Event(kind, step, event[_EVENT.size :])
 
 
 def unpack_definition(definition: bytes | None) -> tuple[str, bytes]:
@@ -135,33 +149,41 @@ def plan_fields(plan: Plan, listener: bytes = b"") -> Iterator[bytes]:
                 yield step_ids(some)
 
 
-def pack_notes(notes: Sequence[tuple[int, bytes]]) -> bytes:
-    return b"".join([b"%c%b" % (kind, _sized(data)) for kind, data in notes])
+def pack(argument: Any) -> bytes:
+    """A script's argument, for Lua's `cmsgpack`. That has no binary type, and takes any bytes as a string."""
+    packed: bytes = msgpack.packb(argument, use_bin_type=False)
+    return packed
 
 
 def pack_outcomes(outcomes: Sequence[Outcome]) -> bytes:
-    packed = []
+    """In the order of `save_outcome`'s parameters in outcomes.lua."""
+    rows = []
     for it in outcomes:
-        extras = _pack_extras(it) if it.notes or it.used or it.growths or it.resend else b""
-        numbers = _OUTCOME.pack(it.token, it.state, it.flags, it.lost, it.started, it.ended, it.delay, len(it.value))
-        packed.append(b"%b\0%06x%b%b%b" % (name(it.run), it.number, numbers, it.value, _sized(extras)))
-    return b"".join(packed)
+        row: tuple[Any, ...] = (
+            name(it.run), b"%06x" % it.number, it.token, it.state, it.flags, bool(it.lost), it.started, it.ended,
+            it.delay, it.value,
+        )  # fmt: skip
+        if it.notes or it.used or it.growths or it.resend:
+            row += (_extras(it),)
+        rows.append(row)
+    return pack(rows)
 
 
-def _pack_extras(outcome: Outcome) -> bytes:
-    growths, resend = b"".join([struct.pack("<iiii", *growth) for growth in outcome.growths]), b""
+def _extras(outcome: Outcome) -> dict[str, Any]:
+    """What few outcomes have."""
+    extras = {"notes": list(outcome.notes), "used": step_ids(outcome.used), "growths": list(outcome.growths)}
     if outcome.resend:
         call, args, queue, priority = outcome.resend
-        resend = struct.pack("<i", priority) + name(queue) + b"\0" + _sized(b"%b\0%b" % (call.encode(), args))
-    return b"".join(map(_sized, (pack_notes(outcome.notes), step_ids(outcome.used), growths, resend)))
+        extras["resend"] = [priority, name(queue), b"%b\0%b" % (call.encode(), args)]
+    return extras
 
 
-def pack_change(change: Change) -> bytes:
-    numbers = struct.pack("<biiiiii", -1 if change.state is None else change.state, *change[3:])
-    return b"%06x%b%b\0" % (change.number, numbers, change.call.encode())
+def pack_changes(changes: Sequence[Change]) -> bytes:
+    return pack([(b"%06x" % change.number, *change[1:]) for change in changes])
 
 
 def unpack_claims(runs: list[list[bytes]], items: list[Any]) -> list[Claim]:
+    """From what `describe` in claims.lua returns."""
     contexts = [(text(run), context.decode(errors="replace")) for run, context in runs]
     claims, given, names, task, queue = [], None, b"", "", ""
     for head, definition, value in zip(items[::3], items[1::3], items[2::3], strict=True):

@@ -29,6 +29,8 @@ def _megabytes(size: int) -> str:
 
 
 class Memory(NamedTuple):
+    """The server's memory at one moment, in bytes."""
+
     location: str
     limit: int  # 0 for none
     capacity: int  # what is free when the server is empty

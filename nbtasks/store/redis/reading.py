@@ -1,20 +1,28 @@
 """The Redis store's way to call a script, its reads, which need none, and its waits."""
 
 import logging
-import struct
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from redis.exceptions import NoScriptError
 
 from nbtasks.core.plan import SUCCESS
 from nbtasks.exceptions import DuplicateIdError, ResumeError, StoreError, StoreUnavailableError, UnknownResultError
-from nbtasks.store.chores import WIDE, pieces, pieces_by_size
 from nbtasks.store.contract import Store
+from nbtasks.store.pieces import WIDE, pieces, pieces_by_size
 from nbtasks.store.records import STAGING, Event, Ready, Record, Run, Shape, Value, Worker, lane
 from nbtasks.store.redis.connection import Server, command
-from nbtasks.store.redis.layout import StoredRun, name, text, unpack_definition, unpack_run, unpack_step, unpack_value
+from nbtasks.store.redis.layout import (
+    StoredRun,
+    name,
+    text,
+    unpack_definition,
+    unpack_event,
+    unpack_run,
+    unpack_step,
+    unpack_value,
+)
 from nbtasks.store.redis.scripts import script
 
 FIELDS_AT_ONCE: Final = 3000  # in one command, so that other clients get their turn between two
@@ -41,13 +49,23 @@ def _refusal(reason: bytes, detail: Any, first_argument: bytes) -> Exception:
     }[reason]
 
 
+class RunFields(NamedTuple):
+    """A run's record, and the values of the fields that were asked for with it."""
+
+    stored: StoredRun
+    values: list[Any]
+
+
 def _visible(run: str, record: bytes | None) -> StoredRun:
-    if record is None or (stored := unpack_run(record)).status == STAGING:
-        raise UnknownResultError(f"The store has no run {run}.")
-    return stored
+    if record is not None:
+        stored = unpack_run(record)
+        if stored.status != STAGING:
+            return stored
+    raise UnknownResultError(f"The store has no run {run}.")
 
 
 def _ticket(ticket: bytes) -> tuple[str, int]:
+    """The run and the number in a ticket, which begins with its due time."""
     return text(ticket[8:-6]), int(ticket[-6:], 16)
 
 
@@ -91,27 +109,33 @@ class RedisReader(Store):
         """Pipeline one command for each request, which is a key and the words after it."""
         return self._server.session().ask_all(command(verb, self._prefix + key, *words) for key, *words in requests)
 
-    def _call(self, operation: str, *words: bytes, once: bool = False, sleep: float = 0, bell: bytes = b"") -> Any:
+    def _call(self, operation: str, *words: bytes, once: bool = False, sleep: float = 0, wake_key: bytes = b"") -> Any:
         """Run an operation of a script. With `once`, repeating it after a failure does not do it twice."""
         session, (sha, source) = self._server.session(), script(operation)
         if once and session.unanswered != (operation, words):
             session.unanswered = operation, words
             session.serial += 1
-        now, serial = b"%r" % self._clock() if self._clock else b"", b"%d" % session.serial if once else b""
-        arguments = b"0", operation.encode(), self._prefix, now, session.bell, serial, *words
+        now = serial = b""
+        if self._clock:
+            now = b"%r" % self._clock()
+        if once:
+            serial = b"%d" % session.serial
+        arguments = b"0", operation.encode(), self._prefix, now, session.waiter, serial, *words
         try:
-            reply = session.ask(command(b"EVALSHA", sha, *arguments), sleep, bell)
+            reply = session.ask(command(b"EVALSHA", sha, *arguments), sleep, wake_key)
         except NoScriptError:
             reply = session.ask(command(b"EVAL", source, *arguments))
         if once:
             session.unanswered = None
-        for damaged in reply[2:]:
+        refusal, result, *set_aside = reply
+        for damaged in set_aside:
             logger.error("Set aside malformed data in %s: %r", self.location, text(damaged))
-        if reply[0]:
-            raise _refusal(reply[0], reply[1], words[0])
-        return reply[1]
+        if refusal:
+            raise _refusal(refusal, result, words[0])
+        return result
 
     def _fields(self, run: str, fields: Sequence[bytes]) -> list[Any]:
+        """The values of these fields of a run's hash. Raises `UnknownResultError`."""
         key, found = b"run:" + name(run), []
         requests = [(key, b"m", *some) for some in pieces(fields, FIELDS_AT_ONCE)]
         for record, *values in self._ask_all(b"HMGET", requests or [(key, b"m")]):
@@ -119,13 +143,13 @@ class RedisReader(Store):
             found += values
         return found
 
-    def _across_runs(self, wanted: Sequence[tuple[str, Sequence[bytes]]]) -> list[tuple[StoredRun, list[Any]] | None]:
+    def _across_runs(self, wanted: Sequence[tuple[str, Sequence[bytes]]]) -> list[RunFields | None]:
         """For each run and a few of its fields: its record and their values, or None if it is absent or damaged."""
         replies = self._ask_all(b"HMGET", [(b"run:" + name(run), b"m", *fields) for run, fields in wanted])
-        found: list[tuple[StoredRun, list[Any]] | None] = []
+        found: list[RunFields | None] = []
         for (run, _), (record, *values) in zip(wanted, replies, strict=True):
             try:
-                found.append((_visible(run, record), values))
+                found.append(RunFields(_visible(run, record), values))
             except UnknownResultError:
                 found.append(None)
             except StoreError:
@@ -150,13 +174,14 @@ class RedisReader(Store):
 
     def run(self, run: str) -> Run | None:
         record, its_name, context = self._ask(b"HMGET", b"run:" + name(run), b"m", b"n", b"c")
-        if record is None or (it := unpack_run(record)).status == STAGING:
+        try:
+            return _run(run, _visible(run, record), its_name, context)
+        except UnknownResultError:
             return None
-        return _run(run, it, its_name, context)
 
     def runs_by_id(self, ids: Sequence[str]) -> list[Run | None]:
         found = self._across_runs([(run, (b"n", b"c")) for run in ids])
-        return [_run(run, it[0], *it[1]) if it else None for run, it in zip(ids, found, strict=True)]
+        return [_run(run, it.stored, *it.values) if it else None for run, it in zip(ids, found, strict=True)]
 
     def runs(self, limit: int, *, owner: str | None = None) -> list[Run]:
         if not limit:
@@ -170,11 +195,16 @@ class RedisReader(Store):
 
     def footprints(self, ids: Sequence[str]) -> dict[str, int]:
         found = self._across_runs([(run, ()) for run in ids])
-        return {run: int(it[0].footprint) for run, it in zip(ids, found, strict=True) if it}
+        return {run: int(it.stored.footprint) for run, it in zip(ids, found, strict=True) if it}
 
     def locate(self, fixed_id: str) -> tuple[str, int] | None:
         place = self._ask(b"HGET", b"ids", name(fixed_id))
-        return (text(place[6:]), int(place[:6], 16)) if place and self.run(text(place[6:])) else None
+        if not place:
+            return None
+        number, run = int(place[:6], 16), text(place[6:])
+        if self.run(run) is None:
+            return None
+        return run, number
 
     def records(self, run: str, numbers: Sequence[int]) -> list[Record]:
         return [_record(*step) for step in self._known_steps(run, numbers, b"d%06x", b"v%06x")]
@@ -183,7 +213,7 @@ class RedisReader(Store):
         wanted = [(run, [field % number for field in RECORD_FIELDS]) for run, number in places]
         records: list[Record | None] = []
         for (_, number), found in zip(places, self._across_runs(wanted), strict=True):
-            record, definition, value = found[1] if found else (None, None, None)
+            record, definition, value = found.values if found else (None, None, None)
             records.append(_record(number, record, definition, value) if record else None)
         return records
 
@@ -234,14 +264,13 @@ class RedisReader(Store):
         return {digest: data for digest, data in zip(wanted, found, strict=True) if data is not None}
 
     def _events(self, run: str, fields: Sequence[bytes]) -> list[Event]:
-        return [Event(it[0], struct.unpack_from("<i", it, 1)[0], it[5:]) for it in self._fields(run, fields)]
+        return list(map(unpack_event, self._fields(run, fields)))
 
     def events(self, run: str, cursor: int, limit: int = 1000) -> list[Event]:
         positions = range(cursor, min(cursor + limit, self._stored(run).events))
-        return self._events(run, [b"e%d" % position for position in positions]) if positions else []
-
-    def notes(self, run: str, number: int) -> list[Event]:
-        return self.notes_of(run, [number])
+        if not positions:
+            return []
+        return self._events(run, [b"e%d" % position for position in positions])
 
     def notes_of(self, run: str, numbers: Sequence[int]) -> list[Event]:
         requests = [
@@ -256,11 +285,11 @@ class RedisReader(Store):
         deadline, is_listening = now + timeout, session.expects[:2] == (run, number) and now < session.expects[2]
         while True:
             record, step, value = session.ask(read, deadline - now if is_listening else 0)
-            noisy, now = _visible(run, record).noisy, time.monotonic()
+            has_output, now = _visible(run, record).has_output, time.monotonic()
             if step is None:
                 raise UnknownResultError(f"Run {run} has no such step.")
             if step[0] >= SUCCESS or now >= deadline:
-                return unpack_value(step, value), bool(noisy)
+                return unpack_value(step, value), bool(has_output)
             is_listening = self._call("listen_to_step", its_name, field)
 
     def wait_for_events(self, run: str, cursor: int, timeout: float) -> None:
@@ -283,7 +312,9 @@ class RedisReader(Store):
         return Ready({text(queue): _ticket(ticket) for queue, ticket in fronts}, float(again))
 
     def scheduled(self, limit: int) -> list[tuple[str, int]]:
-        tickets = self._ask(b"ZRANGE", b"delayed", b"0", b"%d" % max(limit - 1, -1)) if limit else []
+        if not limit:
+            return []
+        tickets = self._ask(b"ZRANGE", b"delayed", b"0", b"%d" % max(limit - 1, -1))
         return list(map(_ticket, tickets))
 
     def workers(self) -> list[Worker]:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from nbtasks.core import plan
-from nbtasks.store import chores, records, timers
+from nbtasks.store import pieces, records, timers
+from nbtasks.store.deferred import Deferred
 from nbtasks.store.redis import layout
 
 # A script with this first line is refused whole by a full server, and never stopped halfway.
@@ -15,13 +16,25 @@ GROWS: Final = "#!lua\n"
 # These go on in a full server: they make room, or keep live workers from being taken for dead.
 MAKES_ROOM: Final = "#!lua flags=allow-oom\n"
 
+
+class Group(NamedTuple):
+    """The operations that one script serves."""
+
+    first_line: str
+    files: str  # besides those that every script has
+    operations: str
+
+
 GROUPS: Final = (
-    (GROWS, "sending", "submit stage activate reserve put_entry swap_entry"),
-    (GROWS, "claims outcomes turns gates trip", "trip report"),
-    (GROWS, "steering", "pause rewrite unpause"),
-    (MAKES_ROOM, "steering", "drain cancel revoke purge set_interval listen_to_step listen_to_log"),
-    (MAKES_ROOM, "housekeeping", "delete forget due review delete_entries discard_uploads"),
-    (MAKES_ROOM, "claims fleet", "heartbeat workers leases retire post collect ready"),
+    Group(GROWS, "sending", "submit stage activate reserve"),
+    Group(GROWS, "claims outcomes turns gates finish_and_claim", "finish_and_claim report"),
+    Group(GROWS, "steering", "pause rewrite unpause"),
+    Group(GROWS, "entries", "put_entry swap_entry"),
+    Group(MAKES_ROOM, "reading", "ready listen_to_step listen_to_log"),
+    Group(MAKES_ROOM, "steering", "cancel revoke purge set_interval"),
+    Group(MAKES_ROOM, "entries housekeeping", "drain delete forget due review delete_entries discard_uploads"),
+    Group(MAKES_ROOM, "claims leases", "heartbeat workers leases retire"),
+    Group(MAKES_ROOM, "mail", "post collect"),
 )
 
 
@@ -34,17 +47,22 @@ def _constants() -> dict[str, str]:
     """As literals, which cost a script nothing at each call. A step is an array, which these index."""
     slots = ["run", "id", "unchanged", *layout.StoredStep._fields]
     constants = {slot.upper(): str(index) for index, slot in enumerate(slots, 1)}
-    for module in plan, records, chores, timers, layout:
-        for key, value in vars(module).items():
-            if key.isupper() and isinstance(value, int | str):
+    for names in vars(plan), vars(records), vars(pieces), vars(timers), vars(layout), Deferred.__members__:
+        for key, value in names.items():
+            if key.isupper() and isinstance(value, int):
+                constants[key] = f"{value:d}"
+            elif key.isupper() and isinstance(value, str):
                 constants[key] = repr(value)
     return constants
 
 
 @functools.cache
 def script(operation: str) -> Script:
-    [(first_line, files)] = [group[:2] for group in GROUPS if operation in group[2].split()]
+    """The script that has this operation."""
+    [group] = [group for group in GROUPS if operation in group.operations.split()]
     folder, constants = Path(__file__).with_name("lua"), _constants()
-    code = "".join((folder / f"{file}.lua").read_text("utf-8") for file in f"records steps {files} main".split())
-    source = (first_line + re.sub(r"\b[A-Z_]{2,}\b", lambda word: constants.get(word[0], word[0]), code)).encode()
+    files = ["records", "steps", *group.files.split(), "main"]
+    code = "".join((folder / f"{file}.lua").read_text("utf-8") for file in files)
+    code = re.sub(r"\b[A-Z_]{2,}\b", lambda word: constants.get(word[0], word[0]), code)
+    source = (group.first_line + code).encode()
     return Script(hashlib.sha1(source, usedforsecurity=False).hexdigest().encode(), source)

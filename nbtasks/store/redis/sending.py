@@ -1,7 +1,6 @@
 """The Redis store's writing of runs and blobs. A write that is refused leaves nothing behind."""
 
 import math
-import struct
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
@@ -9,12 +8,13 @@ from typing import Any, Final
 
 from nbtasks.core.plan import NO_STEP, Plan
 from nbtasks.exceptions import DuplicateIdError, UnknownResultError
-from nbtasks.store.chores import PATIENCE, PIECE, pieces, pieces_by_size
+from nbtasks.store.pieces import PIECE, pieces, pieces_by_size
 from nbtasks.store.records import STAGING, NewRun
 from nbtasks.store.redis.connection import FullError, command, upload
-from nbtasks.store.redis.layout import name, plan_fields
+from nbtasks.store.redis.layout import name, pack, plan_fields
 from nbtasks.store.redis.memory import LARGE, read_memory, size_of_steps
 from nbtasks.store.redis.reading import MissingBlobsError, RedisReader
+from nbtasks.store.timers import GRACE_PERIOD
 
 PARCEL: Final = 4 * PIECE  # fields and values in one call: a piece of steps
 UPLOAD_SIZE: Final = 8 << 20  # bytes of blobs in one round trip
@@ -32,27 +32,27 @@ class RedisSender(RedisReader):
                 self._delete(run.id)
                 raise
         session = self._server.session()
-        fields = plan_fields(plan, session.bell)  # the sender's thread is the likeliest to wait for the result
+        fields = plan_fields(plan, session.waiter)  # the sender's thread is the likeliest to wait for the result
         first = list(islice(fields, PARCEL + 2))
         is_whole = len(first) <= PARCEL and len(plan.fixed_ids) + len(plan.blobs) <= PIECE
         keeps = run.keep_success or math.inf, run.keep_failure or math.inf
-        numbers = struct.pack("<iiddB", plan.head, len(plan.steps), *keeps, is_whole)
+        numbers = pack([plan.head, len(plan.steps), *keeps, is_whole])
         words = name(run.id), name(run.name), name(run.owner), run.context.encode(), numbers
         if is_whole:
-            status, is_new, chores = self._send("submit", words, plan.fixed_ids.items(), plan.blobs, first)
+            status, is_new, deferred = self._send("submit", words, plan.fixed_ids.items(), plan.blobs, first)
         else:
-            status, is_new, chores = self._send("submit", words)
+            status, is_new, deferred = self._send("submit", words)
         if status == STAGING:
             try:
-                self._stage(run.id, plan, session.bell)
+                self._stage(run.id, plan, session.waiter)
                 self._call("activate", name(run.id))
             except REFUSALS:
                 self._delete(run.id)
                 raise
-        if chores or status == STAGING:
-            self._finish_chores()
+        if deferred or status == STAGING:
+            self._finish_deferred()
         if is_new:
-            session.expects = run.id, plan.head, time.monotonic() + PATIENCE / 10
+            session.expects = run.id, plan.head, time.monotonic() + GRACE_PERIOD / 10
 
     def reserve(self, run: str, count: int) -> int:
         return int(self._call("reserve", name(run), b"%d" % count))
@@ -68,7 +68,7 @@ class RedisSender(RedisReader):
     def drain(self) -> bool:
         return bool(self._call("drain"))
 
-    def _finish_chores(self) -> None:
+    def _finish_deferred(self) -> None:
         while self.drain():
             pass
 
@@ -77,6 +77,7 @@ class RedisSender(RedisReader):
             pass
 
     def _check_room(self, inline: int, blobs: Mapping[str, Any]) -> None:
+        """Refuse a large write that would not fit. `inline` is its size without the blobs."""
         sizes = {digest: len(data) for digest, data in blobs.items() if data is not None}
         if inline + sum(sizes.values()) <= LARGE:
             return

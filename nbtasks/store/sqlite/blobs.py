@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from nbtasks.exceptions import LimitExceededError
-from nbtasks.store.chores import PIECE
+from nbtasks.store.pieces import PIECE
 from nbtasks.store.sqlite.database import Database
 from nbtasks.store.sqlite.files import private
 from nbtasks.store.sqlite.transaction import Transaction
@@ -34,6 +34,8 @@ def _try_to_delete(path: Path) -> None:
 
 
 class Blobs:
+    """Small blobs are rows of `blobs`. A large one has a row too, and its bytes in a file."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self.folder = database.folder / "blobs"
@@ -74,6 +76,7 @@ class Blobs:
             file.write(data)
 
     def keep(self, tx: Transaction, run: int, step: int, blobs: Mapping[str, Any], drafts: Mapping[str, Path]) -> None:
+        """Store blobs, and note that this step of this run uses them."""
         for digest, data in blobs.items():
             draft = drafts.get(digest)
             if draft and not _is_whole(self.folder / digest, len(data)):  # Windows cannot replace a mapped file

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from nbtasks.core.plan import ALONE, DELAYED, NO_STEP, QUEUED, STARTED
-from nbtasks.store.chores import PIECE, pieces
+from nbtasks.store.pieces import PIECE, pieces
 from nbtasks.store.records import CANCELLED, Claim, ClaimRequest, Value
-from nbtasks.store.sqlite.chores import do_chore
+from nbtasks.store.sqlite.deferred import do_deferred
 from nbtasks.store.sqlite.gates import Gate, Gates
 from nbtasks.store.sqlite.transaction import NUMBER, Transaction
 from nbtasks.store.sqlite.turns import LANE, Turn, next_turn
@@ -18,41 +18,45 @@ KEY, TOKEN, FLAGS, TASK, CALL, ARGS, QUEUE, PRIORITY, SOURCE, USES, RETRIES, LOS
 
 
 def held_claims(tx: Transaction, holder: str, keys: Sequence[int]) -> list[Claim]:
+    """Those of these steps that are still STARTED under this holder."""
     rows = [row for some in pieces(keys) for row in tx.steps(f"{COLUMNS}, state, holder", some)]
-    return [_claim(tx, row, 0) for row in rows if row[-2:] == (STARTED, holder)]
+    return [_claim(tx, row, row[TOKEN]) for row in rows if row[-2:] == (STARTED, holder)]
 
 
-def _claim(tx: Transaction, row: Any, new_token: int) -> Claim:
+def _claim(tx: Transaction, row: Any, token: int) -> Claim:
     run, source, given = tx.run_of(row[KEY]), row[SOURCE], None
     if source != NO_STEP:
         [given] = map(Value._make, tx.steps("state, flags, value", [run.base + source]))
-    return Claim._make((run.id, run.context, row[KEY] & NUMBER, row[TOKEN] + new_token, *row[FLAGS:INTERVAL], given))
+    return Claim._make((run.id, run.context, row[KEY] & NUMBER, token, *row[FLAGS:INTERVAL], given))
 
 
 class Claimer:
-    """`again` is when there will be more to do: the next timer, or a time that has passed."""
+    """Makes one executor's claim, after queueing what has become due.
+
+    `next_look` is when there will be more to do: the next timer, or a time that has passed.
+    """
 
     def __init__(self, tx: Transaction) -> None:
         self.tx = tx
         self.keys: list[int] = []
         self.gates = Gates(tx)
-        [(self.again, gated, chores)] = tx.sql(
+        [(self.next_look, has_gates, has_deferred)] = tx.sql(
             f"SELECT coalesce((SELECT min(due) FROM steps WHERE state = {DELAYED}), 9e999),"
             " EXISTS (SELECT 1 FROM gates), EXISTS (SELECT 1 FROM chores)"
         )
-        if chores:
-            do_chore(tx)
-        if self.again <= tx.now:
+        if has_deferred:
+            do_deferred(tx)
+        if self.next_look <= tx.now:
             tx.queue(f"state = {DELAYED} AND due <= ? ORDER BY due LIMIT {PIECE}", tx.now)
-        if gated:
-            self.again = min(self.again, self.gates.open_due())
-        if chores:
-            self.again = 0
+        if has_gates:
+            self.next_look = min(self.next_look, self.gates.open_due())
+        if has_deferred:
+            self.next_look = 0
 
-    def claim(self, holder: str, appetite: ClaimRequest) -> list[Claim]:
+    def claim(self, holder: str, request: ClaimRequest) -> list[Claim]:
         tx = self.tx
-        for its_lane in appetite.lanes:
-            rows = self._pick(its_lane, appetite)
+        for lane_name in request.lanes:
+            rows = self._pick(lane_name, request)
             if rows:
                 self.keys = [row[KEY] for row in rows]
                 tx.sql_many(
@@ -62,28 +66,28 @@ class Claimer:
                 )
                 for key in self.keys:
                     tx.moved(tx.run_of(key), key & NUMBER, STARTED)
-                tx.stirred.update(appetite.lanes)
-                return [_claim(tx, row, 1) for row in rows]
+                tx.lanes_to_wake.update(request.lanes)
+                return [_claim(tx, row, row[TOKEN] + 1) for row in rows]
         return []
 
-    def _pick(self, its_lane: str, appetite: ClaimRequest) -> list[Any]:
+    def _pick(self, lane_name: str, request: ClaimRequest) -> list[Any]:
         budget = PIECE
         while budget > 0:
-            turn = next_turn(self.tx, LANE, its_lane)
+            turn = next_turn(self.tx, LANE, lane_name)
             if turn is None:
                 break
-            refused, picked = self._look_through(turn, appetite, budget)
+            refused, picked = self._look_through(turn, request, budget)
             for row in refused:
-                self._refuse(row, its_lane)
+                self._refuse(row, lane_name)
             budget -= len(refused)
             if picked:
                 turn.end((row[KEY], row[RETRIES]) for row in reversed(picked))
-                return self._pass_gate(picked, its_lane)
+                return self._pass_gate(picked, lane_name)
             if budget <= 0:  # others do not wait until all of a large run is throttled
                 turn.end((row[KEY], row[RETRIES]) for row in reversed(refused))
         return []
 
-    def _look_through(self, turn: Turn, appetite: ClaimRequest, budget: int) -> tuple[list[Any], list[Any]]:
+    def _look_through(self, turn: Turn, request: ClaimRequest, budget: int) -> tuple[list[Any], list[Any]]:
         """The steps at the front that cannot start, and the batch after them."""
         refused: list[Any] = []
         with contextlib.closing(turn.steps(COLUMNS)) as rows:
@@ -91,14 +95,14 @@ class Claimer:
                 gate = self.gates.of(first[TASK])
                 is_throttled = gate.interval(first[INTERVAL]) and gate.opens > self.tx.now
                 if not is_throttled and not self._is_cancelled(first):
-                    return refused, self._batch(first, rows, gate, appetite)
+                    return refused, self._batch(first, rows, gate, request)
                 refused.append(first)
                 if len(refused) == budget:
                     break
         return refused, []
 
-    def _batch(self, first: Any, following: Any, gate: Gate, appetite: ClaimRequest) -> list[Any]:
-        batch, size = [first], appetite.batches.get(gate.task, appetite.others)
+    def _batch(self, first: Any, following: Any, gate: Gate, request: ClaimRequest) -> list[Any]:
+        batch, size = [first], request.batches.get(gate.task, request.others)
         if size <= 1 or first[FLAGS] & ALONE or gate.interval(first[INTERVAL]):
             return batch
         for row in following:
@@ -109,7 +113,7 @@ class Claimer:
                 break
         return batch
 
-    def _pass_gate(self, picked: list[Any], its_lane: str) -> list[Any]:
+    def _pass_gate(self, picked: list[Any], lane_name: str) -> list[Any]:
         """A rate-limited step gives its place to the one that the gate let through, whose turn it is."""
         first = picked[0]
         gate = self.gates.of(first[TASK])
@@ -119,19 +123,19 @@ class Claimer:
             admitted = self.tx.row(
                 f"SELECT {COLUMNS} FROM steps WHERE key = ? AND state = {QUEUED} AND lane = ? AND priority = ?"
                 " AND task = ?",
-                (gate.admitted, its_lane, first[PRIORITY], gate.task),
+                (gate.admitted, lane_name, first[PRIORITY], gate.task),
             )
             if admitted and not self._is_cancelled(admitted):
                 first = admitted
-        self.gates.close(gate, gate.interval(first[INTERVAL]), its_lane)
+        self.gates.close(gate, gate.interval(first[INTERVAL]), lane_name)
         return [first]
 
     def _is_cancelled(self, row: Any) -> bool:
         return self.tx.run_of(row[KEY]).status == CANCELLED
 
-    def _refuse(self, row: Any, its_lane: str) -> None:
+    def _refuse(self, row: Any, lane_name: str) -> None:
         if self._is_cancelled(row):
             self.tx.revoke(row[KEY], "")
         else:
-            self.gates.throttle(row[KEY], self.gates.of(row[TASK]), its_lane)
-        self.again = 0
+            self.gates.throttle(row[KEY], self.gates.of(row[TASK]), lane_name)
+        self.next_look = 0

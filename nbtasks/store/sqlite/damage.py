@@ -5,9 +5,10 @@ import logging
 from typing import Any, Final
 
 from nbtasks.core.plan import NO_CAUSE, NO_STEP, STAGED, SUCCESS, WAITING
-from nbtasks.store.chores import COUNT_USES, WIDE
+from nbtasks.store.deferred import Deferred
+from nbtasks.store.pieces import WIDE
 from nbtasks.store.records import STAGING
-from nbtasks.store.sqlite.chores import cancel
+from nbtasks.store.sqlite.deferred import cancel
 from nbtasks.store.sqlite.transaction import NUMBER, STEP_BITS, Transaction
 
 NUMBERS: Final = ("flags", "waits", "cause", "floor", "uses", "token", "source", "due", "delay", "eta", "interval")
@@ -33,12 +34,12 @@ def _not_list(column: str, separators: str = " ") -> str:
 
 def set_damage_aside(tx: Transaction) -> None:
     found = _replace_steps(tx)
-    bad_chore = f"iif(kind = {COUNT_USES}, first GLOB '*[^0-9 ]*', {_not_numbers('first', 'last')})"
+    bad_deferred = f"iif(kind = {Deferred.COUNT_USES}, first GLOB '*[^0-9 ]*', {_not_numbers('first', 'last')})"
     bad_gate = _not_numbers("opens", "coalesce(wake, 0)", "written")
     for what, statement in (
         ("steps that have no run", f"DELETE FROM steps WHERE key >> {STEP_BITS} NOT IN (SELECT key FROM runs)"),
         ("successors", f"DELETE FROM fanouts WHERE {_not_list('next')}"),
-        ("a chore", f"DELETE FROM chores WHERE {bad_chore}"),
+        ("deferred work", f"DELETE FROM chores WHERE {bad_deferred}"),
         ("a run's listeners", f"UPDATE runs SET listeners = '' WHERE {_not_list('listeners', ' :-')}"),
         ("an executor's hold", f"UPDATE leases SET held = '' WHERE {_not_list('held')}"),
         ("a timekeeper", f"UPDATE leases SET kept_time = 0 WHERE {_not_numbers('kept_time')}"),
@@ -69,6 +70,7 @@ def _replace_steps(tx: Transaction) -> list[str]:
             f" state = iif(state > {STAGED} AND state < {SUCCESS}, {WAITING}, state) WHERE key = :key",
             blank | {"key": key},
         )
-        if (run := tx.run_of(key)).status != STAGING:
+        run = tx.run_of(key)
+        if run.status != STAGING:
             cancel(tx, run)
     return [f"step {key & NUMBER} of run {tx.run_of(key).id!r}, which is now cancelled" for (key,) in rows]

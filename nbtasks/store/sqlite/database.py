@@ -30,6 +30,8 @@ class _Opened:
 
 
 class Database:
+    """Hands each thread its session."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.path = folder / "store.db"
@@ -67,7 +69,9 @@ class Database:
 
     def _opened(self) -> _Opened | None:
         opened: _Opened | None = getattr(self._local, "opened", None)
-        return opened if opened and opened.session.pid == os.getpid() else None
+        if opened and opened.session.pid == os.getpid():
+            return opened
+        return None
 
     def _checked_session(self, opened: _Opened | None) -> Session:
         now = time.time()

@@ -8,22 +8,22 @@ import apsw
 
 from nbtasks.exceptions import LimitExceededError, StoreError, StoreUnavailableError
 
-PASSING: Final = (
+TRANSIENT_ERRORS: Final = (
     apsw.FullError,
     apsw.IOError,
     apsw.NoMemError,
     apsw.ProtocolError,  # it kept losing a race for the log's locks
     apsw.SchemaChangeError,
 )
-PASSING_ERRNOS: Final = frozenset(
+TRANSIENT_ERRNOS: Final = frozenset(
     {
-        *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG),  # no room, or none under a quota
-        *(errno.ENOMEM, errno.ENOBUFS, errno.EMFILE, errno.ENFILE, errno.ENOLCK, errno.EADDRINUSE),
-        *(errno.EAGAIN, errno.EBUSY, errno.EINTR),
-        *(errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN, errno.EHOSTUNREACH),
+        errno.ENOSPC, errno.EDQUOT, errno.EFBIG,  # no room, or none under a quota
+        errno.ENOMEM, errno.ENOBUFS, errno.EMFILE, errno.ENFILE, errno.ENOLCK, errno.EADDRINUSE,
+        errno.EAGAIN, errno.EBUSY, errno.EINTR,
+        errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN, errno.EHOSTUNREACH,
         errno.ENOENT,  # the store was deleted during this call, and the next one makes it again
     }
-)
+)  # fmt: skip
 OTHER_FOLDER: Final = "name another folder, with NBTASKS_HOME or in the sqlite:/// URL"
 
 
@@ -38,7 +38,7 @@ def explain(error: apsw.Error | OSError, folder: Path, system_errno: int = 0) ->
     """`system_errno` is the connection's, which alone tells why SQLite could not open a file."""
     if isinstance(error, apsw.BusyError | apsw.LockedError):
         return locked_error()
-    if _is_passing(error, system_errno):
+    if _is_transient(error, system_errno):
         return StoreUnavailableError(f"The SQLite store cannot be used for now: {error}.")
     if isinstance(error, apsw.TooBigError):
         return LimitExceededError("A value is too large for a row of the SQLite store. Keep it in a file.")
@@ -51,9 +51,9 @@ def explain(error: apsw.Error | OSError, folder: Path, system_errno: int = 0) ->
     return StoreError(f"The SQLite store in {folder} cannot be used: {error}. {fix}")
 
 
-def _is_passing(error: apsw.Error | OSError, system_errno: int) -> bool:
+def _is_transient(error: apsw.Error | OSError, system_errno: int) -> bool:
     if isinstance(error, OSError):
-        return error.errno in PASSING_ERRNOS
+        return error.errno in TRANSIENT_ERRNOS
     if isinstance(error, apsw.CantOpenError):
-        return system_errno in PASSING_ERRNOS
-    return isinstance(error, PASSING)
+        return system_errno in TRANSIENT_ERRNOS
+    return isinstance(error, TRANSIENT_ERRORS)

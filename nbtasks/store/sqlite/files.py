@@ -10,7 +10,7 @@ from typing import BinaryIO, Final, NamedTuple
 
 from nbtasks.exceptions import StoreError
 from nbtasks.store.sqlite import session
-from nbtasks.store.sqlite.errors import PASSING_ERRNOS, locked_error
+from nbtasks.store.sqlite.errors import TRANSIENT_ERRNOS, locked_error
 
 LOG: Final = "-wal"
 LOG_INDEX: Final = "-shm"
@@ -44,7 +44,7 @@ def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        if error.errno in PASSING_ERRNOS - {errno.ENOENT}:
+        if error.errno in TRANSIENT_ERRNOS - {errno.ENOENT}:
             raise
         raise StoreError(
             f"The store cannot be kept in {folder}: {error.strerror}. Name another folder, with NBTASKS_HOME or "

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 from typing import Final
 
 from nbtasks.core.plan import QUEUED, THROTTLED
-from nbtasks.store.chores import PIECE
+from nbtasks.store.pieces import PIECE
 from nbtasks.store.sqlite.transaction import NUMBER, Transaction
 from nbtasks.store.sqlite.turns import RATE_LIMIT, next_turn
 
@@ -29,6 +29,8 @@ class Gate:
 
 
 class Gates:
+    """The rate limits, as one transaction sees them."""
+
     def __init__(self, tx: Transaction) -> None:
         self.tx = tx
         self._gates: dict[str, Gate] = {}
@@ -40,7 +42,8 @@ class Gates:
         """Read the gates, and let steps through those whose time has come. Returns when the next is due."""
         now, due = self.tx.now, math.inf
         for row in self.tx.sql("SELECT * FROM gates").fetchall():
-            gate = self._gates[row[0]] = Gate(*row)
+            gate = Gate(*row)
+            self._gates[gate.task] = gate
             if gate.written > now:
                 self._follow_clock_back(gate)
             if gate.wake is not None and gate.wake <= now:
@@ -49,19 +52,19 @@ class Gates:
                 due = min(due, gate.wake)
         return due
 
-    def close(self, gate: Gate, interval: float, its_lane: str) -> None:
+    def close(self, gate: Gate, interval: float, lane_name: str) -> None:
         gate.opens = gate.wake = self.tx.now + interval
         gate.admitted = None
         self._save(gate)
-        self.tx.set_timer(its_lane, gate.opens)
+        self.tx.set_timer(lane_name, gate.opens)
 
-    def throttle(self, key: int, gate: Gate, its_lane: str) -> None:
+    def throttle(self, key: int, gate: Gate, lane_name: str) -> None:
         self.tx.sql(f"UPDATE steps SET state = {THROTTLED} WHERE key = ?", (key,))
         self.tx.moved(self.tx.run_of(key), key & NUMBER, THROTTLED)
         if gate.wake != gate.opens:
             gate.wake = gate.opens
             self._save(gate)
-        self.tx.set_timer(its_lane, gate.opens)
+        self.tx.set_timer(lane_name, gate.opens)
 
     def _follow_clock_back(self, gate: Gate) -> None:
         step_back = gate.written - self.tx.now

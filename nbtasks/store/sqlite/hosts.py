@@ -62,8 +62,9 @@ def claim(database: Path) -> bytes:
                 )
             if found and files.inodes(database).log is not None:  # with no log, every connection was closed
                 files.move_to_fresh_files(database)
+            found = mine + f"{os.urandom(8).hex()}\n{socket.gethostname()}\n".encode()
             file.seek(0)
-            file.write(found := mine + f"{os.urandom(8).hex()}\n{socket.gethostname()}\n".encode())
+            file.write(found)
             file.truncate()
         os.utime(path)
     return found

@@ -1,4 +1,4 @@
-"""Idle executors, and which of them to ring. `store/timers.py` explains the timekeeper."""
+"""Idle executors, and which of them to wake. `store/timers.py` explains the timekeeper."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -23,13 +23,17 @@ def split_lanes(lanes: str) -> list[str]:
 
 
 class IdleExecutors:
+    """The executors that are asleep now, read once for a transaction."""
+
     def __init__(self, sql: Callable[..., Any], now: float) -> None:
         self._sql = sql
         self._now = now
-        self._all = sql("SELECT idle_since, port, lanes, kept_time FROM leases WHERE port > 0").fetchall()
+        self._all = list(
+            map(IdleExecutor._make, sql("SELECT idle_since, port, lanes, kept_time FROM leases WHERE port > 0"))
+        )
 
     def _serving(self, lane: str) -> list[IdleExecutor]:
-        return [IdleExecutor._make(row) for row in self._all if f"\n{lane}\n" in row[2]]
+        return [executor for executor in self._all if f"\n{lane}\n" in executor.lanes]
 
     def timekeeper(self, lane: str) -> int | None:
         """Its port."""
@@ -38,14 +42,14 @@ class IdleExecutors:
                 return executor.port
         return None
 
-    def to_ring(self, stirred: set[str], new_timers: set[str], left_timers: set[str]) -> set[int]:
-        """One for each lane with work; if it leaves some, it rings the next. And one for each lane's timers."""
+    def to_wake(self, lanes_to_wake: set[str], new_timers: set[str], left_timers: set[str]) -> set[int]:
+        """One for each lane with work; if it leaves some, it wakes the next. And one for each lane's timers."""
         ports = set()
-        for lane in stirred | new_timers | left_timers:
+        for lane in lanes_to_wake | new_timers | left_timers:
             serving = self._serving(lane)
             if not serving:
                 continue
-            needs_one = lane in stirred and self._has_work(lane)
+            needs_one = lane in lanes_to_wake and self._has_work(lane)
             if lane in new_timers or lane in left_timers:
                 timekeeper = self.timekeeper(lane)
                 if timekeeper is None:

@@ -12,9 +12,10 @@ from nbtasks.core.plan import (
     SUCCESS,
     WAITING,
 )
-from nbtasks.store.chores import COUNT_USES, NARROW, OPEN, pieces
+from nbtasks.store.deferred import Deferred
+from nbtasks.store.pieces import NARROW, pieces
 from nbtasks.store.records import CANCELLED, GROWN, Outcome, lane
-from nbtasks.store.sqlite.chores import count_uses
+from nbtasks.store.sqlite.deferred import count_uses
 from nbtasks.store.sqlite.transaction import RunRow, Transaction
 
 
@@ -29,11 +30,17 @@ def save_outcomes(tx: Transaction, outcomes: Sequence[Outcome]) -> list[int]:
         by_key[run.base + outcome.number] = run, outcome
     if not by_key:
         return []
-    current = {row[0]: row for keys in pieces(list(by_key)) for row in tx.steps("key, state, token, flags, next", keys)}
+    current = {}
+    for keys in pieces(list(by_key)):
+        for key, state, token, flags, successors in tx.steps("key, state, token, flags, next", keys):
+            if state == STARTED:
+                current[key] = token, flags, successors
     saved, endings = [], []
     for key, (run, outcome) in by_key.items():
-        _, state, token, flags, successors = current.get(key) or (key, None, 0, 0, "")
-        if state != STARTED or token != outcome.token:
+        if key not in current:
+            continue
+        token, flags, successors = current[key]
+        if token != outcome.token:
             continue
         saved.append(key)
         number = outcome.number
@@ -63,6 +70,7 @@ def save_outcomes(tx: Transaction, outcomes: Sequence[Outcome]) -> list[int]:
 
 
 def _go_on(tx: Transaction, run: RunRow, outcome: Outcome) -> None:
+    """Save an outcome that does not end its step: a replacement, a retry, or a step handed back."""
     key, state = run.base + outcome.number, outcome.state
     if outcome.resend:
         tx.sql(
@@ -70,25 +78,26 @@ def _go_on(tx: Transaction, run: RunRow, outcome: Outcome) -> None:
             (*outcome.resend, key),
         )
     [(queue, due, flags, value)] = tx.steps("queue, due, flags, value", [key])
-    its_lane, flags = lane(run.owner, queue), flags | outcome.flags
+    lane_name, flags = lane(run.owner, queue), flags | outcome.flags
     if state == WAITING:
         flags |= REPLACED
         [value] = [b"%d" % growth.head for growth in outcome.growths if growth.target == outcome.number]
     elif state == DELAYED:
         due, value = tx.now + outcome.delay, outcome.value
-        state = tx.enqueued(its_lane, due)
+        state = tx.enqueued(lane_name, due)
     else:
         value = b""
-        tx.stirred.add(its_lane)
+        tx.lanes_to_wake.add(lane_name)
     tx.sql(
         "UPDATE steps SET state = ?, flags = ?, lane = ?, due = ?, value = ?, retries = retries + ?,"
         " losses = losses + ? WHERE key = ?",
-        (state, flags, its_lane, due, value, outcome.state == DELAYED, outcome.lost, key),
+        (state, flags, lane_name, due, value, outcome.state == DELAYED, outcome.lost, key),
     )
     tx.moved(run, outcome.number, state)
 
 
 def _grow(tx: Transaction, run: RunRow, outcome: Outcome) -> None:
+    """Make the steps that it staged part of the run."""
     for first, size, head, target in outcome.growths:
         tx.sql(
             "UPDATE steps SET waits = waits + 1, flags = flags | ? WHERE key = ?",
@@ -97,10 +106,10 @@ def _grow(tx: Transaction, run: RunRow, outcome: Outcome) -> None:
         run.total += size
         run.open += size
         tx.log(run, GROWN, target, str([outcome.number, first, size, head]).encode())
-        tx.add_chore(run, OPEN, first, first + size - 1)
+        tx.defer(run, Deferred.OPEN, first, first + size - 1)
 
 
 def _use_values(tx: Transaction, run: RunRow, used: Sequence[int]) -> None:
     count_uses(tx, run, used[:NARROW])
     for some in pieces(used[NARROW:]):
-        tx.add_chore(run, COUNT_USES, " ".join(map(str, some)), 0)
+        tx.defer(run, Deferred.COUNT_USES, " ".join(map(str, some)), 0)

@@ -8,8 +8,8 @@ from typing import Any, Final
 
 from nbtasks.core.plan import DELAYED, QUEUED, SUCCESS
 from nbtasks.exceptions import UnknownResultError
-from nbtasks.store.chores import WIDE, pieces
 from nbtasks.store.contract import Store
+from nbtasks.store.pieces import WIDE, pieces
 from nbtasks.store.records import ANY_STEP, STAGING, Event, Ready, Record, Run, Shape, Value, Worker
 from nbtasks.store.sqlite.blobs import Blobs
 from nbtasks.store.sqlite.database import Database
@@ -17,7 +17,7 @@ from nbtasks.store.sqlite.transaction import EVENT_BITS, NUMBER, STEP_BITS, Tran
 
 RUNS: Final = f"SELECT {', '.join(Run._fields)} FROM runs WHERE status != {STAGING}"
 RECORD: Final = ", ".join(Record._fields[1:])
-LONGEST_SLEEP: Final = 1.0  # a ring is a datagram, and can be lost
+LONGEST_SLEEP: Final = 1.0  # a wake-up is a datagram, and can be lost
 ROW_OVERHEAD: Final = 120
 
 
@@ -56,13 +56,20 @@ class SQLiteReader(Store):
         return [Run._make(row) for row in rows]
 
     def footprint(self, run: str) -> int:
+        return self._footprint(run)
+
+    def _footprint(self, run: str) -> int:
         key = self._key(run)
         [(size,)] = self._rows(
             f"SELECT (SELECT total(length(call) + length(args) + length(value) + {ROW_OVERHEAD})"
             "   FROM steps WHERE key >= ? AND key < ?)"
             " + (SELECT total(length(data)) FROM events WHERE key >= ? AND key < ?)"
             " + (SELECT total(size) FROM blobs WHERE digest IN (SELECT digest FROM blob_uses WHERE run = ?))",
-            *(key << STEP_BITS, key + 1 << STEP_BITS, key << EVENT_BITS, key + 1 << EVENT_BITS, key),
+            key << STEP_BITS,
+            key + 1 << STEP_BITS,
+            key << EVENT_BITS,
+            key + 1 << EVENT_BITS,
+            key,
         )
         return int(size)
 
@@ -70,7 +77,7 @@ class SQLiteReader(Store):
         sizes = {}
         for run in ids:
             with contextlib.suppress(UnknownResultError):
-                sizes[run] = self.footprint(run)
+                sizes[run] = self._footprint(run)
         return sizes
 
     def locate(self, fixed_id: str) -> tuple[str, int] | None:
@@ -90,7 +97,7 @@ class SQLiteReader(Store):
         else:
             for some in pieces(numbers):
                 query = f"SELECT key, {columns} FROM steps WHERE key IN ({marks(len(some))})"
-                rows = {row[0] - base: row[1:] for row in self._rows(query, *(base + n for n in some))}
+                rows = {key - base: row for key, *row in self._rows(query, *(base + n for n in some))}
                 found += [rows[number] for number in some if number in rows]
         if len(found) != len(numbers):
             raise UnknownResultError(f"Run {run} has no such step.")
@@ -116,7 +123,7 @@ class SQLiteReader(Store):
     def shapes(self, run: str, first: int, stop: int) -> dict[int, Shape]:
         base = self._key(run) << STEP_BITS
         query = f"SELECT key, {', '.join(Shape._fields)} FROM steps WHERE key >= ? AND key < ?"
-        return {row[0] - base: Shape._make(row[1:]) for row in self._rows(query, base + first, base + stop)}
+        return {key - base: Shape._make(row) for key, *row in self._rows(query, base + first, base + stop)}
 
     def successors(self, run: str) -> Iterator[tuple[int, list[int]]]:
         base = self._key(run) << STEP_BITS
@@ -141,32 +148,33 @@ class SQLiteReader(Store):
         rows = self._rows("SELECT kind, step, data FROM events WHERE key >= ? AND key < ?", start, start + limit)
         return list(map(Event._make, rows))
 
-    def notes(self, run: str, number: int) -> list[Event]:
-        return self.notes_of(run, [number])
-
     def notes_of(self, run: str, numbers: Sequence[int]) -> list[Event]:
         key, rows = self._key(run), []
         for some in pieces(list(set(numbers))):
             rows += self._rows(
                 "SELECT key, kind, step, data FROM events INDEXED BY notes"
                 f" WHERE key >> {EVENT_BITS} = ? AND step >= 0 AND step IN ({marks(len(some))})",
-                *(key, *some),
+                key,
+                *some,
             )
-        return [Event._make(row[1:]) for row in sorted(rows)]
+        return [Event(kind, step, data) for _, kind, step, data in sorted(rows)]
 
     def wait(self, run: str, number: int, timeout: float) -> tuple[Value, bool]:
-        row = self._wait(
+        state, flags, value, has_output = self._wait(
             "SELECT listeners, state, flags, value, noisy FROM runs"
             f" JOIN steps ON steps.key = (runs.key << {STEP_BITS}) + {number:d}",
-            *(run, number, SUCCESS, timeout),
+            run,
+            number,
+            SUCCESS,
+            timeout,
         )
-        return Value._make(row[1:4]), bool(row[4])
+        return Value(state, flags, value), bool(has_output)
 
     def wait_for_events(self, run: str, cursor: int, timeout: float) -> None:
         self._wait("SELECT listeners, events FROM runs", run, ANY_STEP, cursor + 1, timeout)
 
     def _wait(self, select: str, run: str, number: int, goal: int, timeout: float) -> Any:
-        """Wait until the query's second column reaches `goal`, listening for that step of the run."""
+        """Wait until the column after `listeners` reaches `goal`, and return the columns from that one on."""
         deadline = time.monotonic() + timeout
         while True:
             session = self._database.session()  # each time, as the store may be replaced during a long wait
@@ -175,10 +183,11 @@ class SQLiteReader(Store):
             if not rows:
                 raise UnknownResultError(f"The store has no run {run}, or the run has no such step.")
             left = deadline - time.monotonic()
-            if rows[0][1] >= goal or left <= 0:
-                return rows[0]
-            if listener in rows[0][0].split():
-                session.listen(min(left, LONGEST_SLEEP))
+            listeners, reached, *others = rows[0]
+            if reached >= goal or left <= 0:
+                return reached, *others
+            if listener in listeners.split():
+                session.sleep(min(left, LONGEST_SLEEP))
             else:
                 session.rows("UPDATE runs SET listeners = listeners || ' ' || ? WHERE id = ?", (listener, run))
 

@@ -21,7 +21,7 @@ CREATE TABLE runs (
     keep_failure REAL NOT NULL,
     review REAL NOT NULL,                -- no later than when housekeeping has to look at it
     noisy INTEGER NOT NULL DEFAULT 0,    -- has output
-    listeners TEXT NOT NULL,             -- "step:port ..." to ring once when that step ends
+    listeners TEXT NOT NULL,             -- "step:port ..." to wake once when that step ends
     pauser TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX runs_to_review ON runs (review);
@@ -70,6 +70,7 @@ CREATE TABLE turns (
 
 CREATE TABLE fanouts (step INTEGER, piece INTEGER, next TEXT NOT NULL, PRIMARY KEY (step, piece));
 
+-- Deferred work: see store/deferred.py.
 CREATE TABLE chores (
     key INTEGER PRIMARY KEY,
     run INTEGER NOT NULL,
@@ -96,7 +97,7 @@ CREATE TABLE leases (
     until REAL NOT NULL,
     held TEXT NOT NULL DEFAULT '',       -- keys of the steps that it claimed and has not finished
     idle_since REAL NOT NULL DEFAULT 0,
-    port INTEGER NOT NULL DEFAULT 0,     -- where to ring it while it is idle
+    port INTEGER NOT NULL DEFAULT 0,     -- where to wake it while it is idle
     lanes TEXT NOT NULL DEFAULT '',      -- what for, each between newlines
     kept_time REAL NOT NULL DEFAULT 0    -- when it last looked, if it did so as its lanes' timekeeper
 ) WITHOUT ROWID;

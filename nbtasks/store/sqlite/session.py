@@ -26,17 +26,17 @@ _open_connections: Final[dict[apsw.Connection, socket.socket]] = {}
 
 
 class Session:
-    """A connection, and its bell: a loopback datagram that only says "look again". Make it inside `no_fork()`."""
+    """A connection, and a loopback socket for wake-ups, which only say "look again". Make it inside `no_fork()`."""
 
     def __init__(self, path: Path) -> None:
         self.pid = os.getpid()
         self.folder = path.parent
-        self.db, self.bell = _open(path)
+        self.db, self.wake_socket = _open(path)
         self.close = weakref.finalize(self, _close, self.db, self.pid, threading.get_ident(), no_fork())
         self.close.atexit = False  # a script still waits for its runs at exit
-        self.bell.bind((LOOPBACK, 0))
-        self.bell.setblocking(False)
-        self.port: int = self.bell.getsockname()[1]
+        self.wake_socket.bind((LOOPBACK, 0))
+        self.wake_socket.setblocking(False)
+        self.port: int = self.wake_socket.getsockname()[1]
         self.db.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # or some statements are planned anew for each value
         self.rows("PRAGMA synchronous = normal")
         self.rows("PRAGMA temp_store = memory")
@@ -66,20 +66,20 @@ class Session:
         if self.db.in_transaction:
             self.rows("ROLLBACK")
 
-    def ring(self, ports: Iterable[int]) -> None:
+    def wake(self, ports: Iterable[int]) -> None:
         for port in ports:
-            with contextlib.suppress(OSError):  # a lost ring only delays its listener's next look
-                self.bell.sendto(b".", (LOOPBACK, port))
+            with contextlib.suppress(OSError):  # a lost wake-up only delays its listener's next look
+                self.wake_socket.sendto(b".", (LOOPBACK, port))
 
-    def listen(self, timeout: float) -> None:
-        """Sleep until the bell rings, and discard any further rings."""
+    def sleep(self, timeout: float) -> None:
+        """Sleep until a wake-up comes, which may be spurious, and discard any further ones."""
         try:
-            self.bell.settimeout(max(timeout, 0))
-            self.bell.recv(1)
-            self.bell.setblocking(False)
+            self.wake_socket.settimeout(max(timeout, 0))
+            self.wake_socket.recv(1)
+            self.wake_socket.setblocking(False)
             while True:
-                self.bell.recv(1)
-        except (BlockingIOError, ConnectionResetError):  # the latter is how Windows reports a lost ring
+                self.wake_socket.recv(1)
+        except (BlockingIOError, ConnectionResetError):  # the latter is how Windows reports a lost wake-up
             pass
         except TimeoutError as error:
             if error.__traceback__ and error.__traceback__.tb_next:  # from the program's own signal handler
@@ -88,18 +88,18 @@ class Session:
 
 def _open(path: Path) -> tuple[apsw.Connection, socket.socket]:
     with contextlib.ExitStack() as on_failure:
-        bell = on_failure.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+        wake_socket = on_failure.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
         try:
             # SQLite must not create the file: it would make it readable by others, and beside a stale log.
             db = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256)
         except apsw.CantOpenError:
             # It does not say why. These raise for the causes that pass: no file, or no descriptor to spare.
             path.stat()
-            bell.dup().close()
+            wake_socket.dup().close()
             raise
-        _open_connections[db] = bell
+        _open_connections[db] = wake_socket
         on_failure.pop_all()
-    return db, bell
+    return db, wake_socket
 
 
 def _close(db: apsw.Connection, pid: int, thread: int, threads_guard: "threading.RLock") -> None:
@@ -114,8 +114,8 @@ def _close(db: apsw.Connection, pid: int, thread: int, threads_guard: "threading
 def _close_inherited() -> None:
     """While any of a parent's connections is open, SQLite believes that the child has the parent's locks."""
     while _open_connections:
-        db, bell = _open_connections.popitem()
-        bell.close()
+        db, wake_socket = _open_connections.popitem()
+        wake_socket.close()
         with contextlib.suppress(apsw.Error):
             db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)  # the log is the parent's business
             db.close(force=True)

@@ -17,15 +17,17 @@ from nbtasks.core.plan import (
     THROTTLED,
 )
 from nbtasks.exceptions import ResumeError, UnknownResultError
-from nbtasks.store.chores import PATIENCE, PIECE, REOPEN, pieces
+from nbtasks.store.deferred import Deferred
+from nbtasks.store.pieces import PIECE, pieces
 from nbtasks.store.records import ACTIVE, ANY_STEP, PAUSED, RESUMED, STAGING, Change
 from nbtasks.store.sqlite import turns
 from nbtasks.store.sqlite.blobs import release_blobs
-from nbtasks.store.sqlite.chores import cancel, do_chore, drop_value, visit_all
 from nbtasks.store.sqlite.damage import set_damage_aside
+from nbtasks.store.sqlite.deferred import cancel, do_deferred, drop_value, visit_all
 from nbtasks.store.sqlite.guarding import guarded
 from nbtasks.store.sqlite.reading import SQLiteReader
 from nbtasks.store.sqlite.transaction import EVENT_BITS, STEP_BITS, RunRow, Transaction
+from nbtasks.store.timers import GRACE_PERIOD
 
 FORGET: Final = 1e-9  # as a time to keep a run
 
@@ -33,6 +35,7 @@ Result = TypeVar("Result")
 
 
 def first_review(now: float, keep_success: float, keep_failure: float) -> float:
+    """The soonest that a run could expire."""
     return now + min(keep_success or math.inf, keep_failure or math.inf)
 
 
@@ -54,10 +57,10 @@ class SQLiteSteering(SQLiteReader):
         if not self._rows("SELECT 1 FROM chores LIMIT 1"):
             return False
         with self._change() as tx:
-            do_chore(tx)
+            do_deferred(tx)
             return bool(tx.row("SELECT 1 FROM chores LIMIT 1"))
 
-    def _finish_chores(self) -> None:
+    def _finish_deferred(self) -> None:
         while self.drain():
             pass
 
@@ -66,10 +69,10 @@ class SQLiteSteering(SQLiteReader):
             row = tx.run(run)
             if row and row.open and row.status in (ACTIVE, PAUSED):
                 cancel(tx, row)
-        self._finish_chores()
+        self._finish_deferred()
 
     def revoke(self, run: str, numbers: Sequence[int]) -> None:
-        self._finish_chores()  # a step that is still STAGED could not be told from one outside the run
+        self._finish_deferred()  # a step that is still STAGED could not be told from one outside the run
         for some in pieces(numbers):
             with self._change() as tx:
                 row = tx.run(run)
@@ -81,22 +84,23 @@ class SQLiteSteering(SQLiteReader):
                         tx.sql(f"UPDATE steps SET flags = flags | {DOOMED} WHERE key = ?", (key,))
                     elif STAGED < state < STARTED:
                         tx.revoke(key, successors)
-        self._finish_chores()
+        self._finish_deferred()
 
     def purge(self, owner: str, queue: str | None) -> int:
-        self._finish_chores()
-        doomed: dict[str, list[int]] = {}
+        self._finish_deferred()
+        waiting: dict[str, list[int]] = {}
         for state in (DELAYED, THROTTLED, QUEUED):
             for run, number in self._rows(
                 f"SELECT id, steps.key - (runs.key << {STEP_BITS}) FROM steps"
                 f" CROSS JOIN runs ON runs.key = steps.key >> {STEP_BITS}"
                 f" WHERE state = {state} AND owner = ? AND queue = coalesce(?, queue)",
-                *(owner, queue),
+                owner,
+                queue,
             ):
-                doomed.setdefault(run, []).append(number)
-        for run, numbers in doomed.items():
+                waiting.setdefault(run, []).append(number)
+        for run, numbers in waiting.items():
             self.revoke(run, numbers)
-        return sum(map(len, doomed.values()))
+        return sum(map(len, waiting.values()))
 
     def pause(self, run: str, token: str) -> bool:
         while True:
@@ -110,10 +114,10 @@ class SQLiteSteering(SQLiteReader):
                     row.status, row.dirty = PAUSED, True
                     tx.sql(
                         "UPDATE runs SET pauser = ?, review = min(review, ?) WHERE key = ?",
-                        (token, tx.now + PATIENCE, row.key),
+                        (token, tx.now + GRACE_PERIOD, row.key),
                     )
                     return True
-                do_chore(tx)
+                do_deferred(tx)
 
     def _paused_by(self, tx: Transaction, run: RunRow) -> str:
         pauser: str = tx.row("SELECT pauser FROM runs WHERE key = ?", (run.key,))[0]
@@ -136,8 +140,13 @@ class SQLiteSteering(SQLiteReader):
         tx.sql(
             "UPDATE steps SET flags = flags & ~? | ?, floor = ?, uses = ?, call = iif(?, call, ?) WHERE key = ?",
             (
-                *(change.clear_flags, change.set_flags, change.floor, change.uses),
-                *(was == STARTED and change.state is None, change.call, key),
+                change.clear_flags,
+                change.set_flags,
+                change.floor,
+                change.uses,
+                was == STARTED and change.state is None,
+                change.call,
+                key,
             ),
         )
         if change.state is None:
@@ -148,10 +157,16 @@ class SQLiteSteering(SQLiteReader):
             (change.state, change.waits, change.cause, key),
         )
         release_blobs(tx, run.key, change.number)
-        stays = change.state != STAGED
-        run.total += stays - (was != STAGED)
-        run.open += stays - (STAGED < was < SUCCESS)
-        run.failed -= was in (FAILURE, REVOKED)
+        # Take the step out of the run's counts as what it was, and put it back as what it is.
+        if was != STAGED:
+            run.total -= 1
+        if STAGED < was < SUCCESS:
+            run.open -= 1
+        if was in (FAILURE, REVOKED):
+            run.failed -= 1
+        if change.state != STAGED:
+            run.total += 1
+            run.open += 1
 
     def unpause(self, run: str, token: str, owner: str, context: str) -> None:
         with self._change() as tx:
@@ -160,8 +175,8 @@ class SQLiteSteering(SQLiteReader):
                 row.status, row.owner, row.context = ACTIVE, owner, context
                 tx.sql("UPDATE runs SET owner = ?, context = ? WHERE key = ?", (owner, context, row.key))
                 tx.log(row, RESUMED, ANY_STEP, b"")
-                visit_all(tx, row, REOPEN)
-        self._finish_chores()
+                visit_all(tx, row, Deferred.REOPEN)
+        self._finish_deferred()
 
     def forget(self, run: str, number: int | None = None) -> None:
         with self._change() as tx:
@@ -200,11 +215,12 @@ class SQLiteSteering(SQLiteReader):
         due = self._rows("SELECT key FROM runs WHERE review <= ? ORDER BY review LIMIT 20", now)
         with self._change() as tx:
             for (key,) in due:
-                if run := tx.run(key):
+                run = tx.run(key)
+                if run:
                     self._review(tx, run, owner_is_gone)
-            tx.sql("DELETE FROM mail WHERE posted < ?", (now - PATIENCE,))
+            tx.sql("DELETE FROM mail WHERE posted < ?", (now - GRACE_PERIOD,))
             for table in ("mail_waiters", "workers"):
-                tx.sql(f"DELETE FROM {table} WHERE until < ?", (now - PATIENCE,))
+                tx.sql(f"DELETE FROM {table} WHERE until < ?", (now - GRACE_PERIOD,))
             tx.sql("DELETE FROM gates WHERE wake IS NULL AND override IS NULL AND opens < ?", (now,))
             turns.drop_finished_rounds(tx)
         self._delete_dropped_files()
@@ -212,24 +228,31 @@ class SQLiteSteering(SQLiteReader):
         if free_pages > PIECE // 10:
             self._rows(f"PRAGMA incremental_vacuum({PIECE})")
         [(needed,)] = self._rows("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-        if self._database.path.stat().st_size > needed:  # the file shrinks only when the log is copied into it
+        if self._database.path.stat().st_size > needed:  # the file shrinks only at a checkpoint
             self._rows("PRAGMA wal_checkpoint(passive)")
         return bool(due) or free_pages > PIECE
 
     def _delete_dropped_files(self) -> None:
-        if digests := self._dropped_files[:]:
+        digests = self._dropped_files[:]
+        if digests:
             del self._dropped_files[: len(digests)]
             with self._change() as tx:
                 self._blobs.delete_unused_files(tx, digests)
 
     def _review(self, tx: Transaction, run: RunRow, owner_is_gone: Callable[[str], bool]) -> None:
+        """Delete a piece of an expired run, cancel one that was left paused, or set when to look at it again."""
         [(review, updated, keep_success, keep_failure)] = tx.sql(
             "SELECT review, updated, keep_success, keep_failure FROM runs WHERE key = ?", (run.key,)
         )
         if review > tx.now:
             return
-        keep = (keep_failure if run.failed or run.open else keep_success) or math.inf
-        review = updated + (PATIENCE if run.status in (STAGING, PAUSED) else keep)
+        if run.status in (STAGING, PAUSED):
+            keep = GRACE_PERIOD
+        elif run.failed or run.open:
+            keep = keep_failure or math.inf
+        else:
+            keep = keep_success or math.inf
+        review = updated + keep
         if run.status == PAUSED:
             if review <= tx.now:
                 cancel(tx, run)

@@ -8,7 +8,8 @@ from typing import Any, Final, NamedTuple
 
 from nbtasks.core.plan import ERRBACK, NO_CODE, NO_STEP, STAGED, STARTED, WAITING, Plan, Step
 from nbtasks.exceptions import DuplicateIdError, StoreUnavailableError, UnknownResultError
-from nbtasks.store.chores import NARROW, OPEN, PATIENCE, PIECE, REOPEN, WIDE, pieces
+from nbtasks.store.deferred import Deferred
+from nbtasks.store.pieces import NARROW, PIECE, WIDE, pieces
 from nbtasks.store.records import (
     ACTIVE,
     PROGRESS,
@@ -20,21 +21,21 @@ from nbtasks.store.records import (
     Outcome,
     lane,
 )
-from nbtasks.store.sqlite.chores import do_chore
 from nbtasks.store.sqlite.claims import Claimer, held_claims
+from nbtasks.store.sqlite.deferred import do_deferred
 from nbtasks.store.sqlite.guarding import guard_contract
 from nbtasks.store.sqlite.idle import IdleExecutors, join_lanes, split_lanes
 from nbtasks.store.sqlite.outcomes import save_outcomes
 from nbtasks.store.sqlite.reading import LONGEST_SLEEP
 from nbtasks.store.sqlite.steering import SQLiteSteering, first_review
 from nbtasks.store.sqlite.transaction import STEP_BITS, RunRow, Transaction
-from nbtasks.store.timers import SOON
+from nbtasks.store.timers import GRACE_PERIOD, SOON
 
 AT_ONCE: Final = 10_000  # steps written in one change
 
 
 class LeaseRow(NamedTuple):
-    """What a trip changes in an executor's row of `leases`."""
+    """What `finish_and_claim` changes in an executor's row of `leases`."""
 
     held: str
     port: int
@@ -66,9 +67,9 @@ class SQLiteStore(SQLiteSteering):
             self._blobs.keep(tx, key, NO_STEP, plan.blobs, drafts)
             unsettled = self._add_steps(tx, key, 0, plan.steps, run.owner)
             if unsettled:
-                tx.add_chore(self._row(tx, run.id), REOPEN, 0, len(plan.steps) - 1)
+                tx.defer(self._row(tx, run.id), Deferred.REOPEN, 0, len(plan.steps) - 1)
         if unsettled:
-            self._finish_chores()
+            self._finish_deferred()
 
     def _submit_in_pieces(self, run: NewRun, plan: Plan) -> None:
         with self._change() as tx:
@@ -84,12 +85,16 @@ class SQLiteStore(SQLiteSteering):
             row = self._growing(tx, run.id)
             if row.status == STAGING:
                 row.status, row.dirty = ACTIVE, True
-                tx.add_chore(row, OPEN, 0, len(plan.steps) - 1)
-        self._finish_chores()
+                tx.defer(row, Deferred.OPEN, 0, len(plan.steps) - 1)
+        self._finish_deferred()
 
     def _add_run(self, tx: Transaction, run: NewRun, plan: Plan, status: int) -> int | None:
+        """Returns its key, or None if it is there already."""
         size = len(plan.steps)
-        review = first_review(tx.now, run.keep_success, run.keep_failure) if status else tx.now + PATIENCE
+        if status == STAGING:
+            review = tx.now + GRACE_PERIOD
+        else:
+            review = first_review(tx.now, run.keep_success, run.keep_failure)
         # The sender's thread is the likeliest to wait for the result, so it listens from the start.
         is_new = tx.changes(
             "INSERT OR IGNORE INTO runs (id, name, owner, context, keep_success, keep_failure, status, head,"
@@ -107,7 +112,9 @@ class SQLiteStore(SQLiteSteering):
                 f"{plan.head}:{tx.session.port}",
             ),
         )
-        return tx.session.db.last_insert_rowid() if is_new else None
+        if not is_new:
+            return None
+        return tx.session.db.last_insert_rowid()
 
     def _row(self, tx: Transaction, run: str) -> RunRow:
         row = tx.run(run)
@@ -135,14 +142,15 @@ class SQLiteStore(SQLiteSteering):
     def _add_steps(self, tx: Transaction, key: int, first: int, steps: Sequence[Step], owner: str | None) -> bool:
         """STAGED with no owner given, or else queued where ready. Says whether any is left to settle."""
         rows, unsettled = [], False
+        first_state = STAGED if owner is None else WAITING
         for step_key, step in enumerate(steps, (key << STEP_BITS) + first):
-            state, its_lane, due = STAGED if owner is None else WAITING, "", 0.0
+            state, lane_name, due = first_state, "", 0.0
             if owner is not None and not step.waits:
                 if step.flags & (NO_CODE | ERRBACK):
                     unsettled = True
                 else:
-                    its_lane, due = lane(owner, step.queue), max(tx.now + step.delay, step.eta)
-                    state = tx.enqueued(its_lane, due)
+                    lane_name, due = lane(owner, step.queue), max(tx.now + step.delay, step.eta)
+                    state = tx.enqueued(lane_name, due)
             if len(step.next) <= NARROW:
                 successors = " ".join(map(str, step.next))
             else:
@@ -153,7 +161,7 @@ class SQLiteStore(SQLiteSteering):
                 )
             rows.append(
                 (
-                    step_key, state, step.flags, step.waits, step.floor, step.uses, its_lane, step.queue,
+                    step_key, state, step.flags, step.waits, step.floor, step.uses, lane_name, step.queue,
                     step.priority, due, step.delay, step.eta, step.interval, step.source, successors,
                     step.task, step.call, step.args,
                 )
@@ -189,58 +197,60 @@ class SQLiteStore(SQLiteSteering):
                 self._blobs.keep(tx, self._growing(tx, run).key, step, some, drafts)
 
     def finish_and_claim(
-        self, holder: str, outcomes: Sequence[Outcome], appetite: ClaimRequest | None = None, wait: float = 0
+        self, holder: str, outcomes: Sequence[Outcome], request: ClaimRequest | None = None, wait: float = 0
     ) -> list[Claim]:
-        claims, sleep = self._despite_damage(self._trip, holder, outcomes, appetite)
-        if appetite and not claims and wait:
-            self._database.session().listen(min(wait, sleep, LONGEST_SLEEP))
-            return self.finish_and_claim(holder, (), appetite)
+        claims, sleep = self._despite_damage(self._finish_and_claim, holder, outcomes, request)
+        if request and not claims and wait:
+            self._database.session().sleep(min(wait, sleep, LONGEST_SLEEP))
+            return self.finish_and_claim(holder, (), request)
         return claims
 
-    def _trip(
-        self, holder: str, outcomes: Sequence[Outcome], appetite: ClaimRequest | None
+    def _finish_and_claim(
+        self, holder: str, outcomes: Sequence[Outcome], request: ClaimRequest | None
     ) -> tuple[list[Claim], float]:
         """Returns the claims, and how soon to look again if there are none."""
         claims: list[Claim] = []
-        again = math.inf
+        next_look = math.inf
         with self._change() as tx:
             saved = set(save_outcomes(tx, outcomes))
-            lease = tx.row("SELECT held, port, lanes, kept_time FROM leases WHERE holder = ?", (holder,))
-            if appetite is None:
-                do_chore(tx)
-            elif lease:
-                held = [key for key in map(int, lease[0].split()) if key not in saved]
+            row = tx.row("SELECT held, port, lanes, kept_time FROM leases WHERE holder = ?", (holder,))
+            if request is None:
+                do_deferred(tx)
+            elif row:
+                lease = LeaseRow._make(row)
+                held = [key for key in map(int, lease.held.split()) if key not in saved]
                 claims = held_claims(tx, holder, held)
                 if not claims:
-                    claims, again = self._claim(tx, holder, LeaseRow._make(lease), appetite)
+                    claims, next_look = self._claim(tx, holder, lease, request)
         self._delete_dropped_files()
-        return claims, again - tx.now
+        return claims, next_look - tx.now
 
     def _claim(
-        self, tx: Transaction, holder: str, before: LeaseRow, appetite: ClaimRequest
+        self, tx: Transaction, holder: str, before: LeaseRow, request: ClaimRequest
     ) -> tuple[list[Claim], float]:
+        """Claim steps, or else list the executor as idle. Returns the claims, and when to look again."""
         claimer = Claimer(tx)
-        claims = claimer.claim(holder, appetite)
-        again, keeps_time = claimer.again, False
+        claims = claimer.claim(holder, request)
+        next_look, keeps_time = claimer.next_look, False
         if claims:
-            if before.port and again < tx.now + SOON:
+            if before.port and next_look < tx.now + SOON:
                 tx.left_timers.update(split_lanes(before.lanes))
-        elif again > tx.now:
-            if again < tx.now + SOON:
+        elif next_look > tx.now:
+            if next_look < tx.now + SOON:
                 idle = IdleExecutors(tx.sql, tx.now)
-                keeps_time = any(idle.timekeeper(its_lane) in (None, tx.session.port) for its_lane in appetite.lanes)
+                keeps_time = any(idle.timekeeper(lane_name) in (None, tx.session.port) for lane_name in request.lanes)
             if not keeps_time:
-                again = math.inf
+                next_look = math.inf
         after = LeaseRow(
             held=" ".join(map(str, claimer.keys)),
             port=0 if claims else tx.session.port,
-            lanes=join_lanes(appetite.lanes),
+            lanes=join_lanes(request.lanes),
             kept_time=tx.now if keeps_time else 0,
         )
         if after != before:
             query = "UPDATE leases SET held = ?, port = ?, lanes = ?, kept_time = ?, idle_since = ? WHERE holder = ?"
             tx.sql(query, (*after, tx.now, holder))
-        return claims, again
+        return claims, next_look
 
     def report(self, run: str, number: int, token: int, notes: Sequence[tuple[int, bytes]]) -> None:
         with self._change() as tx:
@@ -280,7 +290,7 @@ class SQLiteStore(SQLiteSteering):
             for held, lanes, kept_time in tx.sql(query, (name,)).fetchall():
                 if not held_claims(tx, name, [int(key) for key in held.split()]):
                     tx.sql("DELETE FROM leases WHERE holder = ?", (name,))
-                    tx.stirred.update(split_lanes(lanes))  # it may have been rung for work that it never took
+                    tx.lanes_to_wake.update(split_lanes(lanes))  # it may have been woken for work that it never took
                     if kept_time:
                         tx.left_timers.update(split_lanes(lanes))
         self._dropped_files += self._blobs.abandoned_files()
@@ -303,8 +313,9 @@ class SQLiteStore(SQLiteSteering):
             left = deadline - time.monotonic()
             if left <= 0:
                 return []
-            session.listen(min(left, LONGEST_SLEEP))
-        return [row[1] for row in sorted(self._rows("DELETE FROM mail WHERE box = ? RETURNING key, message", box))]
+            session.sleep(min(left, LONGEST_SLEEP))
+        rows = self._rows("DELETE FROM mail WHERE box = ? RETURNING key, message", box)
+        return [message for _, message in sorted(rows)]
 
     def put_entry(self, space: str, key: str, value: bytes, *, run: str | None = None) -> None:
         with self._change() as tx:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import TracebackType
-from typing import Any, Final, Self
+from typing import Any, Final, NamedTuple, Self
 
 import apsw
 
@@ -19,7 +19,8 @@ from nbtasks.core.plan import (
     settle,
 )
 from nbtasks.exceptions import StoreUnavailableError
-from nbtasks.store.chores import PIECE, RELEASE, WIDE
+from nbtasks.store.deferred import Deferred
+from nbtasks.store.pieces import PIECE, WIDE
 from nbtasks.store.records import ANY_STEP, CANCELLED, DISPLAY, OUTPUT, PAUSED, STATES, lane
 from nbtasks.store.sqlite.idle import IdleExecutors
 from nbtasks.store.sqlite.session import Session
@@ -30,7 +31,24 @@ NUMBER: Final = (1 << STEP_BITS) - 1
 EVENT_BITS: Final = 32
 
 RUN_COLUMNS: Final = "key, id, owner, context, status, head, total, open, failed, events, noisy, listeners"
-SETTLE_COLUMNS: Final = "key, state, flags, waits, cause, floor, queue, delay, eta, next"
+
+
+class WaitingRow(NamedTuple):
+    """The columns of `steps` that decide what becomes of a step when its predecessors end."""
+
+    key: int
+    state: int
+    flags: int
+    waits: int
+    cause: int
+    floor: int
+    queue: str
+    delay: float
+    eta: float
+    next: str
+
+
+WAITING_COLUMNS: Final = ", ".join(WaitingRow._fields)
 
 
 @dataclass(slots=True)
@@ -47,7 +65,7 @@ class RunRow:
     open: int
     failed: int
     events: int
-    noisy: int
+    has_output: int
     listeners: str
     changes: list[int] = field(default_factory=list)  # number, state, ... not yet logged
     ended: set[int] = field(default_factory=set)
@@ -59,11 +77,15 @@ class RunRow:
 
 
 def marks(count: int) -> str:
+    """Placeholders for that many parameters."""
     return "?" + ",?" * (count - 1)
 
 
 class Transaction:
-    """Use it only within a `guarded` method."""
+    """A context manager for one atomic change. After the commit, it wakes whoever waits for what changed.
+
+    Use it only within a `guarded` method.
+    """
 
     def __init__(self, session: Session, clock: Callable[[], float], dropped_files: list[str]) -> None:
         self.session = session
@@ -71,8 +93,8 @@ class Transaction:
         self.sql_many = session.db.executemany
         self.now = 0.0
         self.dropped_files = dropped_files  # blobs whose files may be unused now
-        self.ports: list[int] = []  # to ring after the commit
-        self.stirred: set[str] = set()  # lanes whose idle executors may have work
+        self.ports: list[int] = []  # to wake after the commit
+        self.lanes_to_wake: set[str] = set()  # lanes whose idle executors may have work
         self.new_timers: set[str] = set()  # lanes that got a timer which is due soon
         self.left_timers: set[str] = set()  # lanes that may have lost their timekeeper
         self._clock = clock
@@ -119,7 +141,8 @@ class Transaction:
             row = self.row(f"SELECT {RUN_COLUMNS} FROM runs WHERE {column} = ?", (which,))
             if row is None:
                 return None
-            run = self._runs[row[0]] = self._runs[row[1]] = RunRow(*row)
+            run = RunRow(*row)
+            self._runs[run.key] = self._runs[run.id] = run
         return run
 
     def run_of(self, step_key: int) -> RunRow:
@@ -136,6 +159,7 @@ class Transaction:
         return list(self.sql(f"SELECT {columns} FROM steps WHERE key IN ({marks(len(keys))})", keys))
 
     def moved(self, run: RunRow, number: int, state: int) -> None:
+        """Note a step's new state for the run's log."""
         run.changes += (number, state)
 
     def ended(self, run: RunRow, number: int, state: int, cause: int, successors: str) -> None:
@@ -162,10 +186,11 @@ class Transaction:
             ((run.key << EVENT_BITS) + run.events, kind, number, data),
         )
         run.events += 1
-        run.noisy |= kind in (OUTPUT, DISPLAY)
+        if kind in (OUTPUT, DISPLAY):
+            run.has_output = 1
         run.dirty = True
 
-    def add_chore(self, run: RunRow, kind: int, first: int | str, last: int) -> None:
+    def defer(self, run: RunRow, kind: Deferred, first: int | str, last: int) -> None:
         self.sql("INSERT INTO chores VALUES (NULL, ?, ?, ?, ?)", (run.key, kind, first, last))
 
     def release(self) -> None:
@@ -176,10 +201,11 @@ class Transaction:
             while self.releases:
                 run, number, successors, cause = self.releases.popleft()
                 if successors == WIDE or budget <= 0:
-                    self.add_chore(run, RELEASE, number, 0)
+                    self.defer(run, Deferred.RELEASE, number, 0)
                     continue
                 for successor in successors.split():
-                    count = counts.get(key := run.base + int(successor))
+                    key = run.base + int(successor)
+                    count = counts.get(key)
                     if count is None:
                         counts[key] = [1, cause]
                         budget -= 1
@@ -191,45 +217,46 @@ class Transaction:
 
     def _count_down(self, counts: dict[int, list[int]]) -> None:
         updates = []
-        for row in self.steps(SETTLE_COLUMNS, list(counts)):
-            if row[1] <= WAITING:
-                fewer, cause = counts[row[0]]
-                updates.append(self.advanced(row, row[3] - fewer, min(row[4], cause)))
+        for step in map(WaitingRow._make, self.steps(WAITING_COLUMNS, list(counts))):
+            if step.state <= WAITING:
+                fewer, cause = counts[step.key]
+                updates.append(self.advanced(step, step.waits - fewer, min(step.cause, cause)))
         self.write(updates)
 
-    def advanced(self, row: Any, waits: int, cause: int) -> tuple[Any, ...]:
-        key, _, flags, _, _, floor, queue, delay, eta, successors = row
+    def advanced(self, step: WaitingRow, waits: int, cause: int) -> tuple[Any, ...]:
+        """The update, for `write`, of a step that now waits for `waits` others. With none, it is settled."""
+        key = step.key
         if waits > 0:
             return WAITING, waits, cause, "", 0, 0, key
         run, number = self.run_of(key), key & NUMBER
-        state, cause = settle(number, flags, floor, cause)
+        state, cause = settle(number, step.flags, step.floor, cause)
         if state >= SUCCESS:
-            self.ended(run, number, state, cause, successors)
+            self.ended(run, number, state, cause, step.next)
             return state, 0, cause, "", 0, self.now, key
-        its_lane, due = lane(run.owner, queue), max(self.now + delay, eta)
-        state = self.enqueued(its_lane, due)
+        lane_name, due = lane(run.owner, step.queue), max(self.now + step.delay, step.eta)
+        state = self.enqueued(lane_name, due)
         self.moved(run, number, state)
-        return state, 0, cause, its_lane, due, 0, key
+        return state, 0, cause, lane_name, due, 0, key
 
-    def enqueued(self, its_lane: str, due: float) -> int:
+    def enqueued(self, lane_name: str, due: float) -> int:
         """The state of a step that is ready and due then. Its lane's executors are told at the commit."""
         if due > self.now:
-            self.set_timer(its_lane, due)
+            self.set_timer(lane_name, due)
             return DELAYED
-        self.stirred.add(its_lane)
+        self.lanes_to_wake.add(lane_name)
         return QUEUED
 
-    def set_timer(self, its_lane: str, due: float) -> None:
+    def set_timer(self, lane_name: str, due: float) -> None:
         if due < self.now + SOON:
-            self.new_timers.add(its_lane)
+            self.new_timers.add(lane_name)
 
     def queue(self, which: str, parameter: Any) -> None:
         """Queue the DELAYED or THROTTLED steps that this condition picks."""
         rows = self.sql(f"SELECT key, lane FROM steps WHERE {which}", (parameter,)).fetchall()
         self.sql_many(f"UPDATE steps SET state = {QUEUED} WHERE key = ?", [(key,) for key, _ in rows])
-        for key, its_lane in rows:
+        for key, lane_name in rows:
             self.moved(self.run_of(key), key & NUMBER, QUEUED)
-            self.stirred.add(its_lane)
+            self.lanes_to_wake.add(lane_name)
 
     def write(self, updates: list[tuple[Any, ...]]) -> None:
         self.sql_many(
@@ -242,10 +269,11 @@ class Transaction:
         for which, run in self._runs.items():
             if which == run.key and (run.changes or run.dirty):
                 self._save(run)
-        if self.stirred or self.new_timers or self.left_timers:
-            self.ports += IdleExecutors(self.sql, self.now).to_ring(self.stirred, self.new_timers, self.left_timers)
+        if self.lanes_to_wake or self.new_timers or self.left_timers:
+            idle = IdleExecutors(self.sql, self.now)
+            self.ports += idle.to_wake(self.lanes_to_wake, self.new_timers, self.left_timers)
         self.sql("COMMIT")
-        self.session.ring(self.ports)
+        self.session.wake(self.ports)
 
     def _save(self, run: RunRow) -> None:
         if run.changes:
@@ -261,7 +289,12 @@ class Transaction:
             "UPDATE runs SET status = ?, total = ?, open = ?, failed = ?, events = ?, noisy = ?, listeners = ?,"
             " updated = ? WHERE key = ?",
             (
-                *(run.status, run.total, run.open, run.failed, run.events, run.noisy),
+                run.status,
+                run.total,
+                run.open,
+                run.failed,
+                run.events,
+                run.has_output,
                 *(" ".join(waiting), self.now, run.key),
             ),
         )

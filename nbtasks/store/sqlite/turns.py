@@ -1,4 +1,7 @@
-"""Runs of equal priority take turns, in a lane and among a task's throttled steps. `Store.trip` gives the rule."""
+"""Runs of equal priority take turns, in a lane and among a task's throttled steps.
+
+`Leases.finish_and_claim` gives the rule.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

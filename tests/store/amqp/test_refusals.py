@@ -74,11 +74,11 @@ def test_tls_that_cannot_work_fails_the_send(fleet, tmp_path):
 
 def test_an_executor_whose_login_is_withdrawn_raises_and_does_not_wait(fleet):
     user, url = new_user(fleet)
-    store, appetite = fleet.app(broker_url=url)._engine.connection.store, ClaimRequest(["default"], {})
-    assert store.finish_and_claim("w/1", [], appetite, 0.01) == []
+    store, request = fleet.app(broker_url=url)._engine.connection.store, ClaimRequest(["default"], {})
+    assert store.finish_and_claim("w/1", [], request, 0.01) == []
     fleet.rabbit.control("delete_user", user)  # which closes its connections
     with pytest.raises(StoreError, match="refused the login"):
-        eventually(lambda: store.finish_and_claim("w/1", [], appetite, 0.01))
+        eventually(lambda: store.finish_and_claim("w/1", [], request, 0.01))
 
 
 def test_a_queue_that_a_worker_may_not_use_does_not_keep_it_from_the_others(fleet, outsider):

@@ -1,15 +1,15 @@
 -- What an executor holds, and how claims are sent to it.
 
--- A hold is the executor's bell and lanes while it is idle, and a list of run id, step, ... that it claimed.
+-- A hold is the executor's waiter and lanes while it is idle, and a list of run id, step, ... that it claimed.
 local function hold_of(holder)
   local record = call('HGET', prefix .. 'holds', holder)
   if record then
-    local ok, idle_bell, lanes, held = pcall(cmsgpack.unpack, record)
+    local ok, idle_waiter, lanes, held = pcall(cmsgpack.unpack, record)
     if ok and type(held) == 'table' then
-      return {bell = idle_bell, lanes = lanes, held = held, record = record}
+      return {waiter = idle_waiter, lanes = lanes, held = held, record = record}
     end
     set_aside('the hold of executor ' .. holder)
-    return {bell = '', lanes = {}, held = {}}
+    return {waiter = '', lanes = {}, held = {}}
   end
 end
 
@@ -27,7 +27,7 @@ end
 
 local function end_idling(hold)
   for _, lane in ipairs(hold.lanes) do
-    call('ZREM', prefix .. 'idle:' .. lane, hold.bell)
+    call('ZREM', prefix .. 'idle:' .. lane, hold.waiter)
   end
 end
 

@@ -83,7 +83,7 @@ local function open_gates()
       gate.wake = let_through(gate)
       save_gate(gate)
     end
-    again = min(again, gate.wake)
+    next_look = min(next_look, gate.wake)
   end
 end
 

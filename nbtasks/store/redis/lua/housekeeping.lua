@@ -1,10 +1,10 @@
--- Deleting runs. A run is hidden first, and its own keys go once nothing else refers to it.
+-- Deferred work, and deleting runs. A run is hidden first, and its own keys go once nothing else refers to it.
 
 local budget = PIECE
 
-local function delete_entry(space, key)
-  call('HDEL', prefix .. 'entries:' .. space, key)
-  call('HDEL', prefix .. 'entry-runs:' .. space, key)
+function operations.drain()
+  do_deferred()
+  return has_deferred()
 end
 
 local function delete_belonging(run, item)
@@ -26,15 +26,15 @@ local function delete_piece(id)
   local run = run_of(id)
   if run and run.updated > 0 then
     if run.open > 0 and run.status ~= STAGING then
-      add_chore(run, SWEEP, 0, run.size - 1) -- takes its tickets out of the lanes
+      defer(run, SWEEP, 0, run.size - 1) -- takes its tickets out of the lanes
     end
     run.status, run.updated, run.dirty = STAGING, 0, true
     call('ZREM', prefix .. 'runs', id)
     call('ZADD', prefix .. 'reviews', 0, id)
   end
-  if run and run.chores > 0 and has_chores() == 1 then
+  if run and run.deferred > 0 and has_deferred() == 1 then
     budget = 0
-    do_chore()
+    do_deferred()
     return true
   end
   local items = call('ZPOPMIN', prefix .. 'owned:' .. id, PIECE)
@@ -83,12 +83,12 @@ local function drop_finished_rounds()
   end
 end
 
--- Drops what is stale, and returns the runs to review, each with its owner if that could be waited for in vain.
+-- Drops what is stale, and returns the runs to review, each with its owner if it has open steps.
 function operations.due()
   local workers, gates, due = call('HGETALL', prefix .. 'workers'), call('HGETALL', prefix .. 'gates'), {}
   for i = 1, #workers, 2 do
     local ok, _, deadline = pcall(read, '<dd', workers[i + 1])
-    if not ok or deadline < now - PATIENCE then
+    if not ok or deadline < now - GRACE_PERIOD then
       call('HDEL', prefix .. 'workers', workers[i])
     end
   end
@@ -112,7 +112,7 @@ local function review(id, gone_owner)
     return delete_piece(id)
   end
   local keep = (run.failed > 0 or run.open > 0) and run.keep_failure or run.keep_success
-  local time = run.updated + ((run.status == STAGING or run.status == PAUSED) and PATIENCE or keep)
+  local time = run.updated + ((run.status == STAGING or run.status == PAUSED) and GRACE_PERIOD or keep)
   if run.status == PAUSED then
     if time <= now then
       cancel(run)
@@ -128,15 +128,6 @@ end
 function operations.review()
   while ARGV[taken + 1] and budget > 0 do
     review(take(), take())
-  end
-end
-
-function operations.delete_entries()
-  local space, key = take(), take()
-  if key then
-    delete_entry(space, key)
-  else
-    call('UNLINK', prefix .. 'entries:' .. space, prefix .. 'entry-runs:' .. space)
   end
 end
 

@@ -1,11 +1,14 @@
 -- Saving how claims ended. See `layout.pack_outcomes` for what is read here.
 
+-- Returns the latest progress among them, if there is any.
 local function log_notes(step, notes)
-  local position, kind, data, progress = 1, nil, nil, nil
-  while position <= #notes do
-    kind, data, position = read('<BIc0', notes, position)
+  local progress
+  for _, note in ipairs(notes) do
+    local kind, data = unpack(note)
     log(step[RUN], kind, tonumber(step[ID], 16), data)
-    progress = kind == PROGRESS and data or progress
+    if kind == PROGRESS then
+      progress = data
+    end
   end
   return progress
 end
@@ -13,8 +16,8 @@ end
 -- Returns the head of the step's replacement, if it has one.
 local function grow(step, growths)
   local run, number, replacement = step[RUN], tonumber(step[ID], 16), nil
-  for position = 1, #growths, 16 do
-    local first, size, head, target = read('<iiii', growths, position)
+  for _, growth in ipairs(growths) do
+    local first, size, head, target = unpack(growth)
     local waiting = step_of(run, hex(target))
     waiting[WAITS] = waiting[WAITS] + 1
     change(waiting)
@@ -25,7 +28,7 @@ local function grow(step, growths)
     end
     run.total, run.open = run.total + size, run.open + size
     log(run, GROWN, target, cjson.encode({number, first, size, head}))
-    add_chore(run, OPEN, first, first + size - 1)
+    defer(run, OPEN, first, first + size - 1)
   end
   return replacement
 end
@@ -33,23 +36,22 @@ end
 local function use_values(run, used)
   count_uses(run, sub(used, 1, 6 * NARROW))
   for first = 6 * NARROW + 1, #used, 6 * PIECE do
-    add_chore(run, COUNT_USES, sub(used, first, first + 6 * PIECE - 1), 0)
+    defer(run, COUNT_USES, sub(used, first, first + 6 * PIECE - 1), 0)
   end
 end
 
-local function save_outcome(step, _, _, _, state, flags, lost, started, ended, delay, value, extras)
-  local run, notes, used, growths, resend = step[RUN], '', '', '', ''
-  if extras ~= '' then
-    notes, used, growths, resend = read('<Ic0Ic0Ic0Ic0', extras)
-    log_notes(step, notes)
+local function save_outcome(step, _run, _id, _token, state, flags, lost, started, ended, delay, value, extras)
+  local run, grows, replacement = step[RUN], extras and extras.growths[1], nil
+  if extras then
+    log_notes(step, extras.notes)
   end
-  if band(step[FLAGS], DOOMED) ~= 0 or ((state < SUCCESS or growths ~= '') and is_halted(run)) then
+  if band(step[FLAGS], DOOMED) ~= 0 or ((state < SUCCESS or grows) and is_halted(run)) then
     return revoke(step)
   end
-  if used ~= '' then
-    use_values(run, used)
+  if extras then
+    use_values(run, extras.used)
+    replacement = grow(step, extras.growths)
   end
-  local replacement = growths ~= '' and grow(step, growths)
   step[FLAGS] = bor(step[FLAGS], flags)
   if state >= SUCCESS then
     run.fields['v' .. step[ID]], run.bytes = value, run.bytes + #value
@@ -58,10 +60,12 @@ local function save_outcome(step, _, _, _, state, flags, lost, started, ended, d
     end
     return finish(step, state, state == SUCCESS and NO_CAUSE or tonumber(step[ID], 16), ended ~= 0 and ended or now)
   end
-  if resend ~= '' then
-    step[PRIORITY], step[QUEUE], run.fields['d' .. step[ID]] = read('<isIc0', resend)
+  if extras and extras.resend then
+    step[PRIORITY], step[QUEUE], run.fields['d' .. step[ID]] = unpack(extras.resend)
   end
-  step[LOSSES] = step[LOSSES] + lost
+  if lost then
+    step[LOSSES] = step[LOSSES] + 1
+  end
   if state == WAITING then
     step[FLAGS], value = bor(step[FLAGS], REPLACED), tostring(replacement)
     move(step, WAITING)
@@ -77,11 +81,9 @@ end
 
 -- Saves none and returns the run's id if one belongs to a paused run.
 local function save_outcomes(packed)
-  local outcomes, which, position, count = {}, {}, 1, 0
-  while position <= #packed do
-    local outcome = {read(OUTCOME_FORMAT, packed, position)}
-    count, position = count + 1, outcome[#outcome]
-    outcomes[count], which[2 * count - 1], which[2 * count] = outcome, outcome[1], outcome[2]
+  local outcomes, which = cmsgpack.unpack(packed), {}
+  for i = 1, #outcomes do
+    which[2 * i - 1], which[2 * i] = outcomes[i][1], outcomes[i][2]
   end
   load_across_runs(which)
   for id, run in pairs(runs) do
@@ -89,7 +91,7 @@ local function save_outcomes(packed)
       return id
     end
   end
-  for i = 1, count do
+  for i = 1, #outcomes do
     local outcome = outcomes[i]
     local step = runs[outcome[1]] and runs[outcome[1]].steps[outcome[2]]
     if step and step[STATE] == STARTED and step[TOKEN] == outcome[3] then
@@ -103,6 +105,6 @@ function operations.report()
   local run, id, token = run_of(take()), take(), tonumber(take())
   local step = run and step_of(run, id)
   if step and step[STATE] == STARTED and step[TOKEN] == token then
-    run.fields['v' .. id] = log_notes(step, take())
+    run.fields['v' .. id] = log_notes(step, cmsgpack.unpack(take()))
   end
 end

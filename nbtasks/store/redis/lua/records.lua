@@ -1,5 +1,5 @@
 -- Every script begins with this file. It loads runs and steps on demand, and `commit` writes back what changed.
--- Names in capitals are replaced by constants from plan.py, store/records.py and layout.py.
+-- Names in capitals are replaced by the Python constants of those names: see scripts.py.
 --
 -- Keys, format 2. Each begins with the prefix and ":/". No prefix has a slash of its own, and a user's text
 -- comes only after the colon that ends a key's kind, so that no two keys can be spelled alike.
@@ -23,23 +23,23 @@
 --   delayed             zset    tickets of DELAYED steps, by due time
 --   depths:<owner>      hash    queue -> how many steps are QUEUED there
 --   gates               hash    task -> the state of its rate limit
---   chores              list    what is left of work that grows with a run
+--   chores              list    deferred work
 --   ids                 hash    fixed id -> step and run id
 --   blob:<digest>       string  expires only until a run takes it on
 --   blob-uses           hash    digest -> how many uses it has
 --   workers             hash    worker -> its last heartbeat
 --   leases, holds       hash    holder -> when its lease ends; holder -> what it claimed, or where it idles
---   idle:<lane>         zset    the bells of executors that wait for this lane
---   timekeeper:<lane>   string  the bell of the one among them that wakes for timers; expires
---   bell:<bell>         zset    has a member once rung; one client thread blocks on it; expires
---   once:<bell>         string  that thread's last reply to a call that must not be done twice; expires
+--   idle:<lane>         zset    the waiters of the executors that are idle in this lane
+--   timekeeper:<lane>   string  the one among them that wakes for timers; expires
+--   bell:<waiter>       zset    has a member to wake up the waiter, a client thread that blocks on it; expires
+--   once:<waiter>       string  that thread's last reply to a call that must not be done twice; expires
 --   mail:<box>          list    messages, announced by mail-bell:<box>; both expire
 --   entries:<space>     hash    key -> value; entry-runs:<space> has key -> the run that it goes with
 
 local call, pack, read, sub, unpack = redis.call, struct.pack, struct.unpack, string.sub, unpack
 local ARGV, pairs, pcall, tonumber, min = ARGV, pairs, pcall, tonumber, math.min
 
-local prefix, now, bell = ARGV[2], tonumber(ARGV[3]), ARGV[4]
+local prefix, now, waiter = ARGV[2], tonumber(ARGV[3]), ARGV[4]
 if not now then
   local time = call('TIME')
   now = time[1] + time[2] / 1e6
@@ -49,7 +49,7 @@ local operations = {}
 local taken = 5
 local reply = {'', false} -- a refusal, the result, and then a line for each thing that was set aside
 local runs, tickets, depths = {}, {}, {}
-local stirred = {} -- lanes whose idle executors may have work
+local lanes_to_wake = {} -- lanes whose idle executors may have work
 local timers = {} -- lane -> true if it got a timer which is due soon, false if it may only have lost its timekeeper
 
 local function take()
@@ -77,25 +77,25 @@ local function hex(number)
   return string.format('%06x', number)
 end
 
-local function ring(key)
+local function wake(key)
   call('ZADD', key, '0', '')
-  call('EXPIRE', key, PATIENCE)
+  call('EXPIRE', key, GRACE_PERIOD)
 end
 
-local function ring_all(bells)
-  for first = 1, #bells, BELL_SIZE do
-    ring(prefix .. 'bell:' .. sub(bells, first, first + BELL_SIZE - 1))
+local function wake_all(waiters)
+  for first = 1, #waiters, WAITER_SIZE do
+    wake(prefix .. 'bell:' .. sub(waiters, first, first + WAITER_SIZE - 1))
   end
 end
 
-local function new_run(id, ok, status, noisy, head, size, total, open, failed, events, chores, bytes, created,
-                       updated, keep_success, keep_failure, owner, pauser, listeners)
+local function new_run(id, ok, status, has_output, head, size, total, open, failed, events, deferred, bytes,
+                       created, updated, keep_success, keep_failure, owner, pauser, listeners)
   if not ok then
     set_aside('the record of run ' .. id)
   end
   runs[id] = ok and {
-    id = id, key = prefix .. 'run:' .. id, status = status, noisy = noisy, head = head, size = size, total = total,
-    open = open, failed = failed, events = events, chores = chores, bytes = bytes, created = created,
+    id = id, key = prefix .. 'run:' .. id, status = status, has_output = has_output, head = head, size = size,
+    total = total, open = open, failed = failed, events = events, deferred = deferred, bytes = bytes, created = created,
     updated = updated, keep_success = keep_success, keep_failure = keep_failure, owner = owner, pauser = pauser,
     listeners = listeners, listed = status ~= STAGING and open > 0 and owner, steps = {}, changed = {},
     fields = {}, moves = {}, scores = {},
@@ -118,8 +118,8 @@ local function touch(run)
   end
 end
 
-local function add_chore(run, kind, first, last)
-  run.chores, run.dirty = run.chores + 1, true
+local function defer(run, kind, first, last)
+  run.deferred, run.dirty = run.deferred + 1, true
   call('RPUSH', prefix .. 'chores', cmsgpack.pack(run.id, kind, first, last))
 end
 
@@ -127,7 +127,7 @@ local function cancel(run)
   if run.status == ACTIVE or run.status == PAUSED then
     run.status = CANCELLED
     touch(run)
-    add_chore(run, SWEEP, 0, run.size - 1)
+    defer(run, SWEEP, 0, run.size - 1)
   end
 end
 
@@ -192,13 +192,13 @@ end
 
 local function log(run, kind, number, data)
   local field = 'e' .. run.events
-  run.fields[field] = pack('<Bi', kind, number) .. data
+  run.fields[field] = pack(EVENT_FORMAT, kind, number) .. data
   run.events, run.bytes, run.logged = run.events + 1, run.bytes + #data, true
   if number >= 0 then
     call('ZADD', prefix .. 'notes:' .. run.id, number, field)
   end
   if kind == OUTPUT or kind == DISPLAY then
-    run.noisy = 1
+    run.has_output = 1
   end
   touch(run)
 end
@@ -227,12 +227,13 @@ local function save(run)
     log(run, STATES, NO_STEP, cjson.encode(run.moves))
   end
   if run.logged then
-    ring_all(run.listeners)
+    wake_all(run.listeners)
     run.listeners = ''
   end
   local fields, count, changed = {'m', pack(
-    RUN_FORMAT, run.status, run.noisy, run.head, run.size, run.total, run.open, run.failed, run.events, run.chores,
-    run.bytes, run.created, run.updated, run.keep_success, run.keep_failure, run.owner, run.pauser, run.listeners
+    RUN_FORMAT, run.status, run.has_output, run.head, run.size, run.total, run.open, run.failed, run.events,
+    run.deferred, run.bytes, run.created, run.updated, run.keep_success, run.keep_failure, run.owner, run.pauser,
+    run.listeners
   )}, 2, run.changed
   for i = 1, #changed do
     local step = changed[i]
@@ -253,14 +254,14 @@ end
 
 -- See store/timers.py. One that is no longer idle has given up the job.
 local function timekeeper_of(lane)
-  local its_bell = call('GET', prefix .. 'timekeeper:' .. lane)
-  return its_bell and call('ZSCORE', prefix .. 'idle:' .. lane, its_bell) and its_bell
+  local keeper = call('GET', prefix .. 'timekeeper:' .. lane)
+  return keeper and call('ZSCORE', prefix .. 'idle:' .. lane, keeper) and keeper
 end
 
--- One for each lane with work; if it leaves some, it rings the next. And one for each lane's timers.
+-- One for each lane with work; if it leaves some, it wakes the next. And one for each lane's timers.
 local function wake_executors()
   local needy = {}
-  for lane in pairs(stirred) do
+  for lane in pairs(lanes_to_wake) do
     needy[lane] = call('EXISTS', prefix .. 'lane:' .. lane) == 1 or nil
   end
   for lane, is_new in pairs(timers) do
@@ -268,11 +269,11 @@ local function wake_executors()
     if not timekeeper then
       needy[lane] = true
     elseif is_new then
-      ring_all(timekeeper)
+      wake_all(timekeeper)
     end
   end
   for lane in pairs(needy) do
-    ring_all(call('ZPOPMAX', prefix .. 'idle:' .. lane)[1] or '')
+    wake_all(call('ZPOPMAX', prefix .. 'idle:' .. lane)[1] or '')
   end
 end
 

@@ -1,4 +1,4 @@
--- Writing runs, and what goes with them.
+-- Writing runs, with their fixed ids and blobs.
 
 local function take_list()
   local items = {}
@@ -62,7 +62,7 @@ local function activate(run)
     sweep(run, OPEN, 0, run.size - 1)
     release()
   else
-    add_chore(run, OPEN, 0, run.size - 1)
+    defer(run, OPEN, 0, run.size - 1)
   end
 end
 
@@ -75,13 +75,13 @@ local function growing_run()
   refuse(run and 'given up' or 'unknown')
 end
 
--- Returns the run's status, whether it is new, and how many chores it has.
+-- Returns the run's status, whether it is new, and how much deferred work it has.
 function operations.submit()
   local id, name, owner, context = take(), take(), take(), take()
-  local head, size, keep_success, keep_failure, is_whole = read('<iiddB', take())
+  local head, size, keep_success, keep_failure, is_whole = unpack(cmsgpack.unpack(take()))
   local run = run_of(id)
   if run then
-    return run.updated == 0 and refuse('given up') or {run.status, 0, run.chores}
+    return run.updated == 0 and refuse('given up') or {run.status, 0, run.deferred}
   end
   local parcel, detail = take_parcel(id)
   if not parcel then
@@ -92,11 +92,11 @@ function operations.submit()
   run.fields.n, run.fields.c = name, context
   write_parcel(run, parcel)
   local keep = min(keep_success, keep_failure)
-  call('ZADD', prefix .. 'reviews', now + (is_whole == 1 and keep or min(keep, PATIENCE)), id)
-  if is_whole == 1 then
+  call('ZADD', prefix .. 'reviews', now + (is_whole and keep or min(keep, GRACE_PERIOD)), id)
+  if is_whole then
     activate(run)
   end
-  return {run.status, 1, run.chores}
+  return {run.status, 1, run.deferred}
 end
 
 function operations.stage()
@@ -121,36 +121,4 @@ function operations.reserve()
     run.size, run.dirty = first + take(), true
     return first
   end
-end
-
--- `id` is the run that the entry goes with, if any.
-local function set_entry(space, key, value, id)
-  if id then
-    call('HSET', prefix .. 'entry-runs:' .. space, key, id)
-    call('ZADD', prefix .. 'owned:' .. id, NO_STEP, pack('csc0', 'e', space, key))
-  else
-    call('HDEL', prefix .. 'entry-runs:' .. space, key)
-  end
-  call('HSET', prefix .. 'entries:' .. space, key, value)
-end
-
-function operations.put_entry()
-  local space, key, value, id = take(), take(), take(), take()
-  if id and not run_of(id) then
-    return refuse('unknown', id)
-  end
-  set_entry(space, key, value, id)
-end
-
-function operations.swap_entry()
-  local space, key, has_old, old, new, id = take(), take(), take() == '1', take(), take(), take()
-  if id and not run_of(id) then
-    return refuse('unknown', id)
-  end
-  local found = call('HGET', prefix .. 'entries:' .. space, key)
-  if found == (has_old and old) then
-    set_entry(space, key, new, id)
-    return true
-  end
-  return found == new
 end

@@ -1,9 +1,4 @@
--- Stopping and resuming runs, and waiting for them.
-
-function operations.drain()
-  do_chore()
-  return has_chores()
-end
+-- Stopping and resuming runs.
 
 function operations.cancel()
   local run = run_of(take())
@@ -53,19 +48,19 @@ function operations.purge()
   return count
 end
 
--- Returns 1 or 0 for the answer, or nothing while the run has chores.
+-- Returns 1 or 0 for the answer, or nothing while the run has deferred work.
 function operations.pause()
   local id, token = take(), take()
   local run = run_of(id)
   if not run or run.status == STAGING then
     return refuse('unknown', id)
   elseif run.status ~= PAUSED then
-    if run.chores > 0 and has_chores() == 1 then
-      return do_chore()
+    if run.deferred > 0 and has_deferred() == 1 then
+      return do_deferred()
     end
     run.status, run.pauser = PAUSED, token
     touch(run)
-    call('ZADD', prefix .. 'reviews', 'LT', now + PATIENCE, id)
+    call('ZADD', prefix .. 'reviews', 'LT', now + GRACE_PERIOD, id)
   end
   return run.pauser == token and 1 or 0
 end
@@ -76,16 +71,26 @@ local function paused_run()
 end
 
 local function reset(step, state, waits, cause)
-  local run, was, stays = step[RUN], step[STATE], state ~= STAGED and 1 or 0
+  local run, was = step[RUN], step[STATE]
   set_state(step, state)
   step[WAITS], step[CAUSE], step[RETRIES], step[LOSSES] = waits, cause, 0, 0
   step[HOLDER], step[STARTED_AT], step[ENDED_AT] = '', 0, 0
   run.bytes = run.bytes - call('HSTRLEN', run.key, 'v' .. step[ID])
   clear_value(step)
   release_blobs(step)
-  run.total = run.total + stays - (was ~= STAGED and 1 or 0)
-  run.open = run.open + stays - (was > STAGED and was < SUCCESS and 1 or 0)
-  run.failed = run.failed - ((was == FAILURE or was == REVOKED) and 1 or 0)
+  -- Take the step out of the run's counts as what it was, and put it back as what it is.
+  if was ~= STAGED then
+    run.total = run.total - 1
+  end
+  if was > STAGED and was < SUCCESS then
+    run.open = run.open - 1
+  end
+  if was == FAILURE or was == REVOKED then
+    run.failed = run.failed - 1
+  end
+  if state ~= STAGED then
+    run.total, run.open = run.total + 1, run.open + 1
+  end
 end
 
 function operations.rewrite()
@@ -94,17 +99,17 @@ function operations.rewrite()
     return refuse('not paused')
   end
   touch(run)
-  for i = taken + 1, #ARGV do
-    local id, state, set_flags, clear_flags, floor, uses, waits, cause, new_call = read(CHANGE_FORMAT, ARGV[i])
+  for _, fields in ipairs(cmsgpack.unpack(take())) do
+    local id, state, new_call, set_flags, clear_flags, floor, uses, waits, cause = unpack(fields, 1, 9)
     local step = step_of(run, id)
     if step then
       step[FLAGS], step[FLOOR], step[USES] = bor(band(step[FLAGS], bit.bnot(clear_flags)), set_flags), floor, uses
       change(step)
-      if state >= 0 or step[STATE] ~= STARTED then
+      if state or step[STATE] ~= STARTED then
         local definition = call('HGET', run.key, 'd' .. id) or ''
         run.fields['d' .. id] = new_call .. sub(definition, string.find(definition, '\0', 1, true) or 1)
       end
-      if state >= 0 then
+      if state then
         reset(step, state, waits, cause)
       end
     end
@@ -116,34 +121,10 @@ function operations.unpause()
   if run then
     run.status, run.owner, run.fields.c = ACTIVE, take(), take()
     log(run, RESUMED, ANY_STEP, '')
-    add_chore(run, REOPEN, 0, run.size - 1)
+    defer(run, REOPEN, 0, run.size - 1)
   end
 end
 
 function operations.set_interval()
   call('HSET', prefix .. 'gates', take(), pack(GATE_FORMAT, 0, 0, tonumber(take())))
-end
-
-local function with_bell(bells)
-  return string.find(bells, bell, 1, true) and bells or bells .. bell
-end
-
--- These two say whether there is still something to wait for.
-
-function operations.listen_to_step()
-  local run = run_of(take())
-  local step = run and step_of(run, take())
-  if step and step[STATE] < SUCCESS then
-    step[LISTENERS] = with_bell(step[LISTENERS])
-    change(step)
-    return true
-  end
-end
-
-function operations.listen_to_log()
-  local run = run_of(take())
-  if run and run.events <= tonumber(take()) then
-    run.listeners, run.dirty = with_bell(run.listeners), true
-    return true
-  end
 end

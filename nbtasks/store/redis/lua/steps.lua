@@ -1,4 +1,4 @@
--- Moving steps between states, counting down their successors, and the chores.
+-- Moving steps between states, counting down their successors, and deferred work.
 
 local band, bor = bit.band, bit.bor
 local releases = {} -- ended step, successors, ...: not yet counted down
@@ -28,7 +28,7 @@ local function file_ticket(step, present)
     local lane, queues = lane_of(step), depths[step[OWNER]] or {}
     key, score = 'lane:' .. lane, present and score_of(step)
     depths[step[OWNER]], queues[step[QUEUE]] = queues, (queues[step[QUEUE]] or 0) + (present and 1 or -1)
-    stirred[lane] = true
+    lanes_to_wake[lane] = true
   elseif state == THROTTLED then
     key, score = 'throttled:' .. step[TASK], present and score_of(step)
   elseif present then
@@ -75,7 +75,7 @@ local function finish(step, state, cause, time)
     run.failed = run.failed + 1
   end
   if step[LISTENERS] ~= '' then
-    ring_all(step[LISTENERS])
+    wake_all(step[LISTENERS])
     step[LISTENERS] = ''
   end
   if step[NEXT] ~= '' and not is_halted(run) then
@@ -130,7 +130,7 @@ local function release()
     for i = 1, #round, 2 do
       local step, successors = round[i], round[i + 1]
       if successors == WIDE or budget <= 0 then
-        add_chore(step[RUN], RELEASE, step[ID], 0)
+        defer(step[RUN], RELEASE, step[ID], 0)
       else
         for first = 1, #successors, 6 do
           count, budget = count + 2, budget - 1
@@ -215,7 +215,7 @@ local function count_uses(run, used)
   end
 end
 
--- Returns what `first` and `last` are for the rest of the chore, if there is a rest.
+-- Returns what `first` and `last` are for the rest of the work, if there is a rest.
 local function do_piece(run, kind, first, last)
   if kind == COUNT_USES then
     return count_uses(run, first)
@@ -235,14 +235,14 @@ local function do_piece(run, kind, first, last)
   end
 end
 
-local function do_chore()
-  local chore = call('LPOP', prefix .. 'chores')
-  if not chore then
+local function do_deferred()
+  local work = call('LPOP', prefix .. 'chores')
+  if not work then
     return
   end
-  local ok, id, kind, first, last = pcall(cmsgpack.unpack, chore)
+  local ok, id, kind, first, last = pcall(cmsgpack.unpack, work)
   if not (ok and type(id) == 'string' and type(last) == 'number') then
-    return set_aside('a chore')
+    return set_aside('deferred work')
   end
   local run = run_of(id)
   if run then
@@ -250,12 +250,12 @@ local function do_chore()
     if first then
       call('LPUSH', prefix .. 'chores', cmsgpack.pack(id, kind, first, last))
     else
-      run.chores, run.dirty = run.chores - 1, true
+      run.deferred, run.dirty = run.deferred - 1, true
     end
     release()
   end
 end
 
-local function has_chores()
+local function has_deferred()
   return call('EXISTS', prefix .. 'chores')
 end

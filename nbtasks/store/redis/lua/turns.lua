@@ -1,7 +1,8 @@
--- Runs of equal priority take turns, in a lane and among a task's throttled steps. `Store.trip` gives the rule.
+-- Runs of equal priority take turns, in a lane and among a task's throttled steps.
+-- `Leases.finish_and_claim` gives the rule.
 -- Here a run is known by its tickets' score. A turn is a place in a round: after `last`, up to `ends_with`.
 
-local again = math.huge -- when there will be more to do: the next timer, or a time that has passed
+local next_look = math.huge -- when there will be more to do: the next timer, or a time that has passed
 
 -- The steps of these tickets from a sorted set.
 local function steps_of(found, key, state)
@@ -17,7 +18,7 @@ local function steps_of(found, key, state)
       steps[#steps + 1] = step
     else
       set_aside('an entry of ' .. key)
-      tickets[key], again = tickets[key] or {}, 0
+      tickets[key], next_look = tickets[key] or {}, 0
       tickets[key][found[i]] = false
     end
   end

@@ -21,7 +21,7 @@ from nbtasks.core.plan import (
 from nbtasks.exceptions import DuplicateIdError, UnknownResultError
 from nbtasks.store import records as r
 from nbtasks.store.records import Claim, ClaimRequest, Event, Growth, Resend, Shape, Value
-from tests.store.driving import HUNGRY, ONE, chain, fan, join, outcome, step, with_owners
+from tests.store.driving import MANY, ONE, chain, fan, join, outcome, step, with_owners
 
 
 def test_a_step_is_claimed_as_it_was_sent_with_its_source_s_value(store, drive):
@@ -137,12 +137,12 @@ def test_the_first_step_of_each_queue_and_the_next_timer_are_known(store, drive)
     assert store.ready() == ({"other": ("r", 2)}, pytest.approx(100, abs=50))
 
 
-def test_a_trip_whose_reply_was_lost_can_be_repeated(store, drive):
+def test_a_finish_and_claim_whose_reply_was_lost_can_be_repeated(store, drive):
     drive.send(fan(2))
     done = [outcome(drive.claim(), notes=[(r.OUTPUT, b"hi")])]
-    claims = store.finish_and_claim("a", done, HUNGRY)
-    assert store.finish_and_claim("a", done, HUNGRY) == claims
-    assert (len(claims), store.notes("r", 0)) == (2, [Event(r.OUTPUT, 0, b"hi")])
+    claims = store.finish_and_claim("a", done, MANY)
+    assert store.finish_and_claim("a", done, MANY) == claims
+    assert (len(claims), store.notes_of("r", [0])) == (2, [Event(r.OUTPUT, 0, b"hi")])
 
 
 def test_a_lost_step_keeps_its_place_and_its_late_outcome_changes_nothing(store, drive, clock):
@@ -161,7 +161,7 @@ def test_a_lost_step_keeps_its_place_and_its_late_outcome_changes_nothing(store,
     assert (again.number, again.token, again.losses, again.flags) == (0, 2, 1, p.RAN_AGAIN)
     drive.finish(lost)
     store.report("r", 0, lost.token, [(r.OUTPUT, b"late")])
-    assert (drive.states(), store.notes("r", 0)) == ([STARTED, QUEUED], [])
+    assert (drive.states(), store.notes_of("r", [0])) == ([STARTED, QUEUED], [])
     store.retire("other")
     assert (store.workers(), store.leases()) == ([], [r.Lease("b", False, [again])])
 
@@ -209,7 +209,7 @@ def test_a_replacement_takes_its_step_s_place(store, drive, ending, then):
     assert (drive.states()[2], drive.counts()) == (STAGED, (2, 2, 0))
     drive.finish(claim, WAITING, growths=[Growth(2, 1, 2, 0)])
     assert store.values("r", [0]) == [Value(WAITING, p.REPLACED, b"2")]
-    assert [json.loads(note.data) for note in store.notes("r", 0)] == [[0, 2, 1, 2]]
+    assert [json.loads(note.data) for note in store.notes_of("r", [0])] == [[0, 2, 1, 2]]
     drive.do(ending)
     assert (drive.states(), store.locate("inner")) == ([*then, ending], ("r", 2))
 
@@ -231,7 +231,7 @@ def test_notes_are_logged_in_order_and_progress_is_the_running_value(store, driv
     assert store.wait("r", 0, 0) == (Value(STARTED, 0, b"half"), False)
     drive.finish(claim, notes=[(r.OUTPUT, b"\xff")])
     assert store.wait("r", 0, 0) == (Value(SUCCESS, 0, b"1"), True)
-    assert store.notes("r", 0) == [Event(r.PROGRESS, 0, b"half"), Event(r.OUTPUT, 0, b"\xff")]
+    assert store.notes_of("r", [0]) == [Event(r.PROGRESS, 0, b"half"), Event(r.OUTPUT, 0, b"\xff")]
     log = store.events("r", 0)
     assert (len(log), log[-1].kind, store.events("r", 1, 2)) == (store.run("r").events, r.STATES, log[1:3])
 

@@ -1,4 +1,4 @@
--- Workers, their executors' leases, their mail, and what their broker is told.
+-- Workers and their executors' leases. finish_and_claim.lua has the claiming.
 
 function operations.heartbeat()
   local worker, info, deadline = take(), take(), now + take()
@@ -43,39 +43,10 @@ function operations.retire()
     call('HDEL', prefix .. 'holds', name)
     call('HDEL', prefix .. 'leases', name)
     for _, lane in ipairs(hold.lanes) do
-      stirred[lane] = true -- it may have been rung for work that it never took
-      if call('GET', prefix .. 'timekeeper:' .. lane) == hold.bell then
+      lanes_to_wake[lane] = true -- it may have been woken for work that it never took
+      if call('GET', prefix .. 'timekeeper:' .. lane) == hold.waiter then
         timers[lane] = false
       end
     end
   end
-end
-
-function operations.post()
-  local box = take()
-  call('RPUSH', prefix .. 'mail:' .. box, take())
-  call('EXPIRE', prefix .. 'mail:' .. box, PATIENCE)
-  ring(prefix .. 'mail-bell:' .. box)
-end
-
-function operations.collect()
-  local box = take()
-  local messages = call('LRANGE', prefix .. 'mail:' .. box, 0, -1)
-  call('DEL', prefix .. 'mail:' .. box, prefix .. 'mail-bell:' .. box)
-  return messages
-end
-
--- The seconds until more will be queued, and then each queue with its first ticket.
-function operations.ready()
-  local due = tonumber(call('ZRANGE', prefix .. 'delayed', 0, 0, 'WITHSCORES')[2]) or math.huge
-  for _, gate in ipairs(call('HVALS', prefix .. 'gates')) do
-    local ok, _, wake = pcall(read, GATE_FORMAT, gate)
-    due = min(due, ok and wake or 0)
-  end
-  local found = {tostring(has_chores() == 1 and 0 or math.max(due - now, 0))}
-  for _, queue in ipairs(call('HKEYS', prefix .. 'depths:')) do
-    local ticket = call('ZRANGE', prefix .. 'lane:' .. queue, 0, 0)[1]
-    found[#found + 1] = ticket and {queue, ticket}
-  end
-  return found
 end

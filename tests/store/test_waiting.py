@@ -30,9 +30,9 @@ def blocked(store, monkeypatch):
 
 
 def test_idle_executors_wake_for_new_steps(store, drive, blocked):
-    trips = [blocked(store.finish_and_claim, holder, [], ONE, 30) for holder in "ab"]
+    executors = [blocked(store.finish_and_claim, holder, [], ONE, 30) for holder in "ab"]
     drive.send([step(), step()])
-    assert sorted(trip.result(20)[0].number for trip in trips) == [0, 1]
+    assert sorted(executor.result(20)[0].number for executor in executors) == [0, 1]
 
 
 def test_an_idle_executor_wakes_when_a_step_is_due(store, drive, blocked):
@@ -41,9 +41,9 @@ def test_an_idle_executor_wakes_when_a_step_is_due(store, drive, blocked):
             pass
         return claims[0]
 
-    trip = blocked(next_claim)
+    executor = blocked(next_claim)
     drive.send([step(delay=0.1)])
-    assert trip.result(20).number == 0
+    assert executor.result(20).number == 0
 
 
 def test_readers_wake_for_an_ending_and_for_events(store, drive, blocked):

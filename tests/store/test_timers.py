@@ -77,7 +77,7 @@ def test_sends_for_much_later_wake_nobody(drive, idle):
         drive.send([step(delay=3600)], str(number))
     drive.send([step()])
     assert executors.claims.get(timeout=60).run == "r"
-    assert len(executors.wakeups) <= 2  # the one that is rung for it, and one that may have got there first
+    assert len(executors.wakeups) <= 2  # the one that is woken for it, and one that may have got there first
 
 
 @pytest.mark.parametrize("kind", ["delayed", "limited"])

@@ -7,7 +7,7 @@ import pytest
 from nbtasks.exceptions import UnknownResultError
 from nbtasks.store.records import OUTPUT, Event
 from nbtasks.store.redis import connection, reading
-from tests.store.driving import HUNGRY, chain, fan, step
+from tests.store.driving import MANY, chain, fan, step
 
 only_redis = pytest.mark.parametrize("store", ["redis"], indirect=True)
 
@@ -25,7 +25,7 @@ def test_runs_their_sizes_and_their_steps_are_read_across_runs(store, drive):
 
 def test_the_notes_of_several_steps_come_in_the_order_of_the_log(store, drive):
     drive.send([step()] * 5)
-    claims = store.finish_and_claim("a", [], HUNGRY)
+    claims = store.finish_and_claim("a", [], MANY)
     for number in 4, 0, 2, 1, 4:
         store.report("r", number, claims[number].token, [(OUTPUT, b"x")])
     assert store.notes_of("r", [0, 1, 4, 4, 99]) == [Event(OUTPUT, number, b"x") for number in (4, 0, 1, 4)]
@@ -54,8 +54,8 @@ def test_a_read_takes_a_few_round_trips_however_much_it_asks_for(store, drive, m
     for run in ids:
         drive.send([step(queue=run)], run, blobs={run: b"x"})
     drive.send(fan(7000))
-    trips, exchange = [], connection.Session.exchange
-    monkeypatch.setattr(connection.Session, "exchange", lambda *call: trips.append(1) or exchange(*call))
+    round_trips, exchange = [], connection.Session.exchange
+    monkeypatch.setattr(connection.Session, "exchange", lambda *call: round_trips.append(1) or exchange(*call))
     for read, most in (
         (lambda: store.runs(50), 2),
         (lambda: store.footprints(ids), 1),
@@ -66,9 +66,9 @@ def test_a_read_takes_a_few_round_trips_however_much_it_asks_for(store, drive, m
         (lambda: list(store.successors("r")), 4),
         (store.queues, 2),
     ):
-        trips.clear()
+        round_trips.clear()
         read()
-        assert 0 < len(trips) <= most
+        assert 0 < len(round_trips) <= most
 
 
 @only_redis

@@ -8,26 +8,26 @@ from hypothesis import strategies as st
 
 from nbtasks.core.plan import DELAYED, QUEUED
 from nbtasks.store.records import ClaimRequest
-from tests.store.driving import HUNGRY, ONE, chain, outcome, step
+from tests.store.driving import MANY, ONE, chain, outcome, step
 
 pytestmark = pytest.mark.parametrize("store", ["sqlite", "redis"], indirect=True)
 
 
-def served(drive, count, appetite=ONE):
+def served(drive, count, request=ONE):
     """The runs of the next claims, which two executors make in turn."""
     runs = []
     for holder in itertools.islice(itertools.cycle("ab"), count):
-        claim = drive.claim(holder, appetite)
+        claim = drive.claim(holder, request)
         drive.finish(claim, holder=holder)
         runs.append(claim.run)
     return "".join(runs)
 
 
-def started(drive, clock, count, appetite=HUNGRY):
+def started(drive, clock, count, request=MANY):
     """The runs of the steps that start as a rate limit of one in 100 s allows."""
     runs = []
     for _ in range(count):
-        [claim] = drive.work(appetite)
+        [claim] = drive.work(request)
         runs.append(claim.run)
         clock.ahead += 100
     return "".join(runs)
@@ -53,7 +53,7 @@ def test_single_steps_keep_their_order_and_batch_together_even_when_handed_back(
     first, *rest = store.finish_and_claim("a", [], ClaimRequest(["default"], {}, 4))
     assert drive.claim("b").run == "e"
     store.finish_and_claim("a", [outcome(first), *(outcome(claim, QUEUED) for claim in rest)])
-    assert [claim.run for claim in store.finish_and_claim("a", [], HUNGRY)] == list("bcdfg")
+    assert [claim.run for claim in store.finish_and_claim("a", [], MANY)] == list("bcdfg")
 
 
 @pytest.mark.parametrize("size", [1, 2])

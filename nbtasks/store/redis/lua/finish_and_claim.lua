@@ -1,9 +1,9 @@
--- An executor's trip: outcomes in, a piece of the chores, and its next steps out.
+-- An executor's one call for each batch: outcomes in, a piece of the deferred work, and its next steps out.
 
 local function queue_due_steps()
   write_tickets('delayed')
   local due = tonumber(call('ZRANGE', prefix .. 'delayed', 0, 0, 'WITHSCORES')[2]) or math.huge
-  again = min(again, due)
+  next_look = min(next_look, due)
   if due <= now then
     local found = call('ZRANGE', prefix .. 'delayed', '-inf', now, 'BYSCORE', 'LIMIT', 0, PIECE)
     for _, step in ipairs(steps_of(found, 'delayed', DELAYED)) do
@@ -56,7 +56,7 @@ local function pick(lane, batches, others)
     end
     local refused, batch, seen = look_through(turn, batches, others, budget)
     for _, step in ipairs(refused) do
-      again = 0
+      next_look = 0
       if is_halted(step[RUN]) then
         revoke(step)
       else
@@ -78,8 +78,8 @@ end
 local function keeps_time(lanes)
   local is_timekeeper = false
   for _, lane in ipairs(lanes) do
-    if (timekeeper_of(lane) or bell) == bell then
-      call('SET', prefix .. 'timekeeper:' .. lane, bell, 'EX', TIMEKEEPER_TERM)
+    if (timekeeper_of(lane) or waiter) == waiter then
+      call('SET', prefix .. 'timekeeper:' .. lane, waiter, 'EX', TIMEKEEPER_TERM)
       is_timekeeper = true
     end
   end
@@ -88,18 +88,18 @@ end
 
 local function go_idle(lanes)
   for _, lane in ipairs(lanes) do
-    call('ZADD', prefix .. 'idle:' .. lane, now, bell)
+    call('ZADD', prefix .. 'idle:' .. lane, now, waiter)
   end
-  if again > now and not (again < now + SOON and keeps_time(lanes)) then
-    again = math.huge
+  if next_look > now and not (next_look < now + SOON and keeps_time(lanes)) then
+    next_look = math.huge
   end
 end
 
 local function go_to_work(lanes, idled_in)
   for _, lane in ipairs(lanes) do
-    stirred[lane] = true -- it may have been rung for another lane than it took from
+    lanes_to_wake[lane] = true -- it may have been woken for another lane than it took from
   end
-  if again < now + SOON then
+  if next_look < now + SOON then
     for _, lane in ipairs(idled_in) do
       timers[lane] = timers[lane] or false
     end
@@ -115,10 +115,10 @@ local function claim(holder, hold)
     batches[ARGV[i]] = tonumber(ARGV[i + 1])
   end
   if tickets.delayed or call('EXISTS', prefix .. 'chores', prefix .. 'delayed', prefix .. 'gates') > 0 then
-    do_chore()
+    do_deferred()
     queue_due_steps()
     open_gates()
-    again = has_chores() == 1 and 0 or again
+    next_look = has_deferred() == 1 and 0 or next_look
   end
   for i = 1, #lanes do
     steps = pick(lanes[i], batches, others)
@@ -133,7 +133,7 @@ local function claim(holder, hold)
     move(step, STARTED)
     held[2 * i - 1], held[2 * i] = step[RUN].id, step[ID]
   end
-  local record = steps[1] and cmsgpack.pack('', {}, held) or cmsgpack.pack(bell, lanes, held)
+  local record = steps[1] and cmsgpack.pack('', {}, held) or cmsgpack.pack(waiter, lanes, held)
   if record ~= hold.record then
     end_idling(hold)
     call('HSET', prefix .. 'holds', holder, record)
@@ -147,17 +147,17 @@ local function claim(holder, hold)
 end
 
 -- Returns the claims or, with none, the milliseconds after which to look again.
-function operations.trip()
+function operations.finish_and_claim()
   local holder, paused = take(), save_outcomes(take())
   if paused then
     return refuse('paused', paused)
   elseif not ARGV[taken + 1] then
-    return do_chore()
+    return do_deferred()
   end
   local hold, steps = hold_of(holder), {}
   if hold then
     steps = held_steps(holder, hold)
     steps = steps[1] and steps or claim(holder, hold)
   end
-  return steps[1] and {describe(steps)} or math.ceil(1000 * min(math.max(again - now, 0), PATIENCE))
+  return steps[1] and {describe(steps)} or math.ceil(1000 * min(math.max(next_look - now, 0), GRACE_PERIOD))
 end

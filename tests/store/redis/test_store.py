@@ -14,7 +14,7 @@ from nbtasks.core.plan import QUEUED, REVOKED, SUCCESS, TRANSIENT
 from nbtasks.exceptions import StoreError, StoreUnavailableError
 from nbtasks.store.records import CANCELLED, OUTPUT, Event
 from nbtasks.store.redis import RedisStore
-from tests.store.driving import DAY, HUNGRY, ONE, Driver, chain, fan, outcome, step
+from tests.store.driving import DAY, MANY, ONE, Driver, chain, fan, outcome, step
 from tests.support.servers import LOOPBACK, RedisServer, free_port
 
 PASSWORD = "s3cr/et@:#"
@@ -190,7 +190,7 @@ def test_a_call_whose_reply_is_lost_takes_effect_once(server, store, drive, cuts
         lossy(lambda store: store.post("box", "once"))
         assert lossy(lambda store: store.collect("box", 0)) == ["once"]
         assert lossy(lambda store: store.purge("", None)) == 2
-        assert store.notes("r", 0) == [Event(OUTPUT, 0, b"once")]
+        assert store.notes_of("r", [0]) == [Event(OUTPUT, 0, b"once")]
 
 
 def test_a_full_server_refuses_whole_changes_and_can_be_emptied(store, drive, client):
@@ -221,7 +221,7 @@ def test_expiry_leaves_no_key_of_a_run(store, drive, client, clock):
     drive.work()
     drive.send([step(interval=9)] * 2 + [step(delay=99 * DAY)] + [step(task="b")] * 1500, "left", owner="gone")
     store.finish_and_claim(
-        "a", [outcome(*store.finish_and_claim("a", [], ONE._replace(lanes=["gone"])))], HUNGRY._replace(lanes=["gone"])
+        "a", [outcome(*store.finish_and_claim("a", [], ONE._replace(lanes=["gone"])))], MANY._replace(lanes=["gone"])
     )
     with pytest.raises(AttributeError):  # a sender that fails halfway
         drive.send([step()] * 1500 + [None], "half", blobs={"code": b"x"})
