@@ -1,1 +1,7 @@
-"""Where runs, queues, results and events live: one contract, and the stores that keep it."""
+"""Where runs, queues, results and events are kept.
+
+- `contract/` says what a store does, and `records` has the values that go in and out.
+- `sqlite/` and `redis/` are the two stores. `amqp/` puts RabbitMQ in front of either.
+- `opening` goes from an app's settings to an open store.
+- `pieces`, `deferred` and `timers` are what both stores share about large work and about time.
+"""

@@ -58,7 +58,8 @@ def check_runs(ground, may_starve):
             continue
         figures.update({"runs": 1, "sends cut, and whole": not returned, "steps": len({n for n, _ in attempts})})
         try:
-            figures["runs with a step lost three times"] += not _check_run(app, listed.pop(run), recipe, attempts)
+            is_whole = _check_run(app, listed.pop(run), recipe, attempts)
+            figures["runs with a step lost three times"] += 0 if is_whole else 1
             for again in (again for again in attempts.values() if len(again) > 1):
                 figures["repeats after a loss"] += len(again) - 1
                 unexplained = [it for it in again if not _was_lost(ground, it, max(it.began for it in again))]

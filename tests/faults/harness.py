@@ -43,13 +43,16 @@ def _inject(ground, rng, faults, steps, pause, deadline):
         assert now < deadline, f"Time ran out after {injected} and {_steps_done(ground)} steps."
         ground.staff()
         for fault in [fault for fault, due in going_on.items() if due <= now]:
-            if (lasts := next(fault, None)) is None:
+            lasts = next(fault, None)
+            if lasts is None:
                 del going_on[fault]
             else:
                 going_on[fault] = now + lasts
         if not enough and now >= next_at and any((ground.folder / "traces").iterdir()):
             kind = wanted.pop(0) if wanted else rng.choices(list(weights), list(weights.values()))[0]
-            if (lasts := next(fault := kind(ground, rng), None)) is not None:
+            fault = kind(ground, rng)
+            lasts = next(fault, None)
+            if lasts is not None:
                 injected[kind.__name__.replace("_", " ")] += 1
                 going_on[fault], next_at = now + lasts, time.monotonic() + rng.uniform(0, 2 * pause * slowdown)
             elif kind.__name__.replace("_", " ") not in injected:

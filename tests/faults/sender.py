@@ -15,7 +15,7 @@ import time
 from nbtasks import App
 from nbtasks.exceptions import ChordError, StoreUnavailableError, WorkerLostError
 from nbtasks.store.pieces import PIECE
-from nbtasks.store.sqlite.store import AT_ONCE
+from nbtasks.store.sqlite.runs.sending import AT_ONCE
 from tests.support.canvas_tasks import build
 from tests.support.canvases import EVERYTHING, random_spec
 

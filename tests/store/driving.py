@@ -72,11 +72,14 @@ class Driver:
     def work(self, request=MANY):
         """Run everything that can run, and return the claims in order."""
         done, claims = [], []
-        while (
-            claims := self.store.finish_and_claim("a", [outcome(claim) for claim in claims], request)
-        ) or self.store.drain():
+        while True:
+            claims = self.store.finish_and_claim("a", [outcome(claim) for claim in claims], request)
+            if not claims and not self.store.drain():
+                break
             done += claims
-        return done + (self.work(request) if self.store.finish_and_claim("a", [], request) else [])
+        if self.store.finish_and_claim("a", [], request):  # the last piece of deferred work queued more
+            done += self.work(request)
+        return done
 
     def states(self, run="r"):
         return [shape.state for shape in self.store.shapes(run, 0, self.store.run(run).size).values()]

@@ -6,7 +6,8 @@ import pytest
 
 from nbtasks.exceptions import UnknownResultError
 from nbtasks.store.records import OUTPUT, Event
-from nbtasks.store.redis import connection, reading
+from nbtasks.store.redis import connection
+from nbtasks.store.redis.runs import reading
 from tests.store.driving import MANY, chain, fan, step
 
 only_redis = pytest.mark.parametrize("store", ["redis"], indirect=True)

@@ -38,7 +38,8 @@ class FullError(StoreUnavailableError):
 
 def command(*words: bytes) -> bytes:
     """One command, ready to be sent."""
-    return hiredis.pack_command(words)
+    packed: bytes = hiredis.pack_command(words)  # type: ignore[arg-type]  # its stub allows only one word
+    return packed
 
 
 def upload(key: bytes, data: Any, seconds: int) -> list[Any]:

@@ -28,9 +28,8 @@ class IdleExecutors:
     def __init__(self, sql: Callable[..., Any], now: float) -> None:
         self._sql = sql
         self._now = now
-        self._all = list(
-            map(IdleExecutor._make, sql("SELECT idle_since, port, lanes, kept_time FROM leases WHERE port > 0"))
-        )
+        rows = sql("SELECT idle_since, port, lanes, kept_time FROM leases WHERE port > 0")
+        self._all = list(map(IdleExecutor._make, rows))
 
     def _serving(self, lane: str) -> list[IdleExecutor]:
         return [executor for executor in self._all if f"\n{lane}\n" in executor.lanes]

@@ -2,16 +2,7 @@
 
 from collections.abc import Sequence
 
-from nbtasks.core.plan import (
-    DELAYED,
-    DOOMED,
-    GREW,
-    NO_CAUSE,
-    REPLACED,
-    STARTED,
-    SUCCESS,
-    WAITING,
-)
+from nbtasks.core.plan import DELAYED, DOOMED, GREW, NO_CAUSE, REPLACED, STARTED, SUCCESS, WAITING
 from nbtasks.store.deferred import Deferred
 from nbtasks.store.pieces import NARROW, pieces
 from nbtasks.store.records import CANCELLED, GROWN, Outcome, lane

@@ -8,16 +8,7 @@ from typing import Any, Final, NamedTuple, Self
 
 import apsw
 
-from nbtasks.core.plan import (
-    DELAYED,
-    FAILURE,
-    NO_STEP,
-    QUEUED,
-    REVOKED,
-    SUCCESS,
-    WAITING,
-    settle,
-)
+from nbtasks.core.plan import DELAYED, FAILURE, NO_STEP, QUEUED, REVOKED, SUCCESS, WAITING, settle
 from nbtasks.exceptions import StoreUnavailableError
 from nbtasks.store.deferred import Deferred
 from nbtasks.store.pieces import PIECE, WIDE

@@ -1,18 +1,16 @@
-"""The Redis store's way to call a script, its reads, which need none, and its waits."""
+"""Reading runs, and waiting for them."""
 
-import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
-from redis.exceptions import NoScriptError
-
 from nbtasks.core.plan import SUCCESS
-from nbtasks.exceptions import DuplicateIdError, ResumeError, StoreError, StoreUnavailableError, UnknownResultError
-from nbtasks.store.contract import Store
+from nbtasks.exceptions import StoreError, UnknownResultError
+from nbtasks.store.contract.runs.reading import Reading
 from nbtasks.store.pieces import WIDE, pieces, pieces_by_size
-from nbtasks.store.records import STAGING, Event, Ready, Record, Run, Shape, Value, Worker, lane
-from nbtasks.store.redis.connection import Server, command
+from nbtasks.store.records import STAGING, Event, Ready, Record, Run, Shape, Value, lane
+from nbtasks.store.redis.base import RedisBase, logger
+from nbtasks.store.redis.connection import command
 from nbtasks.store.redis.layout import (
     StoredRun,
     name,
@@ -23,30 +21,10 @@ from nbtasks.store.redis.layout import (
     unpack_step,
     unpack_value,
 )
-from nbtasks.store.redis.scripts import script
 
 FIELDS_AT_ONCE: Final = 3000  # in one command, so that other clients get their turn between two
 READ_AHEAD: Final = 64 << 20  # bytes of blobs
 RECORD_FIELDS: Final = b"%06x", b"d%06x", b"v%06x"
-
-logger = logging.getLogger("nbtasks.store")
-
-
-class MissingBlobsError(Exception):
-    """A script did nothing, for want of the blobs at these positions."""
-
-
-def _refusal(reason: bytes, detail: Any, first_argument: bytes) -> Exception:
-    if reason == b"missing":
-        return MissingBlobsError(*detail)
-    which = text(detail or first_argument)
-    return {
-        b"duplicate": DuplicateIdError(f"The id {which!r} was sent before. Send a clone(), which drops fixed ids."),
-        b"unknown": UnknownResultError(f"The store has no run {which}."),
-        b"given up": StoreUnavailableError(f"Run {which} was given up while it was being written. Send it again."),
-        b"paused": StoreUnavailableError(f"Run {which} is being resumed. Try again in a moment."),
-        b"not paused": ResumeError(f"Run {which} was cancelled while it was being resumed. Resume it again."),
-    }[reason]
 
 
 class RunFields(NamedTuple):
@@ -94,83 +72,8 @@ def _ranges(numbers: Iterable[int]) -> list[list[int]]:
     return ranges
 
 
-class RedisReader(Store):
-    def __init__(self, url: str, prefix: str, clock: Callable[[], float] | None = None) -> None:
-        """Connects at the first call. `clock` replaces the server's, for tests."""
-        self._server = Server(url, prefix)
-        self._prefix = self._server.prefix
-        self._clock = clock
-        self.location = self._server.location
-
-    def _ask(self, verb: bytes, key: bytes, *words: bytes) -> Any:
-        return self._server.session().ask(command(verb, self._prefix + key, *words))
-
-    def _ask_all(self, verb: bytes, requests: Iterable[Sequence[bytes]]) -> list[Any]:
-        """Pipeline one command for each request, which is a key and the words after it."""
-        return self._server.session().ask_all(command(verb, self._prefix + key, *words) for key, *words in requests)
-
-    def _call(self, operation: str, *words: bytes, once: bool = False, sleep: float = 0, wake_key: bytes = b"") -> Any:
-        """Run an operation of a script. With `once`, repeating it after a failure does not do it twice."""
-        session, (sha, source) = self._server.session(), script(operation)
-        if once and session.unanswered != (operation, words):
-            session.unanswered = operation, words
-            session.serial += 1
-        now = serial = b""
-        if self._clock:
-            now = b"%r" % self._clock()
-        if once:
-            serial = b"%d" % session.serial
-        arguments = b"0", operation.encode(), self._prefix, now, session.waiter, serial, *words
-        try:
-            reply = session.ask(command(b"EVALSHA", sha, *arguments), sleep, wake_key)
-        except NoScriptError:
-            reply = session.ask(command(b"EVAL", source, *arguments))
-        if once:
-            session.unanswered = None
-        refusal, result, *set_aside = reply
-        for damaged in set_aside:
-            logger.error("Set aside malformed data in %s: %r", self.location, text(damaged))
-        if refusal:
-            raise _refusal(refusal, result, words[0])
-        return result
-
-    def _fields(self, run: str, fields: Sequence[bytes]) -> list[Any]:
-        """The values of these fields of a run's hash. Raises `UnknownResultError`."""
-        key, found = b"run:" + name(run), []
-        requests = [(key, b"m", *some) for some in pieces(fields, FIELDS_AT_ONCE)]
-        for record, *values in self._ask_all(b"HMGET", requests or [(key, b"m")]):
-            _visible(run, record)
-            found += values
-        return found
-
-    def _across_runs(self, wanted: Sequence[tuple[str, Sequence[bytes]]]) -> list[RunFields | None]:
-        """For each run and a few of its fields: its record and their values, or None if it is absent or damaged."""
-        replies = self._ask_all(b"HMGET", [(b"run:" + name(run), b"m", *fields) for run, fields in wanted])
-        found: list[RunFields | None] = []
-        for (run, _), (record, *values) in zip(wanted, replies, strict=True):
-            try:
-                found.append(RunFields(_visible(run, record), values))
-            except UnknownResultError:
-                found.append(None)
-            except StoreError:
-                logger.error("Set aside malformed data in %s: the record of run %r", self.location, run)
-                found.append(None)
-        return found
-
-    def _steps(self, run: str, numbers: Sequence[int], *formats: bytes) -> Iterator[tuple[Any, ...]]:
-        """Each number with its step's record, or None, and the fields that `formats` name."""
-        formats = b"%06x", *formats
-        found = iter(self._fields(run, [field % number for number in numbers for field in formats]))
-        return zip(numbers, *[found] * len(formats), strict=True)
-
-    def _known_steps(self, run: str, numbers: Sequence[int], *formats: bytes) -> list[tuple[Any, ...]]:
-        steps = list(self._steps(run, numbers, *formats))
-        if any(step[1] is None for step in steps):
-            raise UnknownResultError(f"Run {run} has no such step.")
-        return steps
-
-    def _stored(self, run: str) -> StoredRun:
-        return _visible(run, self._ask(b"HGET", b"run:" + name(run), b"m"))
+class RedisReading(RedisBase, Reading):
+    """Most reads are plain commands. The scripts for the rest are in lua/reading.lua."""
 
     def run(self, run: str) -> Run | None:
         record, its_name, context = self._ask(b"HMGET", b"run:" + name(run), b"m", b"n", b"c")
@@ -235,19 +138,6 @@ class RedisReader(Store):
         for number, ids in successors.items():
             yield number, [int(ids[start : start + 6], 16) for start in range(0, len(ids), 6)]
 
-    def _wide_successors(self, run: str, numbers: Sequence[int]) -> dict[int, bytes]:
-        """Nothing says how many pieces a step has, so each round asks for many more than the one before."""
-        successors, asked = dict.fromkeys(numbers, b""), range(2)
-        while numbers:
-            found = self._fields(run, [b"f%06x%d" % (number, piece) for number in numbers for piece in asked])
-            unfinished = []
-            for number, its_pieces in zip(numbers, pieces(found, len(asked)), strict=True):
-                successors[number] += b"".join(filter(None, its_pieces))
-                if its_pieces[-1]:
-                    unfinished.append(number)
-            numbers, asked = unfinished, range(asked.stop, 32 * asked.stop)
-        return successors
-
     def blob(self, digest: str) -> Any:
         data = self._ask(b"GET", b"blob:" + name(digest))
         if data is None:
@@ -262,9 +152,6 @@ class RedisReader(Store):
             wanted = next(pieces_by_size(wanted, sizes.__getitem__, READ_AHEAD))
         found = self._ask_all(b"GET", [[keys[digest]] for digest in wanted])
         return {digest: data for digest, data in zip(wanted, found, strict=True) if data is not None}
-
-    def _events(self, run: str, fields: Sequence[bytes]) -> list[Event]:
-        return list(map(unpack_event, self._fields(run, fields)))
 
     def events(self, run: str, cursor: int, limit: int = 1000) -> list[Event]:
         positions = range(cursor, min(cursor + limit, self._stored(run).events))
@@ -317,17 +204,56 @@ class RedisReader(Store):
         tickets = self._ask(b"ZRANGE", b"delayed", b"0", b"%d" % max(limit - 1, -1))
         return list(map(_ticket, tickets))
 
-    def workers(self) -> list[Worker]:
-        return sorted(Worker(text(worker), info.decode(), float(age)) for worker, info, age in self._call("workers"))
+    def _fields(self, run: str, fields: Sequence[bytes]) -> list[Any]:
+        """The values of these fields of a run's hash. Raises `UnknownResultError`."""
+        key, found = b"run:" + name(run), []
+        requests = [(key, b"m", *some) for some in pieces(fields, FIELDS_AT_ONCE)]
+        for record, *values in self._ask_all(b"HMGET", requests or [(key, b"m")]):
+            _visible(run, record)
+            found += values
+        return found
 
-    def entry(self, space: str, key: str) -> bytes | None:
-        value: bytes | None = self._ask(b"HGET", b"entries:" + name(space), name(key))
-        return value
+    def _across_runs(self, wanted: Sequence[tuple[str, Sequence[bytes]]]) -> list[RunFields | None]:
+        """For each run and a few of its fields: its record and their values, or None if it is absent or damaged."""
+        replies = self._ask_all(b"HMGET", [(b"run:" + name(run), b"m", *fields) for run, fields in wanted])
+        found: list[RunFields | None] = []
+        for (run, _), (record, *values) in zip(wanted, replies, strict=True):
+            try:
+                found.append(RunFields(_visible(run, record), values))
+            except UnknownResultError:
+                found.append(None)
+            except StoreError:
+                logger.error("Set aside malformed data in %s: the record of run %r", self.location, run)
+                found.append(None)
+        return found
 
-    def entries(self, space: str) -> dict[str, bytes]:
-        cursor, entries = b"0", dict[str, bytes]()
-        while True:
-            cursor, found = self._ask(b"HSCAN", b"entries:" + name(space), cursor, b"COUNT", b"1000")
-            entries.update(zip(map(text, found[::2]), found[1::2], strict=True))
-            if cursor == b"0":
-                return entries
+    def _steps(self, run: str, numbers: Sequence[int], *formats: bytes) -> Iterator[tuple[Any, ...]]:
+        """Each number with its step's record, or None, and the fields that `formats` name."""
+        formats = b"%06x", *formats
+        found = iter(self._fields(run, [field % number for number in numbers for field in formats]))
+        return zip(numbers, *[found] * len(formats), strict=True)
+
+    def _known_steps(self, run: str, numbers: Sequence[int], *formats: bytes) -> list[tuple[Any, ...]]:
+        steps = list(self._steps(run, numbers, *formats))
+        if any(step[1] is None for step in steps):
+            raise UnknownResultError(f"Run {run} has no such step.")
+        return steps
+
+    def _stored(self, run: str) -> StoredRun:
+        return _visible(run, self._ask(b"HGET", b"run:" + name(run), b"m"))
+
+    def _wide_successors(self, run: str, numbers: Sequence[int]) -> dict[int, bytes]:
+        """Nothing says how many pieces a step has, so each round asks for many more than the one before."""
+        successors, asked = dict.fromkeys(numbers, b""), range(2)
+        while numbers:
+            found = self._fields(run, [b"f%06x%d" % (number, piece) for number in numbers for piece in asked])
+            unfinished = []
+            for number, its_pieces in zip(numbers, pieces(found, len(asked)), strict=True):
+                successors[number] += b"".join(filter(None, its_pieces))
+                if its_pieces[-1]:
+                    unfinished.append(number)
+            numbers, asked = unfinished, range(asked.stop, 32 * asked.stop)
+        return successors
+
+    def _events(self, run: str, fields: Sequence[bytes]) -> list[Event]:
+        return list(map(unpack_event, self._fields(run, fields)))

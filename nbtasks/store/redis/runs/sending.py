@@ -1,4 +1,4 @@
-"""The Redis store's writing of runs and blobs. A write that is refused leaves nothing behind."""
+"""Writing runs, the steps that join them later, and their blobs."""
 
 import math
 import time
@@ -8,12 +8,15 @@ from typing import Any, Final
 
 from nbtasks.core.plan import NO_STEP, Plan
 from nbtasks.exceptions import DuplicateIdError, UnknownResultError
+from nbtasks.store.contract.runs.sending import Sending
 from nbtasks.store.pieces import PIECE, pieces, pieces_by_size
 from nbtasks.store.records import STAGING, NewRun
-from nbtasks.store.redis.connection import FullError, command, upload
+from nbtasks.store.redis.base import MissingBlobsError
+from nbtasks.store.redis.connection import FullError, upload
 from nbtasks.store.redis.layout import name, pack, plan_fields
-from nbtasks.store.redis.memory import LARGE, read_memory, size_of_steps
-from nbtasks.store.redis.reading import MissingBlobsError, RedisReader
+from nbtasks.store.redis.memory import size_of_steps
+from nbtasks.store.redis.runs.housekeeping import RedisHousekeeping
+from nbtasks.store.redis.runs.reading import RedisReading
 from nbtasks.store.timers import GRACE_PERIOD
 
 PARCEL: Final = 4 * PIECE  # fields and values in one call: a piece of steps
@@ -23,7 +26,9 @@ UPLOAD_ROUNDS: Final = 3  # a blob can go before its run takes it: with its last
 REFUSALS: Final = DuplicateIdError, KeyError, FullError
 
 
-class RedisSender(RedisReader):
+class RedisSending(RedisHousekeeping, RedisReading, Sending):
+    """A write that is refused leaves nothing behind. The scripts are in lua/sending.lua."""
+
     def submit(self, run: NewRun, plan: Plan) -> None:
         try:
             self._check_room(size_of_steps(plan), plan.blobs)
@@ -64,32 +69,6 @@ class RedisSender(RedisReader):
     def put_blobs(self, run: str, step: int, blobs: Mapping[str, Any]) -> None:
         self._check_room(0, blobs)
         self._put_blobs(run, step, blobs)
-
-    def drain(self) -> bool:
-        return bool(self._call("drain"))
-
-    def _finish_deferred(self) -> None:
-        while self.drain():
-            pass
-
-    def _delete(self, run: str) -> None:
-        while self._call("delete", name(run)):
-            pass
-
-    def _check_room(self, inline: int, blobs: Mapping[str, Any]) -> None:
-        """Refuse a large write that would not fit. `inline` is its size without the blobs."""
-        sizes = {digest: len(data) for digest, data in blobs.items() if data is not None}
-        if inline + sum(sizes.values()) <= LARGE:
-            return
-        memory = read_memory(self._server.session().ask(command(b"INFO", b"memory")), self.location)
-        needed = inline + memory.room_for(sizes.values())
-        memory.refuse_if_never_fits(needed)
-        if memory.lacks_room_for(needed):
-            stored = self._ask_all(b"EXISTS", [[b"blob:" + name(digest)] for digest in sizes])
-            missing = [size for size, is_stored in zip(sizes.values(), stored, strict=True) if not is_stored]
-            needed = inline + memory.room_for(missing)
-            if memory.lacks_room_for(needed):
-                raise memory.too_full_for(needed)
 
     def _stage(self, run: str, plan: Plan, listener: bytes) -> None:
         for fixed_ids in pieces(list(plan.fixed_ids.items())):

@@ -1,45 +1,25 @@
-"""The SQLite store's reads and waits, which take no lock from the writers."""
+"""Reading runs, and waiting for them."""
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
 from nbtasks.core.plan import DELAYED, QUEUED, SUCCESS
 from nbtasks.exceptions import UnknownResultError
-from nbtasks.store.contract import Store
+from nbtasks.store.contract.runs.reading import Reading
 from nbtasks.store.pieces import WIDE, pieces
-from nbtasks.store.records import ANY_STEP, STAGING, Event, Ready, Record, Run, Shape, Value, Worker
-from nbtasks.store.sqlite.blobs import Blobs
-from nbtasks.store.sqlite.database import Database
-from nbtasks.store.sqlite.transaction import EVENT_BITS, NUMBER, STEP_BITS, Transaction, marks
+from nbtasks.store.records import ANY_STEP, STAGING, Event, Ready, Record, Run, Shape, Value
+from nbtasks.store.sqlite.base import LONGEST_SLEEP, SQLiteBase
+from nbtasks.store.sqlite.transaction import EVENT_BITS, NUMBER, STEP_BITS, marks
 
 RUNS: Final = f"SELECT {', '.join(Run._fields)} FROM runs WHERE status != {STAGING}"
 RECORD: Final = ", ".join(Record._fields[1:])
-LONGEST_SLEEP: Final = 1.0  # a wake-up is a datagram, and can be lost
 ROW_OVERHEAD: Final = 120
 
 
-class SQLiteReader(Store):
-    def __init__(self, folder: Path, clock: Callable[[], float]) -> None:
-        self._database = Database(folder)
-        self._blobs = Blobs(self._database)
-        self._clock = clock
-        self._dropped_files: list[str] = []
-
-    def _rows(self, sql: str, *parameters: Any) -> list[Any]:
-        return self._database.session().rows(sql, parameters)
-
-    def _change(self) -> Transaction:
-        return Transaction(self._database.session_for_writing(), self._clock, self._dropped_files)
-
-    def _key(self, run: str) -> int:
-        rows = self._rows(f"SELECT key FROM runs WHERE id = ? AND status != {STAGING}", run)
-        if not rows:
-            raise UnknownResultError(f"The store has no run {run}.")
-        key: int = rows[0][0]
-        return key
+class SQLiteReading(SQLiteBase, Reading):
+    """Reads take no lock from the writers."""
 
     def run(self, run: str) -> Run | None:
         rows = self._rows(f"{RUNS} AND id = ?", run)
@@ -58,21 +38,6 @@ class SQLiteReader(Store):
     def footprint(self, run: str) -> int:
         return self._footprint(run)
 
-    def _footprint(self, run: str) -> int:
-        key = self._key(run)
-        [(size,)] = self._rows(
-            f"SELECT (SELECT total(length(call) + length(args) + length(value) + {ROW_OVERHEAD})"
-            "   FROM steps WHERE key >= ? AND key < ?)"
-            " + (SELECT total(length(data)) FROM events WHERE key >= ? AND key < ?)"
-            " + (SELECT total(size) FROM blobs WHERE digest IN (SELECT digest FROM blob_uses WHERE run = ?))",
-            key << STEP_BITS,
-            key + 1 << STEP_BITS,
-            key << EVENT_BITS,
-            key + 1 << EVENT_BITS,
-            key,
-        )
-        return int(size)
-
     def footprints(self, ids: Sequence[str]) -> dict[str, int]:
         sizes = {}
         for run in ids:
@@ -87,21 +52,6 @@ class SQLiteReader(Store):
             fixed_id,
         )
         return rows[0] if rows else None
-
-    def _select(self, columns: str, run: str, numbers: Sequence[int]) -> list[Any]:
-        base = self._key(run) << STEP_BITS
-        found: list[Any] = []
-        if isinstance(numbers, range) and numbers.step == 1:
-            query = f"SELECT {columns} FROM steps WHERE key >= ? AND key < ?"
-            found = self._rows(query, base + numbers.start, base + numbers.stop)
-        else:
-            for some in pieces(numbers):
-                query = f"SELECT key, {columns} FROM steps WHERE key IN ({marks(len(some))})"
-                rows = {key - base: row for key, *row in self._rows(query, *(base + n for n in some))}
-                found += [rows[number] for number in some if number in rows]
-        if len(found) != len(numbers):
-            raise UnknownResultError(f"Run {run} has no such step.")
-        return found
 
     def records(self, run: str, numbers: Sequence[int]) -> list[Record]:
         return list(map(Record._make, self._select(f"key & {NUMBER}, {RECORD}", run, numbers)))
@@ -173,24 +123,6 @@ class SQLiteReader(Store):
     def wait_for_events(self, run: str, cursor: int, timeout: float) -> None:
         self._wait("SELECT listeners, events FROM runs", run, ANY_STEP, cursor + 1, timeout)
 
-    def _wait(self, select: str, run: str, number: int, goal: int, timeout: float) -> Any:
-        """Wait until the column after `listeners` reaches `goal`, and return the columns from that one on."""
-        deadline = time.monotonic() + timeout
-        while True:
-            session = self._database.session()  # each time, as the store may be replaced during a long wait
-            listener = f"{number}:{session.port}"
-            rows = session.rows(f"{select} WHERE id = ? AND status != {STAGING}", (run,))
-            if not rows:
-                raise UnknownResultError(f"The store has no run {run}, or the run has no such step.")
-            left = deadline - time.monotonic()
-            listeners, reached, *others = rows[0]
-            if reached >= goal or left <= 0:
-                return reached, *others
-            if listener in listeners.split():
-                session.sleep(min(left, LONGEST_SLEEP))
-            else:
-                session.rows("UPDATE runs SET listeners = listeners || ' ' || ? WHERE id = ?", (listener, run))
-
     def queues(self, owner: str = "") -> dict[str, int]:
         # An owner's lanes are its name, alone or followed by the "@" of a reserved queue.
         lanes, bounds = "lane = queue", []
@@ -222,14 +154,57 @@ class SQLiteReader(Store):
             limit,
         )
 
-    def workers(self) -> list[Worker]:
-        now = self._clock()
-        rows = self._rows("SELECT id, info, ? - seen FROM workers WHERE until > ?", now, now)
-        return list(map(Worker._make, rows))
+    def _key(self, run: str) -> int:
+        rows = self._rows(f"SELECT key FROM runs WHERE id = ? AND status != {STAGING}", run)
+        if not rows:
+            raise UnknownResultError(f"The store has no run {run}.")
+        key: int = rows[0][0]
+        return key
 
-    def entry(self, space: str, key: str) -> bytes | None:
-        rows = self._rows("SELECT value FROM entries WHERE space = ? AND key = ?", space, key)
-        return rows[0][0] if rows else None
+    def _footprint(self, run: str) -> int:
+        key = self._key(run)
+        [(size,)] = self._rows(
+            f"SELECT (SELECT total(length(call) + length(args) + length(value) + {ROW_OVERHEAD})"
+            "   FROM steps WHERE key >= ? AND key < ?)"
+            " + (SELECT total(length(data)) FROM events WHERE key >= ? AND key < ?)"
+            " + (SELECT total(size) FROM blobs WHERE digest IN (SELECT digest FROM blob_uses WHERE run = ?))",
+            key << STEP_BITS,
+            key + 1 << STEP_BITS,
+            key << EVENT_BITS,
+            key + 1 << EVENT_BITS,
+            key,
+        )
+        return int(size)
 
-    def entries(self, space: str) -> dict[str, bytes]:
-        return dict(self._rows("SELECT key, value FROM entries WHERE space = ?", space))
+    def _select(self, columns: str, run: str, numbers: Sequence[int]) -> list[Any]:
+        base = self._key(run) << STEP_BITS
+        found: list[Any] = []
+        if isinstance(numbers, range) and numbers.step == 1:
+            query = f"SELECT {columns} FROM steps WHERE key >= ? AND key < ?"
+            found = self._rows(query, base + numbers.start, base + numbers.stop)
+        else:
+            for some in pieces(numbers):
+                query = f"SELECT key, {columns} FROM steps WHERE key IN ({marks(len(some))})"
+                rows = {key - base: row for key, *row in self._rows(query, *(base + n for n in some))}
+                found += [rows[number] for number in some if number in rows]
+        if len(found) != len(numbers):
+            raise UnknownResultError(f"Run {run} has no such step.")
+        return found
+
+    def _wait(self, select: str, run: str, number: int, goal: int, timeout: float) -> Any:
+        """Wait until the column after `listeners` reaches `goal`, and return the columns from that one on."""
+        deadline = time.monotonic() + timeout
+        while True:
+            session = self._database.session()  # each time, as the store may be replaced during a long wait
+            listener = f"{number}:{session.port}"
+            rows = session.rows(f"{select} WHERE id = ? AND status != {STAGING}", (run,))
+            if not rows:
+                raise UnknownResultError(f"The store has no run {run}, or the run has no such step.")
+            left = deadline - time.monotonic()
+            listeners, reached, *others = rows[0]
+            if reached >= goal or left <= 0:
+                return reached, *others
+            if listener in listeners.split():
+                session.sleep(min(left, LONGEST_SLEEP))
+            else:
+                session.rows("UPDATE runs SET listeners = listeners || ' ' || ? WHERE id = ?", (listener, run))

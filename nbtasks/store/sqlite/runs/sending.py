@@ -1,0 +1,156 @@
+"""Writing runs, the steps that join them later, and their blobs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+from nbtasks.core.plan import ERRBACK, NO_CODE, NO_STEP, STAGED, WAITING, Plan, Step
+from nbtasks.exceptions import DuplicateIdError, StoreUnavailableError
+from nbtasks.store.contract.runs.sending import Sending
+from nbtasks.store.deferred import Deferred
+from nbtasks.store.pieces import NARROW, PIECE, WIDE, pieces
+from nbtasks.store.records import ACTIVE, STAGING, NewRun, lane
+from nbtasks.store.sqlite.runs.housekeeping import SQLiteHousekeeping, first_review
+from nbtasks.store.sqlite.transaction import STEP_BITS, RunRow, Transaction
+from nbtasks.store.timers import GRACE_PERIOD
+
+AT_ONCE: Final = 10_000  # steps written in one change
+
+
+class SQLiteSending(SQLiteHousekeeping, Sending):
+    """A large run is written in pieces as STAGING, and shown once it is whole."""
+
+    def submit(self, run: NewRun, plan: Plan) -> None:
+        self._blobs.check_size(plan.blobs)
+        if len(plan.steps) + len(plan.blobs) > AT_ONCE:
+            self._submit_in_pieces(run, plan)
+            return
+        with self._blobs.drafts(plan.blobs) as drafts, self._change() as tx:
+            key = self._add_run(tx, run, plan, ACTIVE)
+            if key is None:
+                return
+            self._add_fixed_ids(tx, key, list(plan.fixed_ids.items()))
+            self._blobs.keep(tx, key, NO_STEP, plan.blobs, drafts)
+            unsettled = self._add_steps(tx, key, 0, plan.steps, run.owner)
+            if unsettled:
+                tx.defer(self._row(tx, run.id), Deferred.REOPEN, 0, len(plan.steps) - 1)
+        if unsettled:
+            self._finish_deferred()
+
+    def reserve(self, run: str, count: int) -> int:
+        with self._change() as tx:
+            query = "UPDATE runs SET size = size + ? WHERE key = ? RETURNING size"
+            [(size,)] = tx.sql(query, (count, self._row(tx, run).key))
+        return int(size) - count
+
+    def stage(self, run: str, plan: Plan) -> None:
+        for fixed_ids in pieces(list(plan.fixed_ids.items()), AT_ONCE):
+            with self._change() as tx:
+                self._add_fixed_ids(tx, self._growing(tx, run).key, fixed_ids)
+        self.put_blobs(run, NO_STEP, plan.blobs)
+        for start in range(0, len(plan.steps), AT_ONCE):
+            with self._change() as tx:
+                steps = plan.steps[start : start + AT_ONCE]
+                self._add_steps(tx, self._growing(tx, run).key, plan.first + start, steps, None)
+
+    def put_blobs(self, run: str, step: int, blobs: Mapping[str, Any]) -> None:
+        self._blobs.check_size(blobs)
+        for some in map(dict, pieces(list(blobs.items()), PIECE)):
+            with self._blobs.drafts(some) as drafts, self._change() as tx:
+                self._blobs.keep(tx, self._growing(tx, run).key, step, some, drafts)
+
+    def _submit_in_pieces(self, run: NewRun, plan: Plan) -> None:
+        with self._change() as tx:
+            self._add_run(tx, run, plan, STAGING)
+            if self._row(tx, run.id).status != STAGING:
+                return
+        try:
+            self.stage(run.id, plan)
+        except (DuplicateIdError, KeyError):
+            self._delete(run.id)
+            raise
+        with self._change() as tx:
+            row = self._growing(tx, run.id)
+            if row.status == STAGING:
+                row.status, row.dirty = ACTIVE, True
+                tx.defer(row, Deferred.OPEN, 0, len(plan.steps) - 1)
+        self._finish_deferred()
+
+    def _add_run(self, tx: Transaction, run: NewRun, plan: Plan, status: int) -> int | None:
+        """Returns its key, or None if it is there already."""
+        size = len(plan.steps)
+        if status == STAGING:
+            review = tx.now + GRACE_PERIOD
+        else:
+            review = first_review(tx.now, run.keep_success, run.keep_failure)
+        # The sender's thread is the likeliest to wait for the result, so it listens from the start.
+        is_new = tx.changes(
+            "INSERT OR IGNORE INTO runs (id, name, owner, context, keep_success, keep_failure, status, head,"
+            " size, total, open, created, updated, review, listeners) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+            (
+                *run,
+                status,
+                plan.head,
+                size,
+                size,
+                size,
+                tx.now,
+                tx.now,
+                review,
+                f"{plan.head}:{tx.session.port}",
+            ),
+        )
+        if not is_new:
+            return None
+        return tx.session.db.last_insert_rowid()
+
+    def _growing(self, tx: Transaction, run: str) -> RunRow:
+        """A run that is about to be written to, which keeps housekeeping away from it."""
+        row = self._row(tx, run)
+        if not tx.changes("UPDATE runs SET updated = ? WHERE key = ? AND updated > 0", (tx.now, row.key)):
+            raise StoreUnavailableError(f"Run {run} was given up while it was being written. Send it again.")
+        return row
+
+    def _add_fixed_ids(self, tx: Transaction, key: int, fixed_ids: Sequence[tuple[str, int]]) -> None:
+        for fixed_id, number in fixed_ids:
+            # Within one run an id may move: a step that is tried again stages its replacement again.
+            if not tx.changes(
+                "INSERT INTO fixed_ids VALUES (?, ?, ?)"
+                " ON CONFLICT DO UPDATE SET number = excluded.number WHERE run = excluded.run",
+                (fixed_id, key, number),
+            ):
+                raise DuplicateIdError(f"The id {fixed_id!r} was sent before. Send a clone(), which drops fixed ids.")
+
+    def _add_steps(self, tx: Transaction, key: int, first: int, steps: Sequence[Step], owner: str | None) -> bool:
+        """STAGED with no owner given, or else queued where ready. Says whether any is left to settle."""
+        rows, unsettled = [], False
+        first_state = STAGED if owner is None else WAITING
+        for step_key, step in enumerate(steps, (key << STEP_BITS) + first):
+            state, lane_name, due = first_state, "", 0.0
+            if owner is not None and not step.waits:
+                if step.flags & (NO_CODE | ERRBACK):
+                    unsettled = True
+                else:
+                    lane_name, due = lane(owner, step.queue), max(tx.now + step.delay, step.eta)
+                    state = tx.enqueued(lane_name, due)
+            if len(step.next) <= NARROW:
+                successors = " ".join(map(str, step.next))
+            else:
+                successors = WIDE
+                tx.sql_many(
+                    "INSERT OR IGNORE INTO fanouts VALUES (?, ?, ?)",
+                    [(step_key, n, " ".join(map(str, some))) for n, some in enumerate(pieces(step.next))],
+                )
+            rows.append(
+                (
+                    step_key, state, step.flags, step.waits, step.floor, step.uses, lane_name, step.queue,
+                    step.priority, due, step.delay, step.eta, step.interval, step.source, successors,
+                    step.task, step.call, step.args,
+                )
+            )  # fmt: skip
+        tx.sql_many(
+            "INSERT OR IGNORE INTO steps (key, state, flags, waits, floor, uses, lane, queue, priority, due,"
+            " delay, eta, interval, source, next, task, call, args)"
+            " VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+            rows,
+        )
+        return unsettled
