@@ -44,7 +44,7 @@ def _release_piece(tx: Transaction, run: RunRow, number: int, piece: int) -> boo
     remaining = [successors]
     if successors == WIDE:
         query = "SELECT next FROM fanouts WHERE step = ? AND piece >= ? ORDER BY piece LIMIT 2"
-        remaining = [some for (some,) in tx.sql(query, (run.base + number, piece))]
+        remaining = [some for (some,) in tx.sql(query, (run.base + number, piece)).fetchall()]
     if remaining:
         tx.releases.append((run, number, remaining[0], cause))
     return len(remaining) > 1

@@ -28,7 +28,7 @@ class IdleExecutors:
     def __init__(self, sql: Callable[..., Any], now: float) -> None:
         self._sql = sql
         self._now = now
-        rows = sql("SELECT idle_since, port, lanes, kept_time FROM leases WHERE port > 0")
+        rows = sql("SELECT idle_since, port, lanes, kept_time FROM leases WHERE port > 0").fetchall()
         self._all = list(map(IdleExecutor._make, rows))
 
     def _serving(self, lane: str) -> list[IdleExecutor]:

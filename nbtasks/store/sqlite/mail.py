@@ -12,7 +12,7 @@ class SQLiteMail(SQLiteBase, Mail):
     def post(self, box: str, message: str) -> None:
         with self._change() as tx:
             tx.sql("INSERT INTO mail VALUES (NULL, ?, ?, ?)", (box, message, tx.now))
-            tx.ports += [port for (port,) in tx.sql("SELECT port FROM mail_waiters WHERE box = ?", (box,))]
+            tx.ports += [port for (port,) in tx.sql("SELECT port FROM mail_waiters WHERE box = ?", (box,)).fetchall()]
 
     def collect(self, box: str, timeout: float) -> list[str]:
         deadline, listening = time.monotonic() + timeout, None

@@ -286,6 +286,8 @@ class Transaction:
                 run.failed,
                 run.events,
                 run.has_output,
-                *(" ".join(waiting), self.now, run.key),
+                " ".join(waiting),
+                self.now,
+                run.key,
             ),
         )

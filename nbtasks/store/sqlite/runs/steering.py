@@ -98,7 +98,8 @@ class SQLiteSteering(SQLiteHousekeeping, Steering):
     def set_interval(self, task: str, interval: float | None) -> None:
         with self._change() as tx:
             tx.sql("INSERT OR REPLACE INTO gates (task, wake, override) VALUES (?, 0, ?)", (task, interval))
-            tx.ports += [port for (port,) in tx.sql("SELECT port FROM leases WHERE port > 0")]  # of whichever lane
+            # Every idle executor, of whichever lane.
+            tx.ports += [port for (port,) in tx.sql("SELECT port FROM leases WHERE port > 0").fetchall()]
 
     def _paused_by(self, tx: Transaction, run: RunRow) -> str:
         pauser: str = tx.row("SELECT pauser FROM runs WHERE key = ?", (run.key,))[0]
