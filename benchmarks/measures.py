@@ -179,7 +179,7 @@ def large_array():
     assert run.get() == [(shared[0], shared[0])] * 100
     found["shared seconds"], found["shared stored"] = (
         time.perf_counter() - began,
-        app._engine.connection.store.footprint(run.id),
+        app._engine.connection.store.footprints([run.id])[run.id],
     )
     with distributed.Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
         found["dask"] = round_trip(lambda array: client.submit(lambda a: a + 1, client.scatter(array)).result())

@@ -33,7 +33,7 @@ for version in "$@"; do
     elif [ "$version" = 3.11 ]; then
         grep -vE '^(ipywidgets|jupyterlab-widgets|widgetsnbextension|redis|kombu)==' "$root/constraints.txt" >older.txt
         "${pip[@]}" --constraint older.txt "$wheel" pytest ipykernel "ipywidgets==7.7.1" "redis==5.2.1" "kombu==5.5.2"
-        tests+=(tests/display/test_live_views.py tests/store/test_store_tls.py tests/integrations/celery/test_fleet_tls.py -k "not amqp")
+        tests+=(tests/display/test_live_views.py tests/store/redis/test_tls.py tests/integrations/celery/test_fleet_tls.py -k "not amqp")
     else
         "${pip[@]}" "${pinned[@]}" "$wheel" pytest ipykernel
         tests+=(tests/worker/test_multiprocessing.py)

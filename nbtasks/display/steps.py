@@ -16,7 +16,7 @@ from nbtasks.display.timeline import worker_name
 from nbtasks.display.watch import MARKS, Watch, call_text
 from nbtasks.results import AsyncResult, reference_of
 from nbtasks.results.reader import Reader
-from nbtasks.store.chores import pieces
+from nbtasks.store.pieces import pieces
 from nbtasks.store.records import ATTEMPT, DISPLAY, OUTPUT, Record, Value
 
 MOST_SEARCHED: Final = 20_000  # steps whose arguments a search reads

@@ -178,7 +178,7 @@ class Reader:
             cursor += len(events)
 
     def notes(self, numbers: Sequence[int]) -> list[Event]:
-        return self._readable(self.store.notes_of(self.run, numbers))
+        return self._readable(self.store.notes(self.run, numbers))
 
     def _readable(self, events: list[Event]) -> list[Event]:
         return [it._replace(data=unpack_output(it.data, self.codec)) if it.kind == OUTPUT else it for it in events]

@@ -33,7 +33,7 @@ class StoredSteps:
 
     def growths(self, targets: Sequence[int]) -> dict[int, list[Growth]]:
         """For each step, the growths that target it and are still part of the run."""
-        notes = self.store.notes_of(self.run, targets) if targets else []
+        notes = self.store.notes(self.run, targets) if targets else []
         growths = [growth_of(note.step, note.data) for note in notes if note.kind == GROWN]
         found: dict[int, list[Growth]] = {target: [] for target in targets}
         for growth in self.in_the_run(growths):

@@ -152,7 +152,7 @@ def test_long_chains_need_no_recursion_and_store_bytes_in_proportion(app):
     def stored(flow, value):
         run = flow.delay()
         assert run.get(120) == value
-        return app._engine.connection.store.footprint(run.id)
+        return app._engine.connection.store.footprints([run.id])[run.id]
 
     def steps(count):
         return functools.reduce(operator.or_, [add.s(0, 1), *[add.s(1)] * (count - 1)])

@@ -76,7 +76,7 @@ def test_no_step_sees_anothers_changes_and_a_shared_value_is_stored_once(app, si
 
     run = change.each(range(20), argument=shared).delay()
     assert run.get(60) == [(0, 0, 0, False)] * 20
-    assert app._engine.connection.store.footprint(run.id) < shared.nbytes + 40_000
+    assert app._engine.connection.store.footprints([run.id])[run.id] < shared.nbytes + 40_000
 
 
 def test_a_global_that_a_step_rebinds_is_fresh_for_the_next(app):

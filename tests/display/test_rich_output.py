@@ -45,7 +45,7 @@ def test_displays_are_bounded(app):
 
     (run := flood.delay()).get()
     assert "Its rich form is over 4.0 MB" in run.output and run.output.count("the rest is left out") == 1
-    assert run._reference.reader.store.footprint(run._reference.place.run) < 17 << 20
+    assert run._reference.reader.store.footprints([run._reference.place.run])[run._reference.place.run] < 17 << 20
     assert len(run._repr_html_()) < 3 << 20
 
 

@@ -18,7 +18,7 @@ def test_runs_their_sizes_and_their_steps_are_read_across_runs(store, drive):
     drive.send(chain(3), "two", blobs={"code": bytes(5000)})
     drive.do()
     assert store.runs_by_id(["two", "absent", "one"]) == [store.run("two"), None, store.run("one")]
-    assert store.footprints(["two", "absent", "one"]) == {run: store.footprint(run) for run in ("one", "two")}
+    assert store.footprints(["two", "absent", "one"]) == {run: store.footprints([run])[run] for run in ("one", "two")}
     places = [("two", 2), ("absent", 0), ("one", 2), ("one", 0)]
     assert store.records_at(places) == [drive.record(2, "two"), None, None, drive.record(0, "one")]
     assert (store.runs_by_id([]), store.footprints([]), store.records_at([]), store.blobs([])) == ([], {}, [], {})
@@ -29,10 +29,10 @@ def test_the_notes_of_several_steps_come_in_the_order_of_the_log(store, drive):
     claims = store.finish_and_claim("a", [], MANY)
     for number in 4, 0, 2, 1, 4:
         store.report("r", number, claims[number].token, [(OUTPUT, b"x")])
-    assert store.notes_of("r", [0, 1, 4, 4, 99]) == [Event(OUTPUT, number, b"x") for number in (4, 0, 1, 4)]
-    assert (len(store.notes_of("r", range(3000))), store.notes_of("r", [])) == (5, [])
+    assert store.notes("r", [0, 1, 4, 4, 99]) == [Event(OUTPUT, number, b"x") for number in (4, 0, 1, 4)]
+    assert (len(store.notes("r", range(3000))), store.notes("r", [])) == (5, [])
     with pytest.raises(UnknownResultError):
-        store.notes_of("absent", [0])
+        store.notes("absent", [0])
 
 
 def test_the_first_blob_asked_for_comes_if_it_is_there(store, drive):
@@ -62,7 +62,7 @@ def test_a_read_takes_a_few_round_trips_however_much_it_asks_for(store, drive, m
         (lambda: store.footprints(ids), 1),
         (lambda: store.records_at([(run, 0) for run in ids]), 1),
         (lambda: store.blobs(ids), 2),
-        (lambda: store.notes_of("r", range(0, 7000, 2)), 2),
+        (lambda: store.notes("r", range(0, 7000, 2)), 2),
         (lambda: store.records("r", range(7000)), 1),
         (lambda: list(store.successors("r")), 4),
         (store.queues, 2),

@@ -125,7 +125,7 @@ def test_a_blob_stays_as_long_as_any_run_uses_it(store, drive, size):
     store.put_entry("cache", "moved", b"old", run="r")
     store.put_entry("cache", "moved", b"new", run="second")
     drive.work()
-    assert size < store.footprint("r") < size + 2000
+    assert size < store.footprints(["r"])["r"] < size + 2000
     store.forget("r")
     assert (bytes(store.blob("d")), store.entries("cache"), store.locate("id")) == (data, {"moved": b"new"}, None)
     store.forget("second")

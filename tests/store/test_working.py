@@ -51,7 +51,7 @@ def test_what_the_store_does_not_have_is_unknown(store, drive):
                 read(run, [number])
         with pytest.raises(UnknownResultError):
             store.wait(run, number, 60)
-    for call in store.footprint, lambda run: store.events(run, 0), lambda run: store.reserve(run, 1):
+    for call in lambda run: store.events(run, 0), lambda run: store.reserve(run, 1):
         with pytest.raises(UnknownResultError):
             call("other")
 
@@ -142,7 +142,7 @@ def test_a_finish_and_claim_whose_reply_was_lost_can_be_repeated(store, drive):
     done = [outcome(drive.claim(), notes=[(r.OUTPUT, b"hi")])]
     claims = store.finish_and_claim("a", done, MANY)
     assert store.finish_and_claim("a", done, MANY) == claims
-    assert (len(claims), store.notes_of("r", [0])) == (2, [Event(r.OUTPUT, 0, b"hi")])
+    assert (len(claims), store.notes("r", [0])) == (2, [Event(r.OUTPUT, 0, b"hi")])
 
 
 def test_a_lost_step_keeps_its_place_and_its_late_outcome_changes_nothing(store, drive, clock):
@@ -161,7 +161,7 @@ def test_a_lost_step_keeps_its_place_and_its_late_outcome_changes_nothing(store,
     assert (again.number, again.token, again.losses, again.flags) == (0, 2, 1, p.RAN_AGAIN)
     drive.finish(lost)
     store.report("r", 0, lost.token, [(r.OUTPUT, b"late")])
-    assert (drive.states(), store.notes_of("r", [0])) == ([STARTED, QUEUED], [])
+    assert (drive.states(), store.notes("r", [0])) == ([STARTED, QUEUED], [])
     store.retire("other")
     assert (store.workers(), store.leases()) == ([], [r.Lease("b", False, [again])])
 
@@ -209,7 +209,7 @@ def test_a_replacement_takes_its_step_s_place(store, drive, ending, then):
     assert (drive.states()[2], drive.counts()) == (STAGED, (2, 2, 0))
     drive.finish(claim, WAITING, growths=[Growth(2, 1, 2, 0)])
     assert store.values("r", [0]) == [Value(WAITING, p.REPLACED, b"2")]
-    assert [json.loads(note.data) for note in store.notes_of("r", [0])] == [[0, 2, 1, 2]]
+    assert [json.loads(note.data) for note in store.notes("r", [0])] == [[0, 2, 1, 2]]
     drive.do(ending)
     assert (drive.states(), store.locate("inner")) == ([*then, ending], ("r", 2))
 
@@ -231,7 +231,7 @@ def test_notes_are_logged_in_order_and_progress_is_the_running_value(store, driv
     assert store.wait("r", 0, 0) == (Value(STARTED, 0, b"half"), False)
     drive.finish(claim, notes=[(r.OUTPUT, b"\xff")])
     assert store.wait("r", 0, 0) == (Value(SUCCESS, 0, b"1"), True)
-    assert store.notes_of("r", [0]) == [Event(r.PROGRESS, 0, b"half"), Event(r.OUTPUT, 0, b"\xff")]
+    assert store.notes("r", [0]) == [Event(r.PROGRESS, 0, b"half"), Event(r.OUTPUT, 0, b"\xff")]
     log = store.events("r", 0)
     assert (len(log), log[-1].kind, store.events("r", 1, 2)) == (store.run("r").events, r.STATES, log[1:3])
 

@@ -190,7 +190,7 @@ def test_a_call_whose_reply_is_lost_takes_effect_once(server, store, drive, cuts
         lossy(lambda store: store.post("box", "once"))
         assert lossy(lambda store: store.collect("box", 0)) == ["once"]
         assert lossy(lambda store: store.purge("", None)) == 2
-        assert store.notes_of("r", [0]) == [Event(OUTPUT, 0, b"once")]
+        assert store.notes("r", [0]) == [Event(OUTPUT, 0, b"once")]
 
 
 def test_a_full_server_refuses_whole_changes_and_can_be_emptied(store, drive, client):

@@ -22,10 +22,6 @@ class Reading(ABC):
         """The newest runs, newest first. With `owner`, only its runs that have open steps."""
 
     @abstractmethod
-    def footprint(self, run: str) -> int:
-        """About how many bytes a run takes, its blobs included."""
-
-    @abstractmethod
     def footprints(self, ids: Sequence[str]) -> dict[str, int]:
         """About how many bytes each of these runs takes, its blobs included. One that is not there is left out."""
 
@@ -69,7 +65,7 @@ class Reading(ABC):
         """The log from position `cursor` on. A plan's first states are in its steps, not always in the log."""
 
     @abstractmethod
-    def notes_of(self, run: str, numbers: Sequence[int]) -> list[Event]:
+    def notes(self, run: str, numbers: Sequence[int]) -> list[Event]:
         """The events that name any of these steps, in the log's order. Its cost does not grow with the run."""
 
     @abstractmethod

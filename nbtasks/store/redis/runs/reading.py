@@ -93,9 +93,6 @@ class RedisReading(RedisBase, Reading):
         ids = self._ask(b"ZRANGE", key, b"0", b"%d" % max(limit - 1, -1), b"REV")
         return [run for run in self.runs_by_id(list(map(text, ids))) if run]
 
-    def footprint(self, run: str) -> int:
-        return int(self._stored(run).footprint)
-
     def footprints(self, ids: Sequence[str]) -> dict[str, int]:
         found = self._across_runs([(run, ()) for run in ids])
         return {run: int(it.stored.footprint) for run, it in zip(ids, found, strict=True) if it}
@@ -159,7 +156,7 @@ class RedisReading(RedisBase, Reading):
             return []
         return self._events(run, [b"e%d" % position for position in positions])
 
-    def notes_of(self, run: str, numbers: Sequence[int]) -> list[Event]:
+    def notes(self, run: str, numbers: Sequence[int]) -> list[Event]:
         requests = [
             (b"notes:" + name(run), b"%d" % first, b"%d" % last, b"BYSCORE") for first, last in _ranges(numbers)
         ]

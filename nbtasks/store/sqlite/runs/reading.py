@@ -35,9 +35,6 @@ class SQLiteReading(SQLiteBase, Reading):
             rows = self._rows(f"{RUNS} AND owner = ? AND open > 0 ORDER BY key DESC LIMIT ?", owner, limit)
         return [Run._make(row) for row in rows]
 
-    def footprint(self, run: str) -> int:
-        return self._footprint(run)
-
     def footprints(self, ids: Sequence[str]) -> dict[str, int]:
         sizes = {}
         for run in ids:
@@ -98,7 +95,7 @@ class SQLiteReading(SQLiteBase, Reading):
         rows = self._rows("SELECT kind, step, data FROM events WHERE key >= ? AND key < ?", start, start + limit)
         return list(map(Event._make, rows))
 
-    def notes_of(self, run: str, numbers: Sequence[int]) -> list[Event]:
+    def notes(self, run: str, numbers: Sequence[int]) -> list[Event]:
         key, rows = self._key(run), []
         for some in pieces(list(set(numbers))):
             rows += self._rows(
