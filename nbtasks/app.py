@@ -15,6 +15,7 @@ from nbtasks.core.routing import Router
 from nbtasks.core.settings import Settings, SettingValues, import_object
 from nbtasks.engine import Engine
 from nbtasks.exceptions import NbtasksError
+from nbtasks.snapshot.taking import start_watching
 from nbtasks.tasks.discovery import Packages, import_tasks
 from nbtasks.tasks.making import Base, BindingDecorator, Decorator, make_task
 from nbtasks.tasks.options import TaskOptions
@@ -480,3 +481,6 @@ def _referred_app(main: str | None) -> App:
 
 
 json_values.register("nbtasks.canvas", Canvas, Canvas.to_dict, signature)
+
+
+start_watching()  # the earlier, the more it knows of the user's modules

@@ -6,6 +6,7 @@ import types
 import weakref
 from typing import Any, Final
 
+from nbtasks.codec import bytecode
 from nbtasks.codec.json_values import ATOMS
 from nbtasks.codec.pickling import Pickler, variables_of
 
@@ -29,7 +30,7 @@ def _names_read(code: types.CodeType) -> tuple[str, ...] | None:
 
 def _scan(code: types.CodeType) -> tuple[str, ...] | None:
     names: list[str] = []
-    if not _BACK_DOORS.isdisjoint(code.co_names):
+    if not _BACK_DOORS.isdisjoint(code.co_names) or bytecode.may_name_globals_in_strings(code):
         return None
     for step in dis.get_instructions(code):
         if step.opname in _CHANGES or (step.opname.startswith("STORE_DEREF") and step.argval in code.co_freevars):

@@ -20,6 +20,8 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("cloudpickle.cloudpickle", "subimport"):
             return _import
+        if (module, name) == ("nbtasks.codec.pickling", "_attribute"):
+            module, name = "nbtasks.codec.shared", "attribute"
         return super().find_class(MODULES.get(module, module), name)
 
 

@@ -5,18 +5,19 @@ import types
 from collections.abc import Iterator
 from typing import Any, Final
 
-from nbtasks.codec.pickling import Pickler, is_singleton
+from nbtasks.codec.pickling import Pickler
+from nbtasks.codec.shared import home_of_singleton
 from nbtasks.codec.sources import is_users
 from nbtasks.exceptions import EncodeError
 
 _KINDS: Final = {("random", "Random"), ("numpy", "Generator"), ("numpy", "RandomState"), ("torch", "Generator")}
 
 
-def _is_generator(value: Any) -> bool:
+def is_generator(value: Any) -> bool:
     if isinstance(value, types.MethodType | types.BuiltinMethodType):
         value = value.__self__
     kind = type(value)
-    return (str(kind.__module__).partition(".")[0], kind.__name__) in _KINDS and not is_singleton(value)
+    return (str(kind.__module__).partition(".")[0], kind.__name__) in _KINDS and not home_of_singleton(value)
 
 
 def _held(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -33,7 +34,7 @@ def _held(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 def refuse_generators(pickler: Pickler, task: str) -> None:
     for function, variable, value in pickler.variables:
         for name, held in _held(variable, value):
-            if _is_generator(held):
+            if is_generator(held):
                 raise EncodeError(
                     f"Task {task!r} reads the random generator {name!r} (in {function.__name__}), so every step "
                     "would start from the same state and draw the same numbers. Pass each step its own generator "

@@ -2,13 +2,12 @@
 
 - Code keeps its file name and its source lines, and is refused by another Python version instead of crashing it.
 - Classes are loaded as `nbtasks.codec.classes` says.
-- Exceptions with their own `__init__`, cached functions and the process's own singletons make the trip.
+- Exceptions with their own `__init__` and cached functions load, as do the objects of `nbtasks.codec.shared`.
 """
 
 import collections
 import copyreg
 import functools
-import importlib
 import marshal
 import sys
 import types
@@ -19,7 +18,7 @@ from typing import Any, ClassVar, Final
 
 import cloudpickle
 
-from nbtasks.codec import annotations, classes, sources
+from nbtasks.codec import annotations, bytecode, classes, shared, sources
 from nbtasks.core.settings import import_object
 from nbtasks.exceptions import DecodeError
 
@@ -88,23 +87,6 @@ def _register(dispatcher: Any, implementations: dict[type, Callable[..., Any]]) 
         dispatcher.register(cls, implementation)
 
 
-def _attribute(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name)
-
-
-# Each process has its own. A copy would store the environment, or draw the same numbers in every step.
-_SINGLETONS: Final = {
-    "_Environ": ("os", "environ"),
-    "Random": ("random", "_inst"),
-    "RandomState": ("numpy.random.mtrand", "_rand"),
-}
-
-
-def is_singleton(value: Any) -> bool:
-    module, name = _SINGLETONS.get(type(value).__name__, ("", ""))
-    return bool(module) and getattr(sys.modules.get(module), name, None) is value
-
-
 def variables_of(function: types.FunctionType, used_globals: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """What a function carries with it: the globals that it uses, its closure and its defaults."""
     yield from used_globals.items()
@@ -119,15 +101,21 @@ def variables_of(function: types.FunctionType, used_globals: dict[str, Any]) -> 
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """After a dump, `variables` lists what its functions carry, as (function, name, value)."""
+    """After a dump, `variables` lists what its functions carry, as (function, name, value).
+
+    `is_same_machine` says whether the reader can open this machine's files. With None, no array refers to one.
+    """
 
     dispatch_table: ClassVar[Any] = collections.ChainMap(
         {types.CodeType: _reduce_code, typing.ForwardRef: annotations.reduce_forward_reference},
         *cloudpickle.Pickler.dispatch_table.maps,
     )
 
-    def __init__(self, file: Any, buffer_callback: Callable[[Any], bool] | None = None) -> None:
+    def __init__(
+        self, file: Any, buffer_callback: Callable[[Any], bool] | None = None, is_same_machine: bool | None = None
+    ) -> None:
         super().__init__(file, protocol=5, buffer_callback=buffer_callback)
+        self._is_same_machine = is_same_machine
         self.variables: list[tuple[types.FunctionType, str, Any]] = []
         self.functions: list[types.FunctionType] = []
         self.imported: list[Any] = []  # the functions, classes and modules that went by name
@@ -149,6 +137,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self.imported.append(value)
             else:
                 self.functions.append(value)
+                if sources.is_users(value.__globals__.get("__name__")):
+                    reduced[2][1]["__globals__"].update(bytecode.globals_named_in_strings(value))
                 self.variables += [(value, *pair) for pair in variables_of(value, reduced[2][1]["__globals__"])]
             return reduced
         if issubclass(kind, type):
@@ -168,14 +158,23 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_exception(value)
         if kind is CACHED_FUNCTION and not is_importable(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
-        if kind.__name__ in _SINGLETONS and is_singleton(value):
-            return _attribute, _SINGLETONS[kind.__name__]
+        if home := shared.home_of_singleton(value):
+            return shared.attribute, home
+        if kind.__name__ in ("ndarray", "memmap") and self._is_same_machine is not None:
+            return shared.reduce_writable_map(value, self._is_same_machine)
         if hasattr(kind, "_internals"):  # a task
             self.tasks.append(value.name)
             reduced = value.__reduce_ex__(5)
             if reduced[0] is import_object:
                 self.imported.append(value)
             return reduced
+        if shared.is_sentinel(value):
+            reduced = shared.reduce_sentinel(value)
+            if reduced is not NotImplemented and reduced[0] is shared.attribute:
+                self.imported.append(sys.modules[reduced[1][0]])
+            return reduced
+        if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):  # such as a resource
+            self.imported.append(value)
         return NotImplemented
 
 

@@ -47,9 +47,11 @@ def user_file(module: ModuleType | None) -> str | None:
     if not issubclass(type(module), ModuleType):  # a cffi library only claims to be one
         return None
     path = object.__getattribute__(module, "__dict__").get("__file__")  # without waking a lazy module
-    if not isinstance(path, str) or path.startswith(_library_folders()):
-        return None
-    return None if "site-packages" in path or "dist-packages" in path else path
+    return path if isinstance(path, str) and is_user_path(path) else None
+
+
+def is_user_path(path: str) -> bool:
+    return not (path.startswith(_library_folders()) or "site-packages" in path or "dist-packages" in path)
 
 
 def is_users(module_name: str | None) -> bool:

@@ -31,6 +31,7 @@ from nbtasks.codec.blame import blame
 from nbtasks.codec.encryption import ENCRYPTED, Cipher, EncryptedBlob
 from nbtasks.codec.json_values import ATOMS
 from nbtasks.codec.pickling import Pickler
+from nbtasks.codec.reach import Reach
 from nbtasks.core import current
 from nbtasks.core.reprs import brief, format_size
 from nbtasks.exceptions import DecodeError, EncodeError, LimitExceededError, TrustError
@@ -236,6 +237,8 @@ class Packer:
         self.codec = codec
         self.contents: dict[str, Any] = {}  # of its blobs, by digest
         self.tasks: list[str] = []  # the name of each task inside the code that it has packed
+        self.reach = Reach()  # of all that it has packed
+        self._is_result = False  # a result is a value for good, and refers to no file
         self._shared: dict[tuple[int, bool], tuple[Any, bytes]] = {}  # holds the object, so its id stays its own
         self._buffers: dict[tuple[int, int], tuple[Any, str]] = {}
 
@@ -258,6 +261,7 @@ class Packer:
         return {digest: EncryptedBlob(cipher, digest, content) for digest, content in self.contents.items()}
 
     def result(self, value: Any, as_json: bool) -> bytes:
+        self._is_result = True
         return self.codec.encrypt(RESULT, self.value(value, as_json, INLINE_SIZE))
 
     def arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], as_json: bool) -> bytes:
@@ -300,25 +304,27 @@ class Packer:
             return data
         return b"r" + self.keep(data).encode() + brief(value).encode(errors="replace")
 
-    def pickled(self, value: Any, limit: int) -> tuple[bytes, Pickler]:
+    def pickled(self, value: Any, limit: int, in_one_piece: bool = False) -> tuple[bytes, Pickler]:
         file, buffers = _Bounded(), []
         file.room = limit
 
         def in_band(buffer: pickle.PickleBuffer) -> bool:
             view = buffer.raw()
-            if view.nbytes < LARGE_BUFFER:
+            if in_one_piece or view.nbytes < LARGE_BUFFER:
                 return True
             file.take(view.nbytes)
             buffers.append(view)
             return False
 
-        pickler = Pickler(file, in_band)
+        pickler = Pickler(file, in_band, None if self._is_result else self.codec.private)
         try:
             pickler.dump(value)
         except Exception as error:
             if file.room < 0:
                 raise _too_large(limit) from None
             raise EncodeError(blame(pickler, error)) from None
+        if not self._is_result:
+            self.reach.add(pickler)
         digests = "".join(map(self._keep_buffer, buffers)).encode()
         return b"".join([b"b" + len(buffers).to_bytes(4) if buffers else b"p", digests, file.getbuffer()]), pickler
 

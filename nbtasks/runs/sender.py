@@ -15,6 +15,7 @@ from nbtasks.results import AsyncResult, handle_for
 from nbtasks.results.connection import Connection
 from nbtasks.results.reference import Place
 from nbtasks.runs.compiler import Compiler, most_steps
+from nbtasks.runs.snapshots import add_snapshot
 from nbtasks.store.records import CHILD, RESERVED, NewRun
 from nbtasks.tasks.protocols import TaskApp
 from nbtasks.tasks.request import running_request
@@ -55,6 +56,8 @@ class Sender:
         named = mentioned_tasks(app.tasks, plan, packer)
         if named:
             plan.blobs = packer.blobs()
+        if not pool.is_eager:
+            add_snapshot(plan, packer)
         root, parent = _ancestors(run_id, plan)
         context = RunContext(
             root=root,

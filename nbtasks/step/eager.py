@@ -63,11 +63,11 @@ class EagerWorkers(WorkerPool):
     def start(self, run: str) -> None:
         store, holder = self.store, f"eager/{new_id()}"
         runner = Runner(self._app, self.connection, holder, passes=(KeyboardInterrupt,))
-        appetite = ClaimRequest([self.owner_for(run)], {})
+        wanted = ClaimRequest([self.owner_for(run)], {})
         store.heartbeat("eager", "{}", [holder], FOREVER)
         outcomes: list[Outcome] = []
         try:
-            while (claims := store.finish_and_claim(holder, outcomes, appetite)) or self.connection.reader(
+            while (claims := store.finish_and_claim(holder, outcomes, wanted)) or self.connection.reader(
                 run
             ).info().open:
                 outcomes = [_with_notes(*runner.run(claim)) for claim in claims]

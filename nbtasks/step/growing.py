@@ -9,6 +9,7 @@ from nbtasks.core.ids import step_id
 from nbtasks.core.plan import NO_STEP, TRANSIENT
 from nbtasks.core.routing import DESTINATION
 from nbtasks.runs.compiler import Compiler, check_size, most_steps
+from nbtasks.runs.snapshots import add_snapshot
 from nbtasks.store.records import Growth, Resend
 from nbtasks.tasks.request import Attempt
 from nbtasks.tasks.task import Task
@@ -41,9 +42,10 @@ def _stage(attempt: Attempt, canvas: Canvas[Any], target: int, head_id: str | No
     count = most_steps(canvas, app.conf)
     first = connection.store.reserve(run, count)
     check_size(first + count, app.conf)
-    plan = Compiler(app.tasks, app.router, app.conf, connection.packer(attempt.claim), first).plan(
-        canvas, head_id, attempt.call.join, uses
-    )
+    packer = connection.packer(attempt.claim)
+    plan = Compiler(app.tasks, app.router, app.conf, packer, first).plan(canvas, head_id, attempt.call.join, uses)
+    if not connection.pool.is_eager:
+        add_snapshot(plan, packer)
     head = plan.steps[plan.head - first]
     head.next.append(target)
     head.flags |= flags

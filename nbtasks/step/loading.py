@@ -36,19 +36,29 @@ class ConstantTasks:
 
 
 class TaskLoader:
-    """`on_import` is told of each task that was found by importing its module."""
+    """`on_import` is told of each task that was found by importing its module.
+
+    `is_senders` says whether a module of that name comes from the step's sender.
+    """
 
     def __init__(self, app: TaskApp, codec: Codec, holder: str) -> None:
         self.on_import: Callable[[Task[Any, Any]], None] = lambda task: None
+        self.is_senders: Callable[[str], bool] = lambda module: False
         self._app = app
         self._codec = codec
         self._holder = holder
         self._imported: dict[str, Task[Any, Any]] = {}  # by home
         self._constant = ConstantTasks()
 
+    def forget(self) -> None:
+        """For when the modules that its tasks refer to have been replaced."""
+        self._imported.clear()
+        self._constant = ConstantTasks()
+
     def load(self, name: str, call: Call) -> Task[Any, Any]:
         """The code that came with the step, or else the worker's own task of that name, or else the sender's."""
-        registered = None if call.code else self._app.tasks.registered(name)
+        is_sent = call.code or (call.snapshot and call.home and self.is_senders(call.home.partition(":")[0]))
+        registered = None if is_sent else self._app.tasks.registered(name)
         try:
             return registered or self.load_sent(name, call)
         except ImportError as error:

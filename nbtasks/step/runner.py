@@ -7,11 +7,11 @@ import time
 import traceback
 import types
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 from nbtasks import signals
 from nbtasks.canvas.signatures import call_over
-from nbtasks.codec import classes
+from nbtasks.codec import classes, shared
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.core import current
 from nbtasks.core.calls import read_call
@@ -55,6 +55,14 @@ class ExceptionInfo:
         return self.traceback
 
 
+class Setup(Protocol):
+    """What makes a process as a step's sender was. Both are called in the step's own context."""
+
+    def before_loading(self) -> None: ...
+
+    def before_calling(self, attempt: Attempt, outcome: Outcome) -> None: ...
+
+
 class Runner:
     """`watch` is told a step's hard time limit, and `passes` are the exceptions that are not the step's own."""
 
@@ -73,6 +81,7 @@ class Runner:
         self.holder = holder
         self.watch = watch
         self.passes = passes
+        self.setup: Setup | None = None
         self.after_call: Callable[[], None] | None = None  # runs while the step's request is still current
         self.coroutines = Coroutines()
         self.pid = os.getpid()
@@ -98,18 +107,23 @@ class Runner:
         request.app = self.app
         current.request.set(request)
         classes.scope.set({})
+        shared.sentinels.set({})
         self.running = request
         try:
             if call.expires is not None and call.expires < outcome.started:
                 outcome.state = REVOKED
                 outcome.value = plain_error(TaskRevokedError(f"{claim.task} expired before it could start."))
                 return
+            if self.setup:
+                self.setup.before_loading()
             task = self.task = self.loader.load(claim.task, call)
             request.app, request.task = task._internals.app or self.app, task.name
             if claim.flags & RAN_AGAIN and not task.acks_late:  # the sender knew it only by its name
                 raise WorkerLostError(f"The worker that ran {task.name} was lost, and it has acks_late=False.")
             used: list[int] = []
             request.args, request.kwargs = arguments_of(task, attempt, used)
+            if self.setup:
+                self.setup.before_calling(attempt, outcome)
             self._carry_out(task, request, attempt, outcome)
             if outcome.state in (SUCCESS, WAITING):
                 outcome.used = used

@@ -49,6 +49,11 @@ ANY_STEP: Final = -1
 RESERVED: Final = "@"  # begins the name of a queue that ordinary workers never serve
 
 
+def is_reserved(queue: str) -> bool:
+    """Whether its steps run elsewhere, such as on a Celery fleet."""
+    return queue.startswith(RESERVED)
+
+
 def lane(owner: str, queue: str) -> str:
     """Where a ready step waits. An owner's workers serve all of its queues, so those share one lane."""
     if owner and not queue.startswith(RESERVED):

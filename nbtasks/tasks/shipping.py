@@ -9,16 +9,21 @@ from collections.abc import Mapping
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
+from nbtasks import signals
 from nbtasks.codec import constancy, sources
 from nbtasks.codec.encryption import OVERHEAD
 from nbtasks.codec.fingerprint import code_version
 from nbtasks.codec.generators import refuse_generators
+from nbtasks.codec.pickling import is_importable
+from nbtasks.codec.reach import Reach
 from nbtasks.codec.values import ARGUMENTS, CODE, Packer
 from nbtasks.core import current
 from nbtasks.core.calls import Call
 from nbtasks.core.plan import Plan
 from nbtasks.exceptions import EncodeError, LimitExceededError, NbtasksError, TrustError
+from nbtasks.snapshot.imported import imported, source_digest
 from nbtasks.tasks.internals import attributes_of, home_of
+from nbtasks.tasks.receivers import refuse_globals_of_receivers
 from nbtasks.tasks.remote import RemoteTask
 from nbtasks.tasks.request import running_request
 from nbtasks.tasks.task import Task
@@ -39,7 +44,11 @@ def code_fields(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
         return {"foreign": task._remote_fields()}
     home = home_of(task)
     if home:
+        module = home.partition(":")[0]
+        packer.reach.modules.add(module)
         fields = {"version": _version(task, [task])}
+        if known := imported(module):
+            fields["source"] = f"{module}:{source_digest(known.source)}"
         if codec.can_pickle:
             fields["home"] = home
             if seal := codec.mac(HOME, home.encode()):
@@ -57,12 +66,12 @@ def code_fields(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
     return _by_value(task, packer)
 
 
-def _version(task: Task[Any, Any], imported: list[Any]) -> str:
+def _version(task: Task[Any, Any], reached: list[Any]) -> str:
     """Of code that a worker will import for itself. A resume compares it, to tell which steps ran older code."""
-    key = list(map(id, imported)), sources.loaded_modules()
+    key = list(map(id, reached)), sources.loaded_modules()
     internals = task._internals
     if internals.version is None or internals.version[0] != key:
-        internals.version = key, code_version(imported), imported
+        internals.version = key, code_version(reached), reached
     version: str = internals.version[1]
     return version
 
@@ -75,6 +84,8 @@ class _Packed(NamedTuple):
     world: Any
     fields: dict[str, Any]
     data: bytes
+    reach: Reach
+    by_name: list[Any]  # what it uses of the user's modules
 
 
 def _by_value(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
@@ -87,12 +98,14 @@ def _by_value(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
         len(sys.modules),
         sources.loaded_modules(),
         list(attributes_of(task).values()),
+        [signal.revision for signal in signals.ALL],
     )
-    if packed and packed.world == world:
+    if packed and packed.world == world and all(map(is_importable, packed.by_name)):
         now = constancy.carried(packed.functions)
         if len(now) == len(packed.carried) and all(map(operator.is_, now, packed.carried)):
             packer.tasks.append(task.name)
             packer.contents[packed.fields["code"]] = packed.data
+            packer.reach.update(packed.reach)
             return packed.fields
     try:
         data, pickler = packer.pickled(task, codec.max_size)
@@ -100,9 +113,11 @@ def _by_value(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
         raise type(error)(f"Task {task.name!r} cannot be sent: {error}") from None
     packer.tasks += pickler.tasks
     refuse_generators(pickler, task.name)
+    refuse_globals_of_receivers(pickler.functions, task.name)
     fields: dict[str, Any] = {"code": packer.keep(signed := codec.sign(CODE, data))}
-    if imported := [code for code in pickler.imported if sources.user_file(inspect.getmodule(code))]:
-        fields["version"] = _version(task, imported)
+    users = [code for code in pickler.imported if sources.user_file(inspect.getmodule(code))]
+    if users:
+        fields["version"] = _version(task, users)
     if (
         type(task) is not Task
         or task._internals.bind
@@ -111,7 +126,11 @@ def _by_value(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
     ):
         return fields
     fields["constant"] = True
-    task._internals.packed = _Packed(pickler.functions, constancy.carried(pickler.functions), world, fields, signed)
+    reach = Reach()
+    reach.add(pickler)
+    by_name = [code for code in users if not inspect.ismodule(code)]
+    carried = constancy.carried(pickler.functions)
+    task._internals.packed = _Packed(pickler.functions, carried, world, fields, signed, reach, by_name)
     return fields
 
 

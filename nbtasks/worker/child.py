@@ -1,6 +1,7 @@
 """One executor, as its supervisor sees it."""
 
 import contextlib
+import hmac
 import math
 import queue
 import sys
@@ -37,6 +38,13 @@ def thread_caps(concurrency: int, environment: dict[str, str]) -> dict[str, str]
     return {name: share for name in THREAD_CAPS if name not in environment}
 
 
+def hash_seed(config: processes.WorkerConfig) -> str:
+    """The same for a whole fleet. A secret hides it from whoever would pick keys that collide."""
+    if config.owner or not config.secret:
+        return "0"
+    return str(int.from_bytes(hmac.digest(config.secret.encode(), b"hash seed", "sha256")[:4]))
+
+
 class Child:
     """What it says, and its end, arrive in `inbox` as (child, message)."""
 
@@ -57,7 +65,7 @@ class Child:
         self.verdict: tuple[int, Exception] | None = None  # why it was killed: its step's state and error
         caps = thread_caps(config.concurrency, environment)
         began = time.time()
-        self._launched = spare or ExecutorProcess({**environment, **caps})
+        self._launched = spare or ExecutorProcess({**environment, **caps}, hash_seed(config))
         self.process = self._launched.process
         self.journal = JournalReader(self._launched.journal)
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()

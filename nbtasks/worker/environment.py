@@ -1,4 +1,4 @@
-"""A local executor takes on the surroundings of each run's sender, and notices when it has to start afresh."""
+"""A local executor takes on the folder, environment and receivers of each run's sender."""
 
 import contextlib
 import importlib
@@ -16,12 +16,15 @@ from nbtasks.core.run_context import read_context
 from nbtasks.core.settings import HIDDEN, SETTINGS, Settings
 from nbtasks.local.environment import SenderEnvironment
 from nbtasks.tasks.discovery import set_up_django
+from nbtasks.worker.modules import is_from_a_snapshot
+from nbtasks.worker.step_setup import StepSetup, follow_time_zone
 
 
 class EnvironmentSwitcher:
-    def __init__(self, settings: Settings, fixed_environment: dict[str, str], began: float) -> None:
+    def __init__(self, settings: Settings, fixed_environment: dict[str, str], began: float, setup: StepSetup) -> None:
         self._settings = [settings]  # of each app that it has met
         self.began = began
+        self._setup = setup
         self._fixed = fixed_environment  # such as the caps on threads, unless the sender has set them
         self._known: dict[str, SenderEnvironment] = {}
         self._arrived = threading.Condition()
@@ -32,9 +35,9 @@ class EnvironmentSwitcher:
         self._files: dict[str, str] = {}  # of users' modules, by name
         self._modules_seen = 0
 
-    def learn(self, token: str, surroundings: SenderEnvironment) -> None:
+    def learn(self, token: str, environment: SenderEnvironment) -> None:
         with self._arrived:
-            self._known[token] = surroundings
+            self._known[token] = environment
             self._arrived.notify_all()
 
     def enter(self, run: str, context: str) -> bool:
@@ -43,24 +46,24 @@ class EnvironmentSwitcher:
             if context != self._context and (token := (read_context(context).environment or "")) != self._token:
                 with self._arrived:
                     self._arrived.wait_for(lambda: token in self._known, 10)
-                if not self._move(self._known[token]):
-                    return False
+                with self._setup.setting_up():
+                    if not self._move(self._known[token]):
+                        return False
                 self._token = token
             if self._has_edited_modules():
                 return False
             self._run, self._context = run, context
-        if self._now:
-            try:
-                if os.getcwd() != self._now.folder:  # the step before may have left it
-                    os.chdir(self._now.folder)
-            except FileNotFoundError:
-                os.chdir(self._now.folder)
         return True
 
     def _users_modules(self) -> dict[str, str]:
+        """Those that were imported from their files, and not from a snapshot."""
         if len(sys.modules) != self._modules_seen:
             self._modules_seen = len(sys.modules)
-            self._files = {name: file for name, module in list(sys.modules.items()) if (file := user_file(module))}
+            self._files = {
+                name: file
+                for name, module in list(sys.modules.items())
+                if (file := user_file(module)) and not is_from_a_snapshot(module)
+            }
         return self._files
 
     def _has_edited_modules(self) -> bool:
@@ -87,7 +90,9 @@ class EnvironmentSwitcher:
         for name, value in new.environment.items():
             if before.get(name) != value and name != "MPLBACKEND":  # a kernel's backend needs a kernel
                 os.environ[name] = value
-        with contextlib.suppress(OSError):
+        follow_time_zone()
+        self._setup.move_to(new.folder)
+        with contextlib.suppress(OSError):  # the step then fails, and says why
             os.chdir(new.folder)
         for settings in self._settings:
             self.configure(settings)

@@ -1,4 +1,4 @@
-"""An executor: the process that claims steps, runs them and saves their outcomes, one trip after another."""
+"""An executor: the process that claims steps, runs them and saves their outcomes, one batch after another."""
 
 import contextlib
 import faulthandler
@@ -19,7 +19,7 @@ from nbtasks.codec.plain_errors import plain_error
 from nbtasks.core import current
 from nbtasks.core.plan import FAILURE, QUEUED
 from nbtasks.core.settings import import_object
-from nbtasks.exceptions import DecodeError, StoreError, StoreUnavailableError
+from nbtasks.exceptions import DecodeError, NbtasksError, StoreError, StoreUnavailableError
 from nbtasks.local import processes, spawning
 from nbtasks.results.connection import Connection
 from nbtasks.results.pools import WorkerPool
@@ -38,6 +38,7 @@ from nbtasks.worker.main_module import MainModule
 from nbtasks.worker.memory import GarbageCollector
 from nbtasks.worker.output import Capture
 from nbtasks.worker.startup import Startup
+from nbtasks.worker.step_setup import StepSetup
 
 BATCH_TIME: Final = 0.008  # what a batch should take; past twice this the rest is handed back
 LARGEST_BATCH: Final = 256
@@ -72,18 +73,21 @@ class Executor:
         self.serve(self.config.queues)
         self.log = logs.set_up_executor(self.config, os.dup(2))
         self.app = self._load_app()
-        self.switcher = (
-            EnvironmentSwitcher(self.app.conf, startup.thread_caps, startup.began) if self.config.owner else None
-        )
         store = patient_store(patiently(open_store, math.inf)(self.config.address), math.inf)
         self.connection = engine.executor_connection = Connection(store, self.app.conf, OwnWorkers(self.config.owner))
         blobs = self.connection.codec.fetch = BlobCache(self.connection.codec.fetch)
         self.runner = Runner(self.app, self.connection, self.holder, self._watch)
         self.runner.loader.on_import = self._configure_app_of
+        self.setup = StepSetup(self.connection.codec, bool(self.config.owner), self.runner.loader.forget)
+        self.runner.setup = self.setup
+        self.runner.loader.is_senders = self.setup.supplies
+        self.switcher = None
+        if self.config.owner:
+            self.switcher = EnvironmentSwitcher(self.app.conf, startup.thread_caps, startup.began, self.setup)
         current.in_executor = True
         request.request_of_process = lambda: self.runner.running
         self.runner.after_call = rich_output.after_step
-        self.main_module = MainModule(self.runner)
+        self.main_module = MainModule(self.runner, self.setup)
         self.garbage = GarbageCollector(blobs)
         self.capture = Capture(output_reader, output_writer, note_position, self.app.conf.max_output_size)
 
@@ -128,8 +132,8 @@ class Executor:
             lanes = self.lanes
             if len(lanes) > 1:
                 lanes.append(lanes.pop(0))  # each queue is asked first in turn
-            appetite = ClaimRequest(lanes[:], self.batches if limit - self.steps_done >= LARGEST_BATCH else {})
-            claims = store.finish_and_claim(self.holder, outcomes, appetite, IDLE_WAIT)
+            wanted = ClaimRequest(lanes[:], self.batches if limit - self.steps_done >= LARGEST_BATCH else {})
+            claims = store.finish_and_claim(self.holder, outcomes, wanted, IDLE_WAIT)
             if claims:
                 outcomes = self._run_batch(claims)
             else:
@@ -165,13 +169,13 @@ class Executor:
 
     def _run(self, claim: Claim) -> Outcome:
         try:
-            if self.switcher and not self.switcher.enter(claim.run, claim.context):
+            if not self.setup.choose(claim) or (self.switcher and not self.switcher.enter(claim.run, claim.context)):
                 self.stopping = True
                 return Outcome(claim.run, claim.number, claim.token, QUEUED)
+        except NbtasksError as error:
+            return Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(error))
         except Exception as error:
-            refusal = DecodeError(
-                f"The folder, settings or signal receivers that it was sent with are unusable: {error!r}"
-            )
+            refusal = DecodeError(f"The modules, settings or receivers that it was sent with are unusable: {error!r}")
             return Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(refusal))
         self.capture.limit = self.app.conf.max_output_size
         self.garbage.before_step()
@@ -257,8 +261,10 @@ def _serve(startup: Startup, commands: Any, to_supervisor: IO[bytes]) -> None:
     faulthandler.enable(2, all_threads=False)
     executor.main_module.install()
     rich_output.install()
+    executor.setup.install()
     gc.freeze()  # what is loaded by now stays, and full collections need not go through it
-    signals.worker_process_init.send()
+    with executor.setup.setting_up():
+        signals.worker_process_init.send()
     threading.Thread(target=executor.report_forever, daemon=True).start()
     executor.tell("ready")
     executor.work()

@@ -24,9 +24,10 @@ class ExecutorProcess:
     """It imports what it needs, and then waits to be told what it is for.
 
     `journal` and `output` are the supervisor's descriptors of the files that they share.
+    With one `hash_seed`, executors all go through a set of strings in one order.
     """
 
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(self, environment: Mapping[str, str] | None = None, hash_seed: str = "0") -> None:
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             self.journal, journal, output_position = scratch.open_journal()
             ours.callback(os.close, self.journal)
@@ -44,6 +45,7 @@ class ExecutorProcess:
 
             inherited = journal, output_position, output_reader, output_writer, lifeline
             self.handles = Handles(*map(spawning.handle_of, inherited))
+            environment = {"PYTHONHASHSEED": hash_seed, **(os.environ if environment is None else environment)}
             self.process = spawning.start("nbtasks.worker.executor", environment, self.handles)
             self.group = ProcessGroup(self.process.pid)
             self._opened = ours.pop_all()

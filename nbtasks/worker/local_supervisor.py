@@ -59,11 +59,11 @@ def serve(spare: ExecutorProcess | None) -> None:
 
 def _supervise(spare: ExecutorProcess | None) -> None:
     commands = processes.messages(sys.stdin.buffer)
-    config, surroundings = next(commands, None) or sys.exit()
+    config, environments = next(commands, None) or sys.exit()
     logging.basicConfig(format="nbtasks: %(message)s", level=logging.ERROR)  # this lands in the user's cell
     supervisor = Supervisor(config, _obey)
     supervisor.spare = spare
-    for known in surroundings.items():
+    for known in environments.items():
         supervisor.learn(*known)
     signal.signal(signal.SIGTERM, lambda *_: supervisor.soon(supervisor.stop, True))
     threading.Thread(target=_listen, args=(supervisor, commands), daemon=True).start()

@@ -2,18 +2,21 @@
 
 import inspect
 import os
+import pickle
 import sys
 from typing import Any
 
 from nbtasks.codec import classes
 from nbtasks.step.runner import Runner
 from nbtasks.worker import import_hooks
+from nbtasks.worker.step_setup import StepSetup
 
 
 class MainModule:
     """Has the names that the running step brought from its cells."""
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, setup: StepSetup) -> None:
+        self._setup = setup
         self._runner = runner
         self._shared_scope: dict[str, type] = {}
 
@@ -51,15 +54,16 @@ class MainModule:
         scope = classes.scope.get() or self._shared_scope
         if classes.MAIN + name in scope:
             return scope[classes.MAIN + name]
-        try:
+        if name in self._globals():
             return self._globals()[name]
-        except KeyError:
-            raise AttributeError(f"the step has no {name!r} from the notebook's cells") from None
+        if name in self._setup.snapshot.definitions:
+            return pickle.loads(self._setup.snapshot.definitions[name])
+        raise AttributeError(f"the step has no {name!r} from the notebook's cells")
 
     def _adapt_multiprocessing(self, spawn: Any) -> None:
         from nbtasks.worker import spawned_children
 
-        spawned_children.send_main(spawn, self._for_child)
+        spawned_children.send_main(spawn, self._for_child, lambda: self._setup.modules_for_a_child)
 
     def _for_child(self) -> tuple[dict[str, Any], dict[str, type]]:
         """The globals of the step's functions, and its classes, some of which only its arguments may use."""

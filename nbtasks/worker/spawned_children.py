@@ -14,22 +14,32 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from nbtasks.codec.pickling import Pickler
+from nbtasks.snapshot.record import SentModule
+from nbtasks.worker.modules import ModuleSwitcher
 
 Names = dict[str, Any]
 
 
-def send_main(spawn: Any, names_of_main: Callable[[], tuple[Names, Names]]) -> None:
-    """`spawn` is `multiprocessing.spawn`. `names_of_main` gives the cell functions' globals, and any more names."""
+def send_main(
+    spawn: Any, names_of_main: Callable[[], tuple[Names, Names]], modules: Callable[[], dict[str, SentModule]]
+) -> None:
+    """`spawn` is `multiprocessing.spawn`. `names_of_main` gives the cell functions' globals, and any more names.
+
+    `modules` gives the user's modules, as the step has them.
+    """
     original = spawn.get_preparation_data
 
     @functools.wraps(original)
     def get_preparation_data(name: str) -> dict[str, Any]:
         data: dict[str, Any] = original(name)
         namespace, more = names_of_main()
-        if namespace or more:
+        if namespace or more or modules():
             # The child unpickles all of the data before it applies any, so this sets its path and folder first.
             place = {"sys_path": data["sys_path"], "dir": data["dir"]}
-            data["nbtasks"] = [_Call(spawn.prepare, place), _Call(_fill_main, _pickle_names(namespace, more))]
+            data["nbtasks"] = [
+                _Call(spawn.prepare, place),
+                _Call(_fill_main, _pickle_names(namespace, more), modules()),
+            ]
         return data
 
     spawn.get_preparation_data = get_preparation_data
@@ -49,10 +59,11 @@ def _main_namespace() -> Names:
     return vars(sys.modules["__main__"])
 
 
-def _fill_main(pickled: bytes) -> None:
+def _fill_main(pickled: bytes, modules: dict[str, SentModule]) -> None:
     """In the child, which may start children of its own."""
+    ModuleSwitcher(own=(), on_switch=lambda: None).want(modules)
     _main_namespace().update(pickle.loads(pickled))
-    send_main(importlib.import_module("multiprocessing.spawn"), lambda: (_main_namespace(), {}))
+    send_main(importlib.import_module("multiprocessing.spawn"), lambda: (_main_namespace(), {}), lambda: modules)
 
 
 class _MainPickler(Pickler):

@@ -41,7 +41,7 @@ class Supervisor:
         self.store = open_store(config.address)
         self.spare: ExecutorProcess | None = None  # an executor that was started ahead of it
         self.children: list[Child] = []
-        self.surroundings: dict[str, Any] = {}
+        self.environments: dict[str, Any] = {}
         self.environment = dict(os.environ)
         self.began = time.time()
         self.stopping = False
@@ -186,7 +186,7 @@ class Supervisor:
                     self._could_not_start(str(error))
                     continue
                 self.children.append(child)
-                for known in self.surroundings.items():
+                for known in self.environments.items():
                     child.tell("environment", *known)
             self._housekeeper.beat_now()
 
@@ -202,12 +202,12 @@ class Supervisor:
             child.tell("queues", queues)
         self._housekeeper.beat_now()
 
-    def learn(self, token: str, surroundings: Any) -> None:
-        self.surroundings[token] = surroundings
-        self.environment = dict(surroundings.environment)
+    def learn(self, token: str, sent: Any) -> None:
+        self.environments[token] = sent
+        self.environment = dict(sent.environment)
         os.environ.update(self.environment)  # so that the sender's credentials are masked in last words too
         for child in self.children:
-            child.tell("environment", token, surroundings)
+            child.tell("environment", token, sent)
 
     def stop(self, now: bool = False) -> None:
         """Let running steps finish or, with `now`, kill them and hand them back."""

@@ -1,0 +1,194 @@
+"""What a module holds that a fresh import may not give."""
+
+import functools
+import inspect
+import io
+import pickle
+import sys
+import types
+from collections.abc import Collection, Iterator
+from typing import Any, Final, Literal, NamedTuple
+
+from nbtasks.codec import bytecode
+from nbtasks.codec.generators import is_generator
+from nbtasks.codec.pickling import Pickler, is_importable
+from nbtasks.codec.reach import Reach
+from nbtasks.codec.shared import attribute
+from nbtasks.core import credentials
+from nbtasks.exceptions import EncodeError
+from nbtasks.snapshot.imported import Imported, compiled, imported
+from nbtasks.snapshot.record import Patch, Path
+from nbtasks.snapshot.state import MISSING, Node, State, attributes_of, differences
+
+SMALL: Final = 1 << 16  # bytes
+
+
+class Patches:
+    """Of one module. `reach` is what their values lead to.
+
+    Plain data goes even where it is unchanged, since an import may read the clock, a file or another module.
+    """
+
+    def __init__(self, known: Imported, state: State) -> None:
+        assert known.baseline
+        self.reach = Reach()
+        self._known = known
+        self._unwatched: list[tuple[Any, bytes]] = []  # values whose changes a `State` does not show, as pickled
+        self._code = compiled(known.source, known.file)
+        self._writes = _writes_of(self._code)
+        self._lent: list[tuple[dict[str, Any], str, Any]] = []  # what other modules had under the names that it took
+        found = self._for_borrowed(state)
+        for path, before, now in differences(known.baseline, state.root):
+            if not _is_covered(path, found) and (patch := self._for_change(path, before, now)):
+                found[path] = patch
+        for path, node in _values_that_an_import_may_not_repeat(known, state.root, (), set()):
+            if not _is_covered(path, found) and (patch := self._for_unchanged(path, node)):
+                found[path] = patch
+        self.all = tuple(sorted(filter(None, found.values()), key=lambda patch: len(patch.path)))
+
+    def are_current(self) -> bool:
+        """Given that the module's state is. A function among them carries its globals, for one."""
+        for namespace, name, value in self._lent:
+            if namespace.get(name, MISSING) is not value:
+                return False
+        try:
+            return not self._unwatched or all(_dump(value)[0] == pickled for value, pickled in self._unwatched)
+        except Exception:
+            return False
+
+    def _for_borrowed(self, state: State) -> dict[Path, Patch | None]:
+        """An object from another of the user's modules is that one's to patch, for as long as the two share it."""
+        known = self._known
+        assert known.baseline and known.baseline.children is not None and state.root.children is not None
+        found: dict[Path, Patch | None] = {}
+        for name, (home, its_name) in bytecode.borrowed_globals(self._code, vars(known.module)).items():
+            node, lender = state.root.children.get(name), imported(home)
+            if (
+                node is None
+                or lender is None
+                or (node.is_plain and node.children is None)
+                or inspect.ismodule(node.value)
+            ):
+                continue
+            lent = vars(lender.module).get(its_name, MISSING)
+            self._lent.append((vars(lender.module), its_name, lent))
+            if lent is node.value:
+                found[name,] = Patch((name,), pickle.dumps(_Reference(home, its_name)), "import", False, False)
+            elif name in known.baseline.children and known.baseline.children[name].value is node.value:
+                patch = self._for_unchanged((name,), node)
+                found[name,] = patch and patch._replace(in_place=False)
+        return found
+
+    def _for_change(self, path: Path, before: Node, now: Node) -> Patch | None:
+        if now.value is MISSING:
+            return Patch(path, None, "cell", False, True)
+        if self._is_submodule(path, now.value):
+            return None
+        in_place = before.value is now.value
+        set_by = self._who_set(path)
+        name = ".".join(map(str, (self._known.module.__name__, *path)))
+        if is_generator(now.value):
+            if path[0] in self._writes.rebound:
+                return None
+            raise EncodeError(
+                f"{name} was set to a random generator, so every step would start from the same state and draw the "
+                "same numbers. Pass each step its own generator as an argument, or a seed."
+            )
+        try:
+            pickled = self._pickled(now)
+        except Exception as error:
+            if len(path) > 1 or in_place or path[0] in self._writes.rebound:  # such as a connection that it has opened
+                return None
+            raise EncodeError(
+                f"{name} was set to a {type(now.value).__name__}, which cannot be sent ({error}). "
+                "Let the module make it, or build it in a @resource function."
+            ) from None
+        return Patch(path, pickled, set_by, in_place, now.is_plain)
+
+    def _for_unchanged(self, path: Path, node: Node) -> Patch | None:
+        """The executor's import gives much the same, so what is costly or unsafe to send is left to it."""
+        try:
+            pickled = self._pickled(node)
+        except Exception:
+            return None
+        if credentials.are_in(pickled) or (node.is_plain and len(pickled) > SMALL and self._known.was_watched):
+            return None
+        return Patch(path, pickled, "import", True, node.is_plain)
+
+    def _is_submodule(self, path: Path, value: Any) -> bool:
+        return len(path) == 1 and sys.modules.get(f"{self._known.module.__name__}.{path[0]}") is value
+
+    def _who_set(self, path: Path) -> Literal["module", "cell"]:
+        assert self._known.baseline and self._known.baseline.children is not None
+        at_import = self._known.baseline.children.get(path[0])
+        is_memo = path[0] in self._writes.filled and at_import is not None and at_import.children == {}
+        return "module" if is_memo or path[0] in self._writes.kept_up else "cell"
+
+    def _pickled(self, node: Node) -> bytes:
+        pickled, pickler = _dump(node.value)
+        self.reach.add(pickler)
+        if not node.is_plain and node.digest is None:
+            self._unwatched.append((node.value, pickled))
+        return pickled
+
+
+class _Reference(NamedTuple):
+    module: str
+    name: str
+
+    def __reduce__(self) -> Any:
+        return attribute, (self.module, self.name)
+
+
+def _is_covered(path: Path, found: Collection[Path]) -> bool:
+    return any(path[:length] in found for length in range(1, len(path) + 1))
+
+
+class _Writes(NamedTuple):
+    """The globals that a module's own functions change."""
+
+    rebound: set[str]
+    kept_up: set[str]
+    filled: set[str]
+
+
+@functools.lru_cache(maxsize=64)
+def _writes_of(module: types.CodeType) -> _Writes:
+    functions = [constant for constant in module.co_consts if isinstance(constant, types.CodeType)]
+    scans = bytecode.globals_rebound, bytecode.globals_kept_up, bytecode.globals_filled
+    return _Writes(*(set().union(*map(scan, functions)) for scan in scans))
+
+
+def _dump(value: Any) -> tuple[bytes, Pickler]:
+    file = io.BytesIO()
+    pickler = Pickler(file)
+    pickler.dump(value)
+    return file.getvalue(), pickler
+
+
+def _values_that_an_import_may_not_repeat(
+    known: Imported, parent: Node, path: Path, seen: set[int]
+) -> Iterator[tuple[Path, Node]]:
+    for key, node in (parent.children or {}).items():
+        if type(key) not in (str, int):
+            continue
+        if node.is_plain or (not known.was_watched and _may_be_a_cells(key, node)):
+            yield (*path, key), node
+        elif node.children and _takes_patches(node.value) and id(node) not in seen:
+            seen.add(id(node))
+            yield from _values_that_an_import_may_not_repeat(known, node, (*path, key), seen)
+
+
+def _takes_patches(value: Any) -> bool:
+    """Not an enumeration or another class with machinery of its own, whose attributes are derived."""
+    if issubclass(type(value), type):
+        return type(value).__module__ in ("builtins", "abc")
+    return isinstance(value, dict) or (type(type(value)) is type and attributes_of(value) is not None)
+
+
+def _may_be_a_cells(name: Any, node: Node) -> bool:
+    """In a module that a cell may have changed before nbtasks was imported."""
+    value = node.value
+    if type(value) is types.FunctionType or issubclass(type(value), type):
+        return value.__module__ == "__main__" or (value.__name__ != name and is_importable(value))
+    return node.digest is not None or type(value).__module__ == "__main__"

@@ -1,0 +1,233 @@
+"""What a module's globals hold, down through its containers and the user's own objects, and what has changed there."""
+
+import argparse
+import collections
+import datetime
+import decimal
+import fractions
+import functools
+import itertools
+import operator
+import os
+import pathlib
+import sys
+import types
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
+from typing import Any, Final, NamedTuple
+
+from nbtasks.codec.fingerprint import CannotFingerprint, Fingerprinter
+from nbtasks.codec.sources import is_users
+from nbtasks.snapshot.record import Path
+
+MOST_ITEMS: Final = 2000  # a larger container is compared by its digest
+DEEPEST: Final = 12
+LARGE: Final = 1 << 20  # bytes; see `State.is_current`
+
+MISSING: Final[Any] = object()
+_ATOMS: Final = frozenset(
+    {type(None), bool, int, float, complex, str, bytes, range, decimal.Decimal, fractions.Fraction}
+    | {datetime.date, datetime.datetime, datetime.time, datetime.timedelta, type(pathlib.Path())}
+)
+_DICTS: Final = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
+_PLAIN_CONTAINERS: Final = (dict, list, tuple, set, frozenset)
+_DATA_PROTOCOLS: Final = ("__array__", "__arrow_c_stream__", "get_params", "state_dict")
+_CLASS_CACHES: Final = frozenset({"_abc_impl", "_value2member_map_", "_member_map_", "_member_names_"})
+
+
+class Node(NamedTuple):
+    value: Any
+    children: dict[Any, "Node"] | None = None
+    digest: bytes | None = None  # of data that is not gone through, such as an array
+    is_plain: bool = False  # numbers, strings, dates and the like, and containers of them
+
+
+class State:
+    """A module as it is now. It refers to the module's values, and copies none."""
+
+    def __init__(self, module: types.ModuleType) -> None:
+        self.module = module
+        self.functions: list[types.FunctionType] = []  # those that are defined in its file
+        self.referred: set[str] = set()  # the modules that its values are from
+        self._views: list[Iterable[Any]] = []
+        self._small_data: list[Node] = []
+        self._large_data: list[Node] = []
+        self._seen: dict[int, Node] = {}
+        self.root = Node(module, self._namespace(vars(module), 0))
+        self._items = self._current_items()
+        self._cell = _running_cell()
+
+    def _current_items(self) -> list[Any]:
+        return [*itertools.chain.from_iterable(self._views), *map(operator.attrgetter("__code__"), self.functions)]
+
+    def is_current(self) -> bool:
+        """Cheap enough for every send. For that, large data is read through only at the first send of each cell."""
+        try:
+            items = self._current_items()
+        except RuntimeError:  # another thread is changing it
+            return False
+        if len(items) != len(self._items) or not all(map(operator.is_, items, self._items)):
+            return False
+        data = self._small_data
+        if self._large_data and self._cell != _running_cell():
+            data = data + self._large_data
+        if any(_digest(node.value) != node.digest for node in data):
+            return False
+        if data is not self._small_data:
+            self._cell = _running_cell()
+        return True
+
+    def _namespace(self, names: Mapping[str, Any], depth: int) -> dict[Any, Node]:
+        self._views.append(names.values())
+        return {name: self._node(value, depth) for name, value in list(names.items()) if not _is_pythons(name, value)}
+
+    def _node(self, value: Any, depth: int) -> Node:
+        if type(value) in _ATOMS:
+            return Node(value, is_plain=True)
+        if id(value) not in self._seen:
+            self._seen[id(value)] = Node(value)  # for a value that holds itself
+            if depth < DEEPEST:
+                self._seen[id(value)] = self._look_into(value, depth + 1)
+        return self._seen[id(value)]
+
+    def _look_into(self, value: Any, depth: int) -> Node:
+        """It goes by `type(value)`: asking a lazy proxy for anything would wake it."""
+        kind = type(value)
+        if kind in _DICTS or kind in _PLAIN_CONTAINERS:
+            return self._container(value, depth) if len(value) <= MOST_ITEMS else self._data(value)
+        if issubclass(kind, types.ModuleType):
+            self.referred.add(str(object.__getattribute__(value, "__dict__").get("__name__")))
+        elif issubclass(kind, type):
+            self.referred.add(value.__module__)
+            if value.__module__ == self.module.__name__:
+                return Node(value, self._namespace(vars(value), depth))
+        elif kind is types.FunctionType:
+            self._note_function(value, depth)
+        elif kind in (staticmethod, classmethod, types.MethodType):
+            self._node(value.__func__, depth)
+        elif kind in (functools.partial, functools.cached_property):
+            self._node(value.func, depth)
+        elif kind is property:
+            self._node((value.fget, value.fset), depth)
+        else:
+            return self._instance(value, depth)
+        return Node(value)
+
+    def _note_function(self, function: types.FunctionType, depth: int) -> None:
+        self.referred.add(function.__module__)
+        if function.__globals__ is vars(self.module):
+            self.functions.append(function)
+        self._node(vars(function).get("__wrapped__"), depth)
+
+    def _container(self, value: Any, depth: int) -> Node:
+        kind = type(value)
+        if kind in _DICTS:
+            self._views += value.keys(), value.values()
+            children = {key: self._node(item, depth) for key, item in list(value.items())}
+            has_plain_keys = all(self._node(key, depth).is_plain for key in children)
+        else:
+            if kind not in (tuple, frozenset):
+                self._views.append(value)
+            children = {index: self._node(item, depth) for index, item in enumerate(list(value))}
+            has_plain_keys = True
+        is_plain = kind in _PLAIN_CONTAINERS and has_plain_keys and all(node.is_plain for node in children.values())
+        return Node(value, children, is_plain=is_plain)
+
+    def _instance(self, value: Any, depth: int) -> Node:
+        kind = type(value)
+        self.referred.add(kind.__module__)
+        attributes = attributes_of(value)
+        if attributes is not None and "__wrapped__" in attributes:  # a task, a resource or a cached function
+            self._node(attributes["__wrapped__"], depth)
+            options = self._namespace(attributes, depth)
+            options.pop("name", None)  # a task is given one some time after its import
+            return Node(value, options)
+        is_record = kind in (types.SimpleNamespace, argparse.Namespace) or is_users(kind.__module__)
+        is_container = issubclass(kind, MutableMapping | MutableSequence) and value is not os.environ
+        if is_container or any(hasattr(kind, name) for name in _DATA_PROTOCOLS) or (is_record and attributes is None):
+            return self._data(value)
+        if is_record and attributes is not None:
+            return Node(value, self._namespace(attributes, depth))
+        return Node(value)  # an engine, a lock, a logger: the module's own
+
+    def _data(self, value: Any) -> Node:
+        node = Node(value, digest=_digest(value))
+        if node.digest:
+            (self._large_data if _is_large(value) else self._small_data).append(node)
+        return node
+
+
+def attributes_of(value: Any) -> dict[str, Any] | None:
+    try:
+        attributes = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return None
+    return attributes if type(attributes) is dict else None
+
+
+def _is_pythons(name: Any, value: Any) -> bool:
+    """Bookkeeping, such as `__spec__` and `__slotnames__`, as opposed to a special method."""
+    is_special = type(name) is str and name.startswith("__") and name.endswith("__")
+    return (is_special and type(value) is not types.FunctionType) or name in _CLASS_CACHES
+
+
+def _digest(value: Any) -> bytes | None:
+    try:
+        return Fingerprinter(code=False).digest(value)
+    except (CannotFingerprint, RecursionError):
+        return None
+
+
+def _is_large(value: Any) -> bool:
+    kind = type(value)
+    if hasattr(kind, "get_params") or hasattr(kind, "state_dict"):  # a model, whose size nothing tells
+        return True
+    if kind in _DICTS or kind in _PLAIN_CONTAINERS:
+        return True
+    size = getattr(value, "nbytes", None) if hasattr(kind, "nbytes") else None
+    return (size if isinstance(size, int) else sys.getsizeof(value)) > LARGE
+
+
+def _running_cell() -> int:
+    ipython = sys.modules.get("IPython")
+    return getattr(ipython and ipython.get_ipython(), "execution_count", 0)
+
+
+def differences(before: Node, now: Node, path: Path = ()) -> Iterator[tuple[Path, Node, Node]]:
+    """The smallest parts that are not as they were, as (path, before, now). One that is not there holds `MISSING`."""
+    if before.is_plain and now.is_plain:
+        if not _are_equal(before, now):
+            yield path, before, now
+    elif before.value is not now.value or before.digest != now.digest:
+        yield path, before, now
+    elif before.children is not None and now.children is not None:
+        if not _has_same_places(before, now):
+            yield path, before, now
+            return
+        absent = Node(MISSING)
+        for key in {**before.children, **now.children}:
+            yield from differences(before.children.get(key, absent), now.children.get(key, absent), (*path, key))
+
+
+def _are_equal(before: Node, now: Node) -> bool:
+    """Exactly: 1 is not True, and a dict's order counts."""
+    if type(before.value) is not type(now.value):
+        return False
+    if before.children is None or now.children is None:
+        return before.value is now.value or repr(before.value) == repr(now.value)
+    has_same_keys = list(map(repr, before.children)) == list(map(repr, now.children))
+    return has_same_keys and all(map(_are_equal, before.children.values(), now.children.values()))
+
+
+def _has_same_places(before: Node, now: Node) -> bool:
+    """Whether a path can name each of a container's changed items, in another process too."""
+    assert before.children is not None and now.children is not None
+    kind = type(now.value)
+    if kind in _DICTS and all(type(key) in _ATOMS for key in (*before.children, *now.children)):
+        return True
+    if kind not in _DICTS and kind not in _PLAIN_CONTAINERS:
+        return True
+    pairs = zip(before.children.values(), now.children.values(), strict=False)
+    has_same_items = list(before.children) == list(now.children) and all(old.value is new.value for old, new in pairs)
+    if kind in (list, tuple):
+        return has_same_items
+    return has_same_items and not any(any(differences(before.children[key], now.children[key])) for key in now.children)

@@ -1,0 +1,182 @@
+"""Before each step, an executor becomes as that step's sender was, and undoes what the step before has left."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from nbtasks import signals
+from nbtasks.codec.values import Codec
+from nbtasks.core.calls import Call, read_call
+from nbtasks.core.plan import STALE
+from nbtasks.snapshot import imported, seeds, taking
+from nbtasks.snapshot.libraries import LIBRARIES
+from nbtasks.snapshot.record import EMPTY, SentModule, Snapshot, load_snapshot
+from nbtasks.store.records import Claim, Outcome
+from nbtasks.tasks.request import Attempt
+from nbtasks.worker import import_hooks
+from nbtasks.worker.library_settings import Seeder, SettingsSwitcher
+from nbtasks.worker.modules import ModuleSwitcher, SnapshotLoader
+
+
+class StepSetup:
+    """`forget_tasks` is called when the modules that loaded tasks refer to have been replaced."""
+
+    def __init__(self, codec: Codec, is_local: bool, forget_tasks: Callable[[], None]) -> None:
+        self.snapshot: Snapshot = EMPTY
+        self._codec = codec
+        self._is_local = is_local
+        self._digest: str | None = None
+        self._is_patched = True
+        project = [] if is_local else [known.module.__name__ for known in imported.all_imported()]
+        self._modules = ModuleSwitcher({name.partition(".")[0] for name in project}, forget_tasks)
+        self.supplies = self._modules.supplies
+        self._differing: tuple[Any, list[str]] = None, []  # for the last call: see `_own_modules_that_differ`
+        self._settings = SettingsSwitcher()
+        self._seeder = Seeder()
+        self._variables = _raw_environment().copy()
+        self._folder = os.getcwd()
+
+    def install(self) -> None:
+        """Once the worker's own project is loaded."""
+        self._settings.meet_libraries()
+        for name in LIBRARIES:
+            import_hooks.when_imported(name, lambda module: self._settings.meet_libraries(module.__name__))
+        for name in seeds.GENERATORS:
+            import_hooks.when_imported(name, self._seeder.seed_new)
+        import_hooks.around_outermost = self._around_import
+        taking.of_running_step = EMPTY
+
+    # Outside the step
+
+    def choose(self, claim: Claim) -> bool:
+        """Take its snapshot, so that imports follow it. False if this process has to start afresh for that."""
+        try:
+            digest = read_call(claim.call).snapshot
+        except (ValueError, TypeError):  # the runner says that it is damaged
+            return True
+        if digest == self._digest:
+            return True
+        snapshot = load_snapshot(self._codec, digest)
+        if self._is_local and _has_set_up() and self._modules.needs_a_switch(snapshot.modules):
+            return False
+        self._modules.want(snapshot.modules)
+        self._settings.want(snapshot.settings)
+        taking.of_running_step = snapshot
+        self.snapshot, self._digest, self._is_patched = snapshot, digest, False
+        return True
+
+    @contextlib.contextmanager
+    def setting_up(self) -> Iterator[None]:
+        """For the process's own set-up, such as its receivers. All that it changes stays."""
+        self._undo_last_step()
+        self._settings.restore()
+        self._seeder.begin_step(Call(), 0, 0)
+        with self.keeping_changes():
+            yield
+        self._seeder.keep_own_seeds()
+
+    @contextlib.contextmanager
+    def keeping_changes(self) -> Iterator[None]:
+        """For what is done once, and that later steps rely on."""
+        with self._settings.keeping_changes(), self._keeping_environment():
+            yield
+        for held in self._modules.live.values():
+            held.note_bindings()
+
+    @contextlib.contextmanager
+    def _keeping_environment(self) -> Iterator[None]:
+        before = _raw_environment().copy()
+        yield
+        now = _raw_environment()
+        for name in before.keys() - now.keys():
+            self._variables.pop(name, None)
+        self._variables.update(now.items() - before.items())
+
+    @contextlib.contextmanager
+    def _around_import(self, loader: Any) -> Iterator[None]:
+        is_senders = isinstance(loader, SnapshotLoader)
+        settings = self._settings.undoing_changes() if is_senders else self._settings.keeping_changes()
+        with settings, self._keeping_environment():
+            yield
+
+    @property
+    def modules_for_a_child(self) -> dict[str, SentModule]:
+        return {name: sent for name, sent in self.snapshot.modules.items() if self.supplies(name)}
+
+    def move_to(self, folder: str) -> None:
+        self._folder = folder
+
+    def _undo_last_step(self) -> None:
+        if _raw_environment() != self._variables:
+            self._restore_environment()
+        for held in self._modules.live.values():
+            held.undo_assignments()
+
+    def _restore_environment(self) -> None:
+        environment: Any = os.environ
+        now = _raw_environment()
+        for name in now.keys() - self._variables.keys():
+            del environment[environment.decodekey(name)]
+        for name, value in self._variables.items() - now.items():
+            environment[environment.decodekey(name)] = environment.decodevalue(value)
+        follow_time_zone()
+
+    # Inside the step's context
+
+    def before_loading(self) -> None:
+        self._undo_last_step()
+        try:
+            has_moved = os.getcwd() != self._folder
+        except FileNotFoundError:
+            has_moved = True
+        if has_moved:
+            os.chdir(self._folder)
+        if not self._is_patched:
+            self._modules.patch(starts_over=not _has_set_up())
+            self._is_patched = True
+        self._settings.restore()
+
+    def before_calling(self, attempt: Attempt, outcome: Outcome) -> None:
+        """After the imports, which may draw numbers in one executor and not in the next."""
+        self._seeder.begin_step(attempt.call, attempt.claim.number, attempt.claim.retries)
+        if self._modules.own and (differing := self._own_modules_that_differ(attempt.call)):
+            outcome.flags |= STALE
+            print(f"[This worker runs its own {', '.join(differing)}, which differs from the sender's.]")
+
+    def _own_modules_that_differ(self, call: Call) -> list[str]:
+        key = call.source, call.snapshot
+        if key != self._differing[0]:
+            senders = {
+                name: imported.source_digest(sent.source) for name, sent in self.snapshot.modules.items() if sent.file
+            }
+            for name, sent in self.snapshot.modules.items():
+                if any(patch.set_by == "cell" for patch in sent.patches):
+                    senders[name] = "changed in a cell"
+            if call.source:
+                name, _, digest = call.source.partition(":")
+                senders.setdefault(name, digest)
+            self._differing = key, [name for name, digest in sorted(senders.items()) if self._differs(name, digest)]
+        return self._differing[1]
+
+    def _differs(self, name: str, digest: str) -> bool:
+        known = None if self._modules.supplies(name) else imported.imported(name)
+        return known is not None and imported.source_digest(known.source) != digest
+
+
+def _raw_environment() -> dict[Any, Any]:
+    """Comparing it undecoded takes a microsecond."""
+    variables: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]
+    return variables
+
+
+def follow_time_zone() -> None:
+    if hasattr(time, "tzset"):
+        time.tzset()
+
+
+def _has_set_up() -> bool:
+    """Whether something has prepared this process's modules, which a new version of them would lack."""
+    return bool(signals.worker_process_init.receivers) or "django.apps" in sys.modules
