@@ -74,6 +74,13 @@ def other_targets(measures):
     array = measures["large_array"]
     text = f"{array['shared seconds']:.2f} s, {array['shared stored'] / 1e6:.0f} MB stored"
     yield ["as a global and an argument of 100 steps", text, "stored once"], array["shared stored"] < 201e6
+    for row in ("group", "one"):
+        helper, plain = measures["helper"][row], measures["cell tasks"][row]
+        title = f"{ROWS[row][0]}, through a 500-line helper that imports pandas and scikit-learn"
+        yield (
+            [title, f"{milliseconds(helper)} ms; without, {milliseconds(plain)} ms", "at most 10% longer"],
+            helper <= 1.1 * plain,
+        )
     views = measures["views"]
     text = f"{views['shown']:.2f} s; with no view {views['plain']:.2f} s"
     yield ["100,000 steps with a live view", text, "under 10% longer"], views["shown"] < 1.1 * views["plain"]

@@ -122,3 +122,4 @@ task_retry = Signal("task_retry")
 worker_process_init = Signal("worker_process_init")
 
 ALL = (task_prerun, task_postrun, task_success, task_failure, task_retry, worker_process_init)
+RECEIVERS = tuple(signal.receivers for signal in ALL)

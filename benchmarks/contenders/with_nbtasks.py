@@ -1,6 +1,7 @@
 import os
 
 import nbtasks
+from benchmarks import helper_module
 from benchmarks.contenders import command
 
 BROKER = os.environ.get("BENCH_BROKER")
@@ -18,6 +19,9 @@ def total(numbers):
 """
 # As in a notebook, where tasks travel by value; or as in this module, where they travel by name.
 names = {"__name__": "__main__", "app": app} if os.environ.get("BENCH_CELL") else globals()
+if os.environ.get("BENCH_HELPER"):
+    names["helper"] = helper_module.imported()
+    CELL = CELL.replace("x + 1", "helper.inc(x)")
 exec(CELL, names)
 inc, total = names["inc"], names["total"]
 

@@ -4,9 +4,9 @@ import linecache
 import os
 import sys
 import sysconfig
-from functools import cache, lru_cache
+from functools import cache
 from types import CodeType, ModuleType
-from typing import Any, Final
+from typing import Final
 
 from nbtasks.core.credentials import masked
 
@@ -57,13 +57,3 @@ def is_user_path(path: str) -> bool:
 def is_users(module_name: str | None) -> bool:
     module = sys.modules.get(module_name or "")
     return module_name == "__main__" or module is None or user_file(module) is not None
-
-
-@lru_cache(maxsize=1)
-def _users_modules(count: int) -> list[ModuleType]:
-    return [module for name, module in list(sys.modules.items()) if name != "__main__" and user_file(module)]
-
-
-def loaded_modules() -> list[Any]:
-    """Equal to an earlier answer until one of the users' modules is imported or reloaded."""
-    return [(id(spec := vars(module).get("__spec__")), spec) for module in _users_modules(len(sys.modules))]

@@ -46,7 +46,16 @@ NO_CODE_FIELDS: Final = dict.fromkeys(("code", "constant", "home", "seal", "vers
 
 
 def write_call(fields: dict[str, Any]) -> str:
-    return _encode({name: value for name, value in fields.items() if value != _DEFAULTS[name]})
+    given = [(name, value) for name, value in fields.items() if value != _DEFAULTS[name]]
+    try:
+        return _written(*given)
+    except TypeError:  # it holds a list or a dict
+        return _encode(dict(given))
+
+
+@functools.lru_cache(maxsize=256)
+def _written(*fields: tuple[str, Any]) -> str:
+    return _encode(dict(fields))
 
 
 @functools.lru_cache(maxsize=4096)

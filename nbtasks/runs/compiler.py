@@ -250,7 +250,9 @@ class Compiler:
             route = router.resolve(name, task, options, args, kwargs)
 
         def option(name: str, setting: str) -> Any:
-            return options.get(name, getattr(task, name) if task else self.settings[setting])
+            if name in options:
+                return options[name]
+            return getattr(task, name) if task else self.settings[setting]
 
         fields: dict[str, Any] = {name: options[name] for name in _PASSED_ON if name in options}
         fields.update(

@@ -6,10 +6,9 @@ from nbtasks.codec.reach import Reach
 from nbtasks.codec.values import Packer
 from nbtasks.core import current
 from nbtasks.core.calls import amend_call
-from nbtasks.core.plan import JOIN, Plan
+from nbtasks.core.plan import Plan
 from nbtasks.snapshot.seeds import seeds_for_send
 from nbtasks.snapshot.taking import take_snapshot
-from nbtasks.store.records import is_reserved
 
 
 def snapshot_for(packer: Packer) -> str | None:
@@ -23,8 +22,6 @@ def snapshot_for(packer: Packer) -> str | None:
 
 
 def add_snapshot(plan: Plan, packer: Packer) -> None:
-    if all(step.flags & JOIN or is_reserved(step.queue) for step in plan.steps):
-        return
     fields: dict[str, Any] = {}
     if digest := snapshot_for(packer):
         fields["snapshot"] = digest

@@ -80,6 +80,7 @@ class Imported:
         for source in (self.source, read_source(self.file)):
             if source is not None and self._fits(source, written):
                 self.source, self.own_code = source, set(functions)
+                _note_new_source()
                 return True
         return False
 
@@ -100,6 +101,12 @@ def _is_autoreloaded(code: CodeType) -> bool:
 
 
 _imported: dict[str, Imported] = {}
+revision = 0  # goes up whenever one of them gets other source
+
+
+def _note_new_source() -> None:
+    global revision
+    revision += 1
 
 
 def imported(name: str) -> Imported | None:
@@ -130,7 +137,7 @@ def is_plain_source(spec: Any) -> bool:
 class _WatchingLoader(importlib.machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         source = self.get_data(self.path)
-        earlier = imported_before(module)
+        earlier = _imported_before(module)
         # Python's cached bytecode misses an edit that keeps a file's size, within the same second.
         if earlier or time.time() - os.path.getmtime(self.path) < RECENT:
             code = compiled(source, self.path)
@@ -143,9 +150,10 @@ class _WatchingLoader(importlib.machinery.SourceFileLoader):
         if earlier:
             _forget_left_over(known, left_over, code)
         _imported[self.name] = known
+        _note_new_source()
 
 
-def imported_before(module: ModuleType) -> Imported | None:
+def _imported_before(module: ModuleType) -> Imported | None:
     known = _imported.get(module.__name__)
     return known if known and known.module is module else None
 

@@ -24,7 +24,7 @@ class Library(NamedTuple):
         """A quick test of whether its settings are still as they are now."""
         glance = self.glance or self.read
         seen = _copied(glance(module))
-        return lambda: bool(glance(module) == seen)
+        return lambda: glance(module) == seen
 
 
 def _copied(value: Any) -> Any:

@@ -5,6 +5,7 @@ start them over. All three generators are Mersenne Twisters, which never read th
 So a send flips one of those, and counts the sends for as long as the state stays just so.
 """
 
+import functools
 import hashlib
 import random
 import sys
@@ -115,16 +116,22 @@ _sends: dict[str, tuple[bytes, int]] = {}  # by generator: its state after the l
 
 
 def loaded_generators() -> list[tuple[str, Generator, Any]]:
+    return _loaded(len(sys.modules))
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(module_count: int) -> list[tuple[str, Generator, Any]]:
     found = [(name, generator, sys.modules.get(name)) for name, generator in GENERATORS.items()]
     return [entry for entry in found if entry[2] and not getattr(entry[2].__spec__, "_initializing", False)]
 
 
 def seeds_for_send() -> tuple[tuple[str, str], ...]:
     """A key in hex for each seeded generator. What another thread sends comes at no repeatable time, and gets none."""
-    seeded = [entry for entry in loaded_generators() if entry[1].is_seeded(entry[2])]
-    if not seeded or threading.current_thread() is not threading.main_thread():
-        return ()
-    return tuple((name, _next_key(name, generator, module)) for name, generator, module in seeded)
+    keys = []
+    for name, generator, module in loaded_generators():
+        if generator.is_seeded(module) and threading.current_thread() is threading.main_thread():
+            keys.append((name, _next_key(name, generator, module)))
+    return tuple(keys)
 
 
 def _next_key(name: str, generator: Generator, module: Any) -> str:

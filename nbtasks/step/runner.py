@@ -60,7 +60,7 @@ class Setup(Protocol):
 
     def before_loading(self) -> None: ...
 
-    def before_calling(self, attempt: Attempt, outcome: Outcome) -> None: ...
+    def before_calling(self, task: Task[Any, Any], request: Request, outcome: Outcome) -> None: ...
 
 
 class Runner:
@@ -123,7 +123,7 @@ class Runner:
             used: list[int] = []
             request.args, request.kwargs = arguments_of(task, attempt, used)
             if self.setup:
-                self.setup.before_calling(attempt, outcome)
+                self.setup.before_calling(task, request, outcome)
             self._carry_out(task, request, attempt, outcome)
             if outcome.state in (SUCCESS, WAITING):
                 outcome.used = used
@@ -140,7 +140,7 @@ class Runner:
         cached = caching.look_up(task, request, attempt) if is_cached(task) else None
         if cached and cached.recall(outcome):
             return
-        observed = _has_hooks(task) or any(signal.receivers for signal in signals.ALL)
+        observed = _has_hooks(task) or any(signals.RECEIVERS)
         if observed:
             signals.task_prerun.send(task, task_id=request.id, task=task, args=request.args, kwargs=request.kwargs)
             _hook(task.before_start, request.id, request.args, request.kwargs)

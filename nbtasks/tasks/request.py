@@ -335,7 +335,7 @@ def current_request() -> Request | None:
 
 def running_request() -> Request | None:
     """That of the step that this code runs in, also from a task called inline or a thread that it started."""
-    request = current_request()
+    request: Any = current.request.get()
     while request and not request.attempt:
         request = request.outer
     return request or request_of_process()

@@ -21,7 +21,7 @@ from nbtasks.core import current
 from nbtasks.core.calls import Call
 from nbtasks.core.plan import Plan
 from nbtasks.exceptions import EncodeError, LimitExceededError, NbtasksError, TrustError
-from nbtasks.snapshot.imported import imported, source_digest
+from nbtasks.snapshot import imported
 from nbtasks.tasks.internals import attributes_of, home_of
 from nbtasks.tasks.receivers import refuse_globals_of_receivers
 from nbtasks.tasks.remote import RemoteTask
@@ -47,8 +47,8 @@ def code_fields(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
         module = home.partition(":")[0]
         packer.reach.modules.add(module)
         fields = {"version": _version(task, [task])}
-        if known := imported(module):
-            fields["source"] = f"{module}:{source_digest(known.source)}"
+        if known := imported.imported(module):
+            fields["source"] = f"{module}:{imported.source_digest(known.source)}"
         if codec.can_pickle:
             fields["home"] = home
             if seal := codec.mac(HOME, home.encode()):
@@ -68,7 +68,7 @@ def code_fields(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
 
 def _version(task: Task[Any, Any], reached: list[Any]) -> str:
     """Of code that a worker will import for itself. A resume compares it, to tell which steps ran older code."""
-    key = list(map(id, reached)), sources.loaded_modules()
+    key = list(map(id, reached)), imported.revision
     internals = task._internals
     if internals.version is None or internals.version[0] != key:
         internals.version = key, code_version(reached), reached
@@ -96,7 +96,7 @@ def _by_value(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
         task.app,
         task.app.conf.revision,
         len(sys.modules),
-        sources.loaded_modules(),
+        imported.revision,
         list(attributes_of(task).values()),
         [signal.revision for signal in signals.ALL],
     )

@@ -93,19 +93,15 @@ class Seeder:
         self._keys: dict[str, bytes] = {}
         self._index = 0
         self._own: set[str] = set()  # the generators that the worker's own set-up has seeded
-        self._loaded: list[tuple[str, seeds.Generator, Any]] = []
-        self._module_count = 0
 
     def keep_own_seeds(self) -> None:
         self._own = {name for name, generator, module in seeds.loaded_generators() if generator.is_seeded(module)}
 
     def begin_step(self, call: Call, number: int, retries: int) -> None:
         """A generator that an earlier step has seeded would give two executors the same numbers."""
-        if len(sys.modules) != self._module_count:
-            self._module_count, self._loaded = len(sys.modules), seeds.loaded_generators()
         self._keys = seeds.step_keys(call.seeds, retries) if call.seeds else {}
         self._index = number - call.first
-        for name, generator, module in self._loaded:
+        for name, generator, module in seeds.loaded_generators():
             if name in self._keys:
                 generator.seed(module, self._keys[name], self._index)
             elif generator.is_seeded(module) and name not in self._own:

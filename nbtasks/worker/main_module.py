@@ -25,6 +25,7 @@ class MainModule:
         del names["main"], names["sys"]  # from the command that started this process
         names["__getattr__"] = self._find
         import_hooks.when_imported("multiprocessing.spawn", self._adapt_multiprocessing)
+        import_hooks.when_imported("joblib.externals.loky.backend.spawn", self._adapt_joblib)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._share_scope)
 
@@ -64,6 +65,12 @@ class MainModule:
         from nbtasks.worker import spawned_children
 
         spawned_children.send_main(spawn, self._for_child, lambda: self._setup.modules_for_a_child)
+
+    def _adapt_joblib(self, spawn: Any) -> None:
+        """It sends a cell's functions by itself."""
+        from nbtasks.worker import spawned_children
+
+        spawned_children.send_main(spawn, lambda: ({}, {}), lambda: self._setup.modules_for_a_child)
 
     def _for_child(self) -> tuple[dict[str, Any], dict[str, type]]:
         """The globals of the step's functions, and its classes, some of which only its arguments may use."""

@@ -28,7 +28,7 @@ class HeldModule:
         self._baseline = baseline
         self._applied: dict[Path, Patch] = {}
         self._kept_up = bytecode.globals_kept_up(imported.compiled(sent.source, sent.file or ""))
-        self._bindings: dict[str, Any] = {}
+        self._bindings = dict(vars(module))
 
     def assume(self, patches: Collection[Patch]) -> None:
         self._applied.update((patch.path, patch) for patch in patches)

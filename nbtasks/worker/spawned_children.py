@@ -1,4 +1,4 @@
-"""Gives a step's cell names to the processes that `multiprocessing` starts by spawn or forkserver.
+"""Gives a step's cell names and modules to the processes that it starts by spawn or forkserver, or through joblib.
 
 Such a child would import the script that `__main__` came from, and a notebook has none. So the names go to it by value,
 in the data that prepares it.
@@ -18,28 +18,25 @@ from nbtasks.snapshot.record import SentModule
 from nbtasks.worker.modules import ModuleSwitcher
 
 Names = dict[str, Any]
+Modules = dict[str, SentModule]
 
 
-def send_main(
-    spawn: Any, names_of_main: Callable[[], tuple[Names, Names]], modules: Callable[[], dict[str, SentModule]]
-) -> None:
-    """`spawn` is `multiprocessing.spawn`. `names_of_main` gives the cell functions' globals, and any more names.
+def send_main(spawn: Any, names_of_main: Callable[[], tuple[Names, Names]], modules: Callable[[], Modules]) -> None:
+    """`spawn` is `multiprocessing.spawn`, or joblib's module of that name.
 
-    `modules` gives the user's modules, as the step has them.
+    `names_of_main` gives the cell functions' globals, and any more names. `modules` gives the user's modules.
     """
     original = spawn.get_preparation_data
 
     @functools.wraps(original)
-    def get_preparation_data(name: str) -> dict[str, Any]:
-        data: dict[str, Any] = original(name)
+    def get_preparation_data(*args: Any, **options: Any) -> dict[str, Any]:
+        data: dict[str, Any] = original(*args, **options)
         namespace, more = names_of_main()
         if namespace or more or modules():
             # The child unpickles all of the data before it applies any, so this sets its path and folder first.
             place = {"sys_path": data["sys_path"], "dir": data["dir"]}
-            data["nbtasks"] = [
-                _Call(spawn.prepare, place),
-                _Call(_fill_main, _pickle_names(namespace, more), modules()),
-            ]
+            names = _pickle_names(namespace, more)
+            data["nbtasks"] = [_Call(spawn.prepare, place), _Call(_fill_main, names, modules())]
         return data
 
     spawn.get_preparation_data = get_preparation_data
@@ -59,7 +56,7 @@ def _main_namespace() -> Names:
     return vars(sys.modules["__main__"])
 
 
-def _fill_main(pickled: bytes, modules: dict[str, SentModule]) -> None:
+def _fill_main(pickled: bytes, modules: Modules) -> None:
     """In the child, which may start children of its own."""
     ModuleSwitcher(own=(), on_switch=lambda: None).want(modules)
     _main_namespace().update(pickle.loads(pickled))

@@ -5,9 +5,10 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Final
 
 from nbtasks import signals
+from nbtasks.codec.isolation import are_plain, only_computes
 from nbtasks.codec.values import Codec
 from nbtasks.core.calls import Call, read_call
 from nbtasks.core.plan import STALE
@@ -15,10 +16,14 @@ from nbtasks.snapshot import imported, seeds, taking
 from nbtasks.snapshot.libraries import LIBRARIES
 from nbtasks.snapshot.record import EMPTY, SentModule, Snapshot, load_snapshot
 from nbtasks.store.records import Claim, Outcome
-from nbtasks.tasks.request import Attempt
+from nbtasks.tasks.internals import is_cached, own_attributes
+from nbtasks.tasks.request import Request
+from nbtasks.tasks.task import Task
 from nbtasks.worker import import_hooks
 from nbtasks.worker.library_settings import Seeder, SettingsSwitcher
 from nbtasks.worker.modules import ModuleSwitcher, SnapshotLoader
+
+MOST_TASKS: Final = 256
 
 
 class StepSetup:
@@ -30,6 +35,9 @@ class StepSetup:
         self._is_local = is_local
         self._digest: str | None = None
         self._is_patched = True
+        self._is_untouched = False  # the last step only computed, so the process is still as it found it
+        self._has_restored = False  # for the running step
+        self._computing: dict[str, bool] = {}  # by a task's code or name: see `nbtasks.codec.isolation`
         project = [] if is_local else [known.module.__name__ for known in imported.all_imported()]
         self._modules = ModuleSwitcher({name.partition(".")[0] for name in project}, forget_tasks)
         self.supplies = self._modules.supplies
@@ -62,15 +70,19 @@ class StepSetup:
         snapshot = load_snapshot(self._codec, digest)
         if self._is_local and _has_set_up() and self._modules.needs_a_switch(snapshot.modules):
             return False
+        if snapshot.modules != self.snapshot.modules:
+            _end_joblibs_processes()
         self._modules.want(snapshot.modules)
         self._settings.want(snapshot.settings)
         taking.of_running_step = snapshot
+        self._is_untouched, self._computing = False, {}
         self.snapshot, self._digest, self._is_patched = snapshot, digest, False
         return True
 
     @contextlib.contextmanager
     def setting_up(self) -> Iterator[None]:
         """For the process's own set-up, such as its receivers. All that it changes stays."""
+        self._is_untouched, self._computing = False, {}
         self._undo_last_step()
         self._settings.restore()
         self._seeder.begin_step(Call(), 0, 0)
@@ -127,6 +139,12 @@ class StepSetup:
     # Inside the step's context
 
     def before_loading(self) -> None:
+        self._has_restored = not self._is_untouched
+        if self._has_restored:
+            self._restore()
+        self._is_untouched = False
+
+    def _restore(self) -> None:
         self._undo_last_step()
         try:
             has_moved = os.getcwd() != self._folder
@@ -139,12 +157,29 @@ class StepSetup:
             self._is_patched = True
         self._settings.restore()
 
-    def before_calling(self, attempt: Attempt, outcome: Outcome) -> None:
+    def before_calling(self, task: Task[Any, Any], request: Request, outcome: Outcome) -> None:
         """After the imports, which may draw numbers in one executor and not in the next."""
-        self._seeder.begin_step(attempt.call, attempt.claim.number, attempt.claim.retries)
+        attempt = request.attempt
+        assert attempt
         if self._modules.own and (differing := self._own_modules_that_differ(attempt.call)):
             outcome.flags |= STALE
             print(f"[This worker runs its own {', '.join(differing)}, which differs from the sender's.]")
+        self._is_untouched = self._only_computes(task, request, attempt.call)
+        if not self._is_untouched:
+            if not self._has_restored:
+                self._restore()
+            self._seeder.begin_step(attempt.call, attempt.claim.number, attempt.claim.retries)
+
+    def _only_computes(self, task: Task[Any, Any], request: Request, call: Call) -> bool:
+        key = call.code or call.home or task.name
+        if key not in self._computing:
+            if len(self._computing) > MOST_TASKS:
+                self._computing.clear()
+            is_bare = type(task) is Task and not (
+                task._internals.bind or is_cached(task) or any(map(callable, own_attributes(task).values()))
+            )
+            self._computing[key] = is_bare and not any(signals.RECEIVERS) and only_computes(task._internals.function)
+        return self._computing[key] and are_plain(request.args) and are_plain(request.kwargs.values())
 
     def _own_modules_that_differ(self, call: Call) -> list[str]:
         key = call.source, call.snapshot
@@ -175,6 +210,13 @@ def _raw_environment() -> dict[Any, Any]:
 def follow_time_zone() -> None:
     if hasattr(time, "tzset"):
         time.tzset()
+
+
+def _end_joblibs_processes() -> None:
+    """It keeps them for its next call, with the modules that they have imported."""
+    pool = getattr(sys.modules.get("joblib.externals.loky.reusable_executor"), "_executor", None)
+    if pool:
+        pool.shutdown(kill_workers=True)
 
 
 def _has_set_up() -> bool:

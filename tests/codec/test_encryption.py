@@ -128,7 +128,8 @@ def test_an_encrypted_value_is_stored_once(make_fleet):
     for _ in range(3):
         identity.delay(b"x" * 100_000)
     with redis.Redis.from_url(fleet.redis.url) as client:
-        assert len(client.keys(f"{fleet.settings['key_prefix']}:/blob:*")) == 1
+        sizes = [client.memory_usage(key) for key in client.keys(f"{fleet.settings['key_prefix']}:/blob:*")]
+    assert sum(size > 100_000 for size in sizes) == 1
 
 
 def test_an_array_that_changes_before_the_commit_is_sent_as_it_was(make_fleet):

@@ -155,6 +155,7 @@ def test_altered_or_unsigned_code_and_altered_blobs_are_never_loaded(make_fleet,
     for run in runs:
         with pytest.raises(TrustError):
             run.get(60)
+    intruder.redis.delete(*intruder.redis.keys(f"{intruder.prefix}blob:*"))
     large = identity.delay(b"y" * 100_000)
     large.get(60)
     intruder.replace_blobs()

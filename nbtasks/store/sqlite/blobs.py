@@ -17,6 +17,7 @@ from nbtasks.store.sqlite.transaction import Transaction
 
 FILE_SIZE: Final = 1 << 18  # from here up a blob is a file, which readers map instead of copying
 ABANDONED: Final = 3600.0
+_USE_STORED_BLOB: Final = "INSERT OR REPLACE INTO blob_uses SELECT ?, ?, digest FROM blobs WHERE digest = ?"
 
 
 def _is_whole(path: Path, size: int) -> bool:
@@ -81,11 +82,11 @@ class Blobs:
             draft = drafts.get(digest)
             if draft and not _is_whole(self.folder / digest, len(data)):  # Windows cannot replace a mapped file
                 draft.replace(self.folder / digest)
-            if not tx.row("SELECT 1 FROM blobs WHERE digest = ?", (digest,)):
+            if not tx.changes(_USE_STORED_BLOB, (run, step, digest)):
                 if data is None:
                     raise KeyError(digest)
                 tx.sql("INSERT INTO blobs VALUES (?, ?, ?)", (digest, len(data), None if draft else data))
-            tx.sql("INSERT OR IGNORE INTO blob_uses VALUES (?, ?, ?)", (run, step, digest))
+                tx.sql(_USE_STORED_BLOB, (run, step, digest))
 
     def delete_unused_files(self, tx: Transaction, digests: list[str]) -> None:
         """In a change of its own: a file must outlive a deletion that is rolled back."""
