@@ -160,12 +160,14 @@ class Engine:
 
     # Runs
 
-    def resume(self, connection: Connection, run: str, stale: bool | None, allow_failures: bool) -> Connection:
+    def resume(
+        self, connection: Connection, run: str, stale: bool | None, allow_failures: bool, use_current_code: bool
+    ) -> Connection:
         """A handle's connection may have been closed since, and another opened to the same store."""
         needs_workers = not (connection.pool.is_eager or connection.pool.is_local)
         if needs_workers and self.connection.store.location == connection.store.location:
             connection = self.connection
-        resuming.resume(self.app.tasks, connection, run, stale, allow_failures)
+        resuming.resume(self.app.tasks, connection, run, stale, allow_failures, use_current_code)
         return connection
 
     def running_task(self) -> str | None:

@@ -2,20 +2,21 @@
 
 - Outside a step, a load never changes a class that exists: a returned instance is of the notebook's own class.
 - Each step loads its classes afresh, in its own `scope`, so it sees no other step's changes to them.
+- A resumed step gets the fixed class in the place of a stored one: see `nbtasks.codec.definitions`.
 - A class that a resource's value may be made of is `pinned`: it stays the same object, with fresh attributes.
 """
 
 import contextvars
 import enum
 import os
-import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, Final
 
+from nbtasks.codec import definitions
 from nbtasks.codec.annotations import annotations_of
 
-MAIN: Final = "__main__."
+MAIN: Final = definitions.CLASS_KEY
 
 # The classes loaded for the running step, by key. Outside a step there is none.
 scope: contextvars.ContextVar[dict[str, type] | None] = contextvars.ContextVar("nbtasks_scope", default=None)
@@ -23,13 +24,6 @@ pinned: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()  
 _identities: weakref.WeakKeyDictionary[type, tuple[str, str]] = weakref.WeakKeyDictionary()  # key and token
 _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 _unfilled: weakref.WeakSet[type] = weakref.WeakSet()
-
-
-def _in_main(qualname: str) -> Any:
-    found: Any = sys.modules["__main__"]
-    for name in qualname.split("."):
-        found = getattr(found, name, None)
-    return found
 
 
 def token_of(cls: type) -> str:
@@ -43,7 +37,7 @@ def token_of(cls: type) -> str:
 def _key_of(cls: type) -> str:
     """A cell's class goes by its name, as with pickle, so it is found again after a restart or an edit."""
     token_of(cls)
-    is_current = cls.__module__ == "__main__" and _in_main(cls.__qualname__) is cls
+    is_current = cls.__module__ == "__main__" and definitions.in_main(cls.__qualname__) is cls
     return f"{MAIN}{cls.__qualname__}" if is_current else _identities[cls][0]
 
 
@@ -69,9 +63,12 @@ def own_attributes(member: enum.Enum) -> dict[str, Any]:
 
 
 def _find_class(key: str, token: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
-    known = _classes if (own := scope.get()) is None else own
-    if own is None and key.startswith(MAIN) and isinstance(found := _in_main(key[len(MAIN) :]), type):
-        return found
+    own = scope.get()
+    known = _classes if own is None else own
+    if key.startswith(MAIN):
+        found = definitions.in_main(key[len(MAIN) :]) if own is None else definitions.fixed(key)
+        if isinstance(found, type):
+            return found
     if (cls := known.get(key)) is None:
         cls = known[key] = (None if own is None else pinned.get(token)) or make(*arguments)
         _identities[cls] = key, token

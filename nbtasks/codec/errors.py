@@ -1,21 +1,22 @@
 """A step's failure as stored data, and as an exception again, with frames that a debugger can open.
 
 The record is JSON that any reader can show. Where pickles are allowed, the exceptions themselves and the
-frames' local variables follow it, each on its own, so that one that fails to load spoils nothing else.
+frames' variables follow it, each on its own, so that one that fails to load spoils nothing else.
 Credentials are taken out of all of it.
 """
 
-import ast
 import contextlib
+import inspect
 import itertools
 import linecache
 import os
 import sys
 import traceback
-from types import CodeType, TracebackType
-from typing import Any, Final
+from types import CodeType, FrameType, TracebackType
+from typing import Any, Final, NamedTuple
 
 from nbtasks.codec import json_values, sources
+from nbtasks.codec.frames import traceback_entry
 from nbtasks.codec.plain_errors import LONGEST_TEXT, error_record, plain_error
 from nbtasks.codec.values import (
     ERROR,
@@ -26,13 +27,14 @@ from nbtasks.codec.values import (
     join_parts,
     split_parts,
 )
-from nbtasks.codec.variables import LazyVariables, VariableWriter
+from nbtasks.codec.variables import StoredVariables, VariableWriter, global_data
 from nbtasks.core.credentials import masked, starred
 from nbtasks.exceptions import DecodeError, RemoteError
 
 LARGEST_EXCEPTION: Final = 16 << 20
 MOST_FRAMES: Final = 100  # the outermost half and the innermost half
 MOST_CAUSES: Final = 10
+FOR_LIBRARIES: Final = 256 << 10  # bytes of variables in libraries' frames, beside those that the user's hold too
 _LIBRARY: Final = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _OWN_FAULTS: Final = Exception, SystemExit  # what an exception's own methods may raise
 
@@ -74,12 +76,29 @@ def _position(entry: TracebackType) -> list[int]:
     return [line, last, column, end]
 
 
+def _parameters(code: CodeType) -> tuple[str, ...]:
+    starred_ones = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred_ones]
+
+
+class Room(NamedTuple):
+    """How many bytes of variables a failure may keep."""
+
+    total: int
+    extras: int  # of those, for anything but the locals of the user's own frames
+
+
+class _Frame(NamedTuple):
+    live: FrameType
+    record: dict[str, Any]
+
+
 class _Writer:
-    def __init__(self, packer: Packer, as_json: bool, room: int | None) -> None:
+    def __init__(self, packer: Packer, as_json: bool) -> None:
         self.packer = packer
         self.as_json = as_json
         self.parts: list[bytes] = []
-        self.variables = VariableWriter(packer, self.parts, 0 if as_json else room or 0)
+        self.frames: list[_Frame] = []  # the error's, innermost first, and then those of its causes
 
     def pickled(self, value: Any) -> int | None:
         """Its place among the parts, unless it does not pickle or does not fit."""
@@ -92,12 +111,12 @@ class _Writer:
         self.parts.append(self.packer.inline_or_kept(starred(data), value, SHARED_SIZE))
         return len(self.parts) - 1
 
-    def exception(self, error: BaseException, with_locals: bool) -> dict[str, Any]:
+    def exception(self, error: BaseException) -> dict[str, Any]:
         try:
             args = masked(json_values.dumps(error.args).decode())
         except Exception:
             args = ""
-        frames = [self.frame(entry, with_locals) for entry in reversed(_user_frames(error))]  # innermost first
+        frames = [self.frame(entry) for entry in reversed(_user_frames(error))]  # innermost first
         return {
             **error_record(error),
             "args": args if len(args) < LONGEST_TEXT else "",
@@ -108,31 +127,55 @@ class _Writer:
             "class": self.pickled(type(error)),
         }
 
-    def frame(self, entry: TracebackType, with_locals: bool) -> dict[str, Any]:
+    def frame(self, entry: TracebackType) -> dict[str, Any]:
         frame, position = entry.tb_frame, _position(entry)
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         first, lines = code.co_firstlineno, sources.lines_of(code) if sources.is_users(module) else []
         if not lines:
             first, lines = position[0], [linecache.getline(code.co_filename, position[0]) or "\n"]
-        return {
+        record = {
             "file": code.co_filename,
             "name": code.co_name,
             "module": module,
             "position": position,
             "first": first,
             "lines": list(map(masked, lines)),
-            "locals": self.variables.of_frame(frame) if with_locals and code.co_name != "<module>" else {},
+            "locals": {},
         }
+        if code.co_name != "<module>":
+            self.frames.append(_Frame(frame, record))
+        return record
+
+    def add_variables(self, room: Room) -> int:
+        """The user's locals get the room first, then their globals, then libraries. Returns how much they took."""
+        writer = VariableWriter(self.packer, self.parts, 0 if self.as_json else room.total)
+        users = [frame for frame in self.frames if sources.is_users(frame.record["module"])]
+        libraries = [frame for frame in self.frames if not sources.is_users(frame.record["module"])]
+        for live, record in users:
+            record.update(locals=writer.write(live.f_locals), parameters=_parameters(live.f_code))
+        writer.leave_room_for(room.extras)
+        written: dict[tuple[Any, ...], StoredVariables] = {}  # most frames have the same globals
+        for live, record in users:
+            data = global_data(live)
+            key = id(live.f_globals), *data
+            if key not in written:
+                written[key] = writer.write(data)
+            record["globals"] = written[key]
+        writer.leave_room_for(FOR_LIBRARIES)
+        for live, record in libraries:
+            record.update(locals=writer.write(live.f_locals), parameters=_parameters(live.f_code))
+        return writer.size
 
 
-def pack_error(error: BaseException, packer: Packer, as_json: bool, room: int | None) -> tuple[bytes, int]:
+def pack_error(error: BaseException, packer: Packer, as_json: bool, room: Room | None) -> tuple[bytes, int]:
     """The stored error, and how much of `room` its variables took. With None for that, it has no variables."""
-    writer = _Writer(packer, as_json, room)
-    record = [writer.exception(cause, room is not None and cause is error) for cause in _causes(error)]
+    writer = _Writer(packer, as_json)
+    record = [writer.exception(cause) for cause in _causes(error)]
+    size = writer.add_variables(room) if room else 0
     data = join_parts(record, writer.parts)
     if len(data) >= INLINE_SIZE:
         data = b"r" + packer.keep(data).encode()
-    return packer.codec.encrypt(ERROR, data), writer.variables.size
+    return packer.codec.encrypt(ERROR, data), size
 
 
 class StoredError:
@@ -192,7 +235,7 @@ class StoredError:
             error.__dict__["__notes__"] = list(record["notes"])
         entry = None
         for frame in reversed(record["frames"]):
-            entry = _traceback_entry(frame, LazyVariables.of(frame["locals"], self._load), entry)
+            entry = traceback_entry(frame, self._load, entry)
         return error.with_traceback(entry)
 
 
@@ -221,31 +264,3 @@ def _like(record: dict[str, Any], cls: Any) -> BaseException:
                 if str(error) == record["message"] or args is None:
                     return error
     return RemoteError(f"{record['module']}.{_summary(record)}")
-
-
-def _stub(frame: dict[str, Any]) -> CodeType:
-    """Code that raises at the very place where the frame stood."""
-    line, last, column, end = frame["position"]
-    place: Any = {"lineno": line, "end_lineno": last, "col_offset": column, "end_col_offset": end}
-    statement = ast.Raise(ast.Constant(None, **place), None, **place)
-    # The function's first line has to be the code's, for a debugger's listing to show the whole function.
-    start: Any = {"lineno": min(frame["first"], line), "end_lineno": last, "col_offset": 0, "end_col_offset": 0}
-    block: Any = ast.ClassDef(name="frame", bases=[], keywords=[], body=[statement], decorator_list=[], **start)
-    module = compile(ast.Module([block], []), frame["file"], "exec")
-    code = next(constant for constant in module.co_consts if isinstance(constant, CodeType))
-    return code.replace(co_name=frame["name"], co_qualname=frame["name"])
-
-
-def _traceback_entry(frame: dict[str, Any], variables: LazyVariables, inner: TracebackType | None) -> TracebackType:
-    sources.install(frame["file"], frame["first"], frame["lines"])
-    names = {**getattr(sys.modules.get(frame["module"]), "__dict__", {}), "__name__": frame["module"]}
-    given = set(variables)
-    try:
-        exec(_stub(frame), names, variables)
-    except TypeError as error:
-        entry = error.__traceback__ and error.__traceback__.tb_next
-    assert entry
-    for name in set(variables) - given:  # what a class body sets for itself
-        del variables[name]
-    entry.tb_next = inner
-    return entry

@@ -18,7 +18,7 @@ from typing import Any, ClassVar, Final
 
 import cloudpickle
 
-from nbtasks.codec import annotations, bytecode, classes, shared, sources
+from nbtasks.codec import annotations, bytecode, classes, definitions, shared, sources
 from nbtasks.core.settings import import_object
 from nbtasks.exceptions import DecodeError
 
@@ -140,6 +140,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 if sources.is_users(value.__globals__.get("__name__")):
                     reduced[2][1]["__globals__"].update(bytecode.globals_named_in_strings(value))
                 self.variables += [(value, *pair) for pair in variables_of(value, reduced[2][1]["__globals__"])]
+                return definitions.reduce_function(value, reduced)
             return reduced
         if issubclass(kind, type):
             reduced = super().reducer_override(value)

@@ -5,6 +5,7 @@ import importlib
 import operator
 import os
 import sys
+import types
 from contextvars import ContextVar
 from typing import Any, Final
 
@@ -18,6 +19,8 @@ _SINGLETONS: Final = {
     "RandomState": ("numpy.random.mtrand", "_rand"),
     "Core": ("loguru", "logger._core"),
 }
+# A kernel puts methods of its own in the place of these.
+_PROMPTS: Final = {"Kernel.getpass": ("getpass", "getpass"), "Kernel.raw_input": ("builtins", "input")}
 
 # Those that the running step has loaded, by name. Outside a step there are none.
 sentinels: ContextVar[dict[str, Any] | None] = ContextVar("nbtasks_sentinels", default=None)
@@ -32,6 +35,8 @@ def home_of_singleton(value: Any) -> tuple[str, str] | None:
     home = _SINGLETONS.get(type(value).__name__)
     if home and home[0] in sys.modules and attribute(*home) is value:
         return home
+    if type(value) is types.MethodType and str(value.__module__).startswith("ipykernel."):
+        return _PROMPTS.get(value.__qualname__)
     if value is sys.stdout or value is sys.stderr:
         return "sys", "stdout" if value is sys.stdout else "stderr"
     return None

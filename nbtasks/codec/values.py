@@ -239,6 +239,7 @@ class Packer:
         self.contents: dict[str, Any] = {}  # of its blobs, by digest
         self.tasks: list[str] = []  # the name of each task inside the code that it has packed
         self._is_result = False  # a result is a value for good, and refers to no file
+        self.plain_arguments: list[bytes] = []  # each step's, before they were encrypted
         self._shared: dict[tuple[int, bool], tuple[Any, bytes]] = {}  # holds the object, so its id stays its own
         self._buffers: dict[tuple[int, int], tuple[Any, str]] = {}
 
@@ -275,6 +276,7 @@ class Packer:
             data = b"j" + json_values.dumps(args) if as_json else b"p" + pickle.dumps(args, 5)
         if not 0 < len(data) < SHARED_SIZE:
             data = join_parts(list(kwargs), [self._argument(value, as_json) for value in (*args, *kwargs.values())])
+        self.plain_arguments.append(data)
         return self.codec.encrypt(ARGUMENTS, data)
 
     def _argument(self, value: Any, as_json: bool) -> bytes:

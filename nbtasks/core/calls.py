@@ -22,6 +22,7 @@ class Call(NamedTuple):
     snapshot: str | None = None  # the digest of its sender's modules and settings
     seeds: list[list[str]] | None = None  # a name and a key for each global generator that its sender had seeded
     first: int = 0  # with `seeds`: the number of the first step that has them
+    fixes: dict[str, str] | None = None  # by a resume: digests of definitions that replace those in its inputs
     json: bool = False  # its values are JSON, not pickles
     immutable: bool = False
     over: str | None = None  # "map" or "starmap"

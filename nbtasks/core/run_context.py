@@ -13,6 +13,8 @@ class RunContext:
     parent: str | None = None  # the id of the step that sent it
     scheduled_at: str | None = None  # the tick that sent it, in ISO 8601
     notebook: str | None = None
+    notebook_marks: Mapping[str, str] = field(default_factory=dict)  # what identifies it after a rename
+    folder: str | None = None  # where its local workers run it
     environment: str | None = None  # names the sender's environment among those that its local workers have
     resumed: float | None = None  # when, so that executors see a resumed run as a new one
     reserved: Sequence[str] = ()  # the queues of its steps that run elsewhere

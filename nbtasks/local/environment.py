@@ -23,13 +23,13 @@ class SenderEnvironment(NamedTuple):
     receivers: list[tuple[str, bytes]]  # a signal's name, and its pickled (receiver, sender)
 
 
-def summary(conf: Settings) -> tuple[Any, ...]:
+def summary(conf: Settings, folder: str) -> tuple[Any, ...]:
     """Equal to an earlier summary if nothing has changed. Cheap enough for every send."""
     variables = os.environ._data  # type: ignore[attr-defined]  # decoding them all would cost more than a send
-    return os.getcwd(), sys.path[:], variables.copy(), conf.revision, [signal.revision for signal in signals.ALL]
+    return folder, sys.path[:], variables.copy(), conf.revision, [signal.revision for signal in signals.ALL]
 
 
-def capture(conf: Settings) -> SenderEnvironment:
+def capture(conf: Settings, folder: str) -> SenderEnvironment:
     settings = {}
     for name, value in conf.changed().items():
         with contextlib.suppress(Exception):  # a router that does not pickle still works in the sender
@@ -44,8 +44,8 @@ def capture(conf: Settings) -> SenderEnvironment:
                 raise EncodeError(
                     f"The {signal.name} receiver {entry[0]!r} cannot be sent to workers: {error}"
                 ) from None
-    path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
-    return SenderEnvironment(os.getcwd(), path, dict(os.environ), settings, receivers)
+    path = [os.path.abspath(os.path.join(folder, entry)) for entry in sys.path if isinstance(entry, str)]
+    return SenderEnvironment(folder, path, dict(os.environ), settings, receivers)
 
 
 def _pickled(value: Any) -> bytes:

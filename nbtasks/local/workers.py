@@ -66,12 +66,16 @@ class LocalWorkers(WorkerPool):
     def concurrency(self) -> int:
         return self.conf.worker_concurrency or usable_cores()
 
-    def environment_token(self) -> str:
-        """Names the sender's environment as they are now, and makes sure that the workers have them."""
-        summary = environment.summary(self.conf)
+    def working_folder(self) -> str:
+        return os.getcwd()
+
+    def environment_token(self, folder: str | None = None) -> str:
+        """Names the sender's environment as it is now, and makes sure that the workers have it."""
+        folder = folder or os.getcwd()
+        summary = environment.summary(self.conf, folder)
         with self._lock:
             if summary != self._summary:
-                found = environment.capture(self.conf)
+                found = environment.capture(self.conf, folder)
                 token = next((token for token, known in self._known.items() if known == found), None)
                 if token is None:
                     token = os.urandom(6).hex()

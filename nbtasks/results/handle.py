@@ -468,12 +468,17 @@ class AsyncResult(current.Shown, Generic[R]):
         """
         revoking.revoke(*self._reference.place, terminate)
 
-    def resume(self, *, stale: bool | None = None, allow_failures: bool = False) -> "AsyncResult[R]":
-        """Run again what failed, was cancelled, interrupted or skipped, with the tasks as they are defined now.
+    def resume(
+        self, *, stale: bool | None = None, allow_failures: bool = False, use_current_code: bool = False
+    ) -> "AsyncResult[R]":
+        """Run again what failed, was cancelled, interrupted or skipped, with the code as it is defined now.
+
+        That includes a cell's functions and classes inside the steps' arguments and the results that they are given.
 
         Args:
             stale: True also runs finished steps whose code or data has changed, and False keeps them.
             allow_failures: Leave failed members out of their groups, and go on.
+            use_current_code: Use the code that is defined here even if another notebook sent the run.
 
         Example:
             >>> run = chord([square.s(3), fail.s()], total.s()).delay()
@@ -482,7 +487,7 @@ class AsyncResult(current.Shown, Generic[R]):
             9
         """
         connection, run, number = self._reference.place
-        connection = self._reference.app._engine.resume(connection, run, stale, allow_failures)
+        connection = self._reference.app._engine.resume(connection, run, stale, allow_failures, use_current_code)
         self._reference.place = Place(connection, run, number)
         return self
 

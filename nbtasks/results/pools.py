@@ -16,8 +16,15 @@ class WorkerPool:
     def owner_for(self, run: str) -> str:
         return self.owner
 
-    def environment_token(self) -> str | None:
-        """Give the workers the sender's environment as it is now, if they take one, and return its name."""
+    def working_folder(self) -> str | None:
+        """Where they would run a run that is sent now, if that is up to its sender."""
+        return None
+
+    def environment_token(self, folder: str | None = None) -> str | None:
+        """Give the workers the sender's environment as it is now, if they take one, and return its name.
+
+        `folder` takes the place of the sender's working folder.
+        """
         return None
 
     def admit(self, plan: Plan) -> None:

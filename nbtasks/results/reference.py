@@ -17,7 +17,9 @@ class ResultEngine(Protocol):
     def connections(self) -> Iterator[Connection]:
         """Where a run of the app may be."""
 
-    def resume(self, connection: Connection, run: str, stale: bool | None, allow_failures: bool) -> Connection:
+    def resume(
+        self, connection: Connection, run: str, stale: bool | None, allow_failures: bool, use_current_code: bool
+    ) -> Connection:
         """Returns the connection that now serves the run."""
 
     def running_task(self) -> str | None:

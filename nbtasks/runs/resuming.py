@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import os
 import time
 from collections.abc import Iterable
 from typing import Any, Final
@@ -12,10 +13,14 @@ from nbtasks.core import current, plan
 from nbtasks.core.calls import NO_CODE_FIELDS, Call, amend_call, read_call, write_call
 from nbtasks.core.ids import new_id
 from nbtasks.core.plan import FAILURE, JOIN, NO_CAUSE, NO_STEP, REPLACED, REVOKED, STAGED, STARTED, SUCCESS, WAITING
-from nbtasks.core.run_context import read_context
+from nbtasks.core.run_context import RunContext, read_context
 from nbtasks.exceptions import ResumeError
 from nbtasks.results.connection import Connection
-from nbtasks.runs.staleness import CurrentCode
+from nbtasks.runs import notebooks
+from nbtasks.runs.fixes import Fixes
+from nbtasks.runs.resumed_snapshots import ResumedSnapshots
+from nbtasks.runs.staleness import CurrentCode, Difference
+from nbtasks.runs.stored_inputs import StoredInputs
 from nbtasks.store.records import GROWN, Change, Record, Run
 from nbtasks.tasks.registry import Registry
 
@@ -23,26 +28,27 @@ logger = logging.getLogger("nbtasks")
 _OF_THE_LAST_TRY: Final = plan.DOOMED | plan.RAN_AGAIN | plan.CACHED | plan.STALE | plan.FORGOTTEN
 
 
-def resume(registry: Registry, connection: Connection, run: str, stale: bool | None, allow_failures: bool) -> None:
+def resume(
+    registry: Registry,
+    connection: Connection,
+    run: str,
+    stale: bool | None,
+    allow_failures: bool,
+    use_current_code: bool,
+) -> None:
     store, info = connection.store, connection.reader(run).info()
     if info.open and info.owner not in ("", connection.pool.owner_for(run)) and not connection.is_interrupted(info):
         raise ResumeError(f"Run {run} is still running in the process that sent it. Resume it there, or revoke() it.")
-    before, notebook = read_context(info.context), current.this_notebook()
-    is_anothers = bool(before.notebook and notebook and notebook != before.notebook)
-    code = CurrentCode(registry, connection, replace=not is_anothers)
-    context = dataclasses.replace(
-        before,
-        notebook=before.notebook or notebook,
-        environment=connection.pool.environment_token(),
-        resumed=time.time(),
-        named={name: code.fields(name, Call(**old)) or old for name, old in before.named.items()},
-    )
+    before = read_context(info.context)
+    code = CurrentCode(registry, connection, replace=use_current_code or not notebooks.is_from_another(before))
     revision = Revision(connection, info, code, stale, allow_failures)  # may refuse, and nothing has changed yet
     if revision.changes:
-        if not store.pause(run, token := new_id()):
+        context = _new_context(connection, run, before, code)
+        token = new_id()
+        if not store.pause(run, token):
             raise ResumeError(f"Run {run} is being resumed by another process.")
         try:
-            if info.open or connection.reader(run).info().events != info.events:
+            if info.open or connection.reader(run).info().events != info.events:  # steps may have ended meanwhile
                 revision = Revision(connection, connection.reader(run).info(), code, stale or False, allow_failures)
             store.put_blobs(run, NO_STEP, code.packer.blobs())
             store.rewrite(run, token, revision.changes)
@@ -51,13 +57,41 @@ def resume(registry: Registry, connection: Connection, run: str, stale: bool | N
             store.cancel(run)  # half rewritten: cancelled, it is whole again, and can be resumed
             raise
         store.unpause(run, token, connection.pool.owner_for(run), context.dumps())
-    said = revision.summary(before.notebook if is_anothers else None)
-    if current.is_interactive():
-        print(said)
-    else:
-        logger.log(logging.WARNING if revision.kept_stale else logging.INFO, said)
+    _report(revision, before)
     connection.seen_failures.discard(run)
     connection.pool.start(run)
+
+
+def _new_context(connection: Connection, run: str, before: RunContext, code: CurrentCode) -> RunContext:
+    """The run stays in its folder and stays its notebook's. The rest of its environment is that of now."""
+    if connection.pool.is_local and before.folder and not os.path.isdir(before.folder):
+        raise ResumeError(
+            f"Run {run} was sent from the folder {before.folder}, where its steps look for their files, and that "
+            "folder is gone. Put it back, or make that path a link to where it is now, and resume again."
+        )
+    if not before.notebook:
+        before = dataclasses.replace(before, notebook=current.this_notebook(), notebook_marks=notebooks.marks())
+    return dataclasses.replace(
+        before,
+        environment=connection.pool.environment_token(before.folder),
+        resumed=time.time(),
+        named={name: code.fields(name, Call(**old)) or old for name, old in before.named.items()},
+    )
+
+
+def _report(revision: "Revision", before: RunContext) -> None:
+    message = revision.summary()
+    if not revision.code.replace:
+        message += (
+            f" It keeps its own code, since it was sent from another notebook, {before.notebook}; "
+            "resume(use_current_code=True) uses this notebook's."
+        )
+    if current.is_interactive():
+        print(message)
+    elif revision.kept_stale:
+        logger.warning(message)
+    else:
+        logger.info(message)
 
 
 class Revision:
@@ -70,11 +104,11 @@ class Revision:
         store, self.outline = connection.store, self.reader.outline()
         self.steps = {step.number: step for step in store.records(info.id, list(self.outline.steps))}
         self.next = {number: after for number, after in store.successors(info.id) if number in self.steps}
-        self.growths: dict[int, list[range]] = {}  # by the step that made them
-        for event in self.reader.events() if len(self.steps) > 1 else ():
-            if event.kind == GROWN:
-                by, first, size, _ = json.loads(event.data)
-                self.growths.setdefault(by, []).append(range(first, first + size))
+        self.growths = self._read_growths()
+        growths = [growth for some in self.growths.values() for growth in some]
+        self.inputs = StoredInputs(connection.codec, self.steps, self.outline, growths)
+        self.fixes = Fixes(code)
+        self.snapshots = ResumedSnapshots(code, self.steps.values(), connection.pool.is_eager)
         self.again: set[int] = set()  # steps to reset
         self.anew: set[int] = set()  # those of them whose own code runs again, which undoes what they grew
         self.dropped: set[int] = set()
@@ -83,6 +117,16 @@ class Revision:
         self.kept_stale = self._deal_with_stale(stale)
         self.uses = self._count_uses()
         self.changes = self._changes()
+
+    def _read_growths(self) -> dict[int, list[range]]:
+        """The steps that were added to the run, by the step that made them."""
+        growths: dict[int, list[range]] = {}
+        if len(self.steps) > 1:
+            for event in self.reader.events():
+                if event.kind == GROWN:
+                    by, first, size, _ = json.loads(event.data)
+                    growths.setdefault(by, []).append(range(first, first + size))
+        return growths
 
     def _choose(self, same_workers: bool, allow_failures: bool) -> None:
         for number, step in self.steps.items():
@@ -126,13 +170,18 @@ class Revision:
             return False
         return step.state == SUCCESS or bool(step.flags & REPLACED)
 
+    def _difference(self, step: Record) -> Difference:
+        """Between what it ran, or is running, and what it would run now."""
+        if not (self._ran(step) or (step.state == STARTED and self._is_kept(step.number))):
+            return Difference()
+        call = read_call(step.call)
+        in_code = self.code.difference(step.task, call) | self.fixes.difference(call, self.inputs.of(step))
+        return in_code | self.snapshots.difference(step.task, call)
+
     def _deal_with_stale(self, stale: bool | None) -> set[int]:
-        found = {
-            number: difference
-            for number, step in self.steps.items()
-            if (self._ran(step) or (step.state == STARTED and self._is_kept(number)))
-            and (difference := self.code.difference(step.task, read_call(step.call)))
-        }
+        """Returns the steps that are kept although they ran older code or data."""
+        differences = {number: self._difference(step) for number, step in self.steps.items()}
+        found = {number: difference for number, difference in differences.items() if difference}
         if stale:
             self._reset(found, anew=True)
             return set()
@@ -177,14 +226,23 @@ class Revision:
             return self.outline.members(step.number)
         return [self.outline.replacements.get(step.number, NO_STEP)]
 
-    def _changes(self) -> list[Change]:
+    def _prerequisites(self) -> tuple[dict[int, int], dict[int, int]]:
+        """For each step that is reset: how many steps it waits for, and the first failure among those that ended."""
         waits, causes = dict.fromkeys(self.again, 0), dict.fromkeys(self.again, NO_CAUSE)
         for number, step in self.steps.items():
-            for after in self.next[number] if number not in self.dropped else ():
-                if after in waits and self._is_kept(number) and step.state >= SUCCESS:
+            if number in self.dropped:
+                continue
+            for after in self.next[number]:
+                if after not in self.again:
+                    continue
+                if self._is_kept(number) and step.state >= SUCCESS:
                     causes[after] = min(causes[after], step.cause)
-                elif after in waits:
+                else:
                     waits[after] += 1
+        return waits, causes
+
+    def _changes(self) -> list[Change]:
+        waits, causes = self._prerequisites()
         changes = []
         for number, step in self.steps.items():
             same = Change(number, None, step.call, 0, 0, step.floor, self.uses[number], 0, NO_CAUSE)
@@ -213,29 +271,28 @@ class Revision:
             return change
         if self._ran(step) or (step.state == STARTED and change.state is None):
             return change
-        fields = self.code.fields(step.task, read_call(step.call))
-        new: dict[str, Any] = {**NO_CODE_FIELDS, **fields} if fields else {}
+        call = read_call(step.call)
+        new: dict[str, Any] = {"fixes": self.fixes.for_step(call, self.inputs.of(step))}
+        fields = self.code.fields(step.task, call)
+        if fields:
+            new.update({**NO_CODE_FIELDS, **fields})
+        new["snapshot"] = self.snapshots.successor(step.task, call)
         if change.state is not None:
             new.update(expires=None, retry_args=None, retry_kwargs=None)
         return change._replace(call=write_call({**json.loads(step.call), **new}))
 
-    def summary(self, other_notebook: str | None) -> str:
-        calls = [step for number, step in self.steps.items() if not step.flags & (JOIN | plan.ERRBACK)]
+    def summary(self) -> str:
+        calls = [step for step in self.steps.values() if not step.flags & (JOIN | plan.ERRBACK)]
         again = sum(step.number in self.anew and step.number not in self.dropped for step in calls)
-        said = (
-            f"Resumed: {_steps(again)} to run, {sum(map(self._ran, calls)):,} kept."
-            if again
-            else "Nothing to run again."
-        )
+        message = "Nothing to run again."
+        if again:
+            message = f"Resumed: {_steps(again)} to run, {sum(map(self._ran, calls)):,} kept."
         if self.kept_stale:
-            said += (
-                f" {_steps(len(self.kept_stale), 'kept ')} ran older code or data; resume(stale=True) runs those again."
-            )
+            kept = _steps(len(self.kept_stale), "kept ")
+            message += f" {kept} ran older code or data; resume(stale=True) runs those again."
         if self.code.unmatched:
-            said += f" {', '.join(sorted(self.code.unmatched))} keeps its code: none defined now has its parameters."
-        if other_notebook:
-            said += f" It keeps its own code, since it was sent from {other_notebook}."
-        return said
+            message += f" {', '.join(sorted(self.code.unmatched))} keeps its code: none defined now has its parameters."
+        return message
 
 
 def _steps(count: int, kind: str = "") -> str:

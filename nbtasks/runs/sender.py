@@ -14,12 +14,13 @@ from nbtasks.core.settings import BY_STORE
 from nbtasks.results import AsyncResult, handle_for
 from nbtasks.results.connection import Connection
 from nbtasks.results.reference import Place
+from nbtasks.runs import notebooks
 from nbtasks.runs.compiler import Compiler, most_steps
 from nbtasks.runs.snapshots import add_snapshot
 from nbtasks.store.records import CHILD, RESERVED, NewRun
+from nbtasks.tasks.mentions import mentioned_tasks
 from nbtasks.tasks.protocols import TaskApp
 from nbtasks.tasks.request import running_request
-from nbtasks.tasks.shipping import mentioned_tasks
 
 KEEP_FAILURE: Final = 30 * 86400.0
 NAMED_TASKS: Final = 3  # in a run's name
@@ -53,7 +54,7 @@ class Sender:
         compiler = Compiler(app.tasks, app.router, app.conf, packer, known_tasks_only=pool.is_local or pool.is_eager)
         plan = compiler.plan(canvas)
         pool.admit(plan)
-        named = mentioned_tasks(app.tasks, plan, packer)
+        named = mentioned_tasks(app.tasks, packer)
         if named:
             plan.blobs = packer.blobs()
         if not pool.is_eager:
@@ -64,6 +65,8 @@ class Sender:
             parent=parent,
             scheduled_at=scheduled_at,
             notebook=current.this_notebook(),
+            notebook_marks=notebooks.marks(),
+            folder=pool.working_folder(),
             environment=pool.environment_token(),  # this starts the local workers
             reserved=sorted({step.queue for step in plan.steps if step.queue.startswith(RESERVED)}),
             named=named,

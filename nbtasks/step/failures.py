@@ -3,7 +3,7 @@
 import os
 from typing import Final
 
-from nbtasks.codec.errors import pack_error
+from nbtasks.codec.errors import Room, pack_error
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.codec.values import ARGUMENTS, ERROR, Codec, Packer
 from nbtasks.codec.variables import KEPT_LOCALS
@@ -14,6 +14,7 @@ from nbtasks.tasks.request import Attempt
 # Bytes of variables.
 FOR_A_FAILURE: Final = 16 << 20
 FOR_A_RUN: Final = 64 << 20
+FOR_EXTRAS: Final = 32 << 20  # once a run has kept this much, the rest is for the user's own locals
 ALWAYS: Final = 4 << 10  # what each failure may keep, however many there are
 
 
@@ -31,7 +32,7 @@ def save_error(attempt: Attempt, error: BaseException, is_final: bool) -> bytes:
     data, size = pack_error(error, packer, as_json, room)
     if size > ALWAYS and not _reserve(attempt, size):
         packer = Packer(codec)
-        data, _ = pack_error(error, packer, as_json, ALWAYS)
+        data, _ = pack_error(error, packer, as_json, Room(ALWAYS, ALWAYS))
     if packer.contents:
         attempt.connection.store.put_blobs(claim.run, claim.number if is_final else NO_STEP, packer.blobs())
     return data
@@ -56,9 +57,10 @@ def _used(entry: bytes | None) -> int:
     return int(entry.split()[0]) if entry else 0
 
 
-def _room(attempt: Attempt) -> int:
-    left = FOR_A_RUN - _used(attempt.connection.store.entry(KEPT_LOCALS, attempt.claim.run))
-    return max(min(left, FOR_A_FAILURE), ALWAYS)
+def _room(attempt: Attempt) -> Room:
+    used = _used(attempt.connection.store.entry(KEPT_LOCALS, attempt.claim.run))
+    total = min(FOR_A_RUN - used, FOR_A_FAILURE)
+    return Room(max(total, ALWAYS), extras=max(FOR_EXTRAS - used, ALWAYS))
 
 
 def _reserve(attempt: Attempt, size: int) -> bool:

@@ -1,7 +1,11 @@
 """A step's arguments: its own, after what the step before it gives."""
 
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from nbtasks.codec import definitions
+from nbtasks.codec.values import CODE, Codec
 from nbtasks.core.calls import read_call
 from nbtasks.core.plan import ERRBACK, JOIN
 from nbtasks.store.records import Claim
@@ -12,6 +16,26 @@ from nbtasks.tasks.task import Task
 
 def arguments_of(task: Task[Any, Any], attempt: Attempt, used: list[int]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """`used` collects the `ignore_result` steps whose values were read."""
+    fixes = attempt.call.fixes
+    if not fixes:
+        return _load(task, attempt, used)
+    with definitions.fixing(_loader_of(fixes, attempt.connection.codec)):
+        return _load(task, attempt, used)
+
+
+def _loader_of(fixes: Mapping[str, str], codec: Codec) -> Callable[[str], Any]:
+    """Loads each of a resume's fixes when the arguments first need it."""
+
+    @functools.cache
+    def load(name: str) -> Any:
+        if name not in fixes:
+            return None
+        return codec.load(CODE, bytes(codec.fetch(fixes[name])))
+
+    return load
+
+
+def _load(task: Task[Any, Any], attempt: Attempt, used: list[int]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     args, kwargs = _as_sent(task, attempt, used)
     call, codec = attempt.call, attempt.connection.codec
     if call.retry_args:

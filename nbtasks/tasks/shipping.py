@@ -1,26 +1,22 @@
 """How a task's code reaches a worker: by name from a module, or by value from a cell."""
 
-import contextlib
 import inspect
-import itertools
 import operator
 import sys
 from collections.abc import Mapping
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from nbtasks import signals
 from nbtasks.codec import constancy, sources
-from nbtasks.codec.encryption import OVERHEAD
 from nbtasks.codec.fingerprint import code_version
 from nbtasks.codec.generators import refuse_generators
 from nbtasks.codec.pickling import is_importable
 from nbtasks.codec.reach import Reach
-from nbtasks.codec.values import ARGUMENTS, CODE, Packer
+from nbtasks.codec.values import CODE, Packer
 from nbtasks.core import current
 from nbtasks.core.calls import Call
-from nbtasks.core.plan import Plan
-from nbtasks.exceptions import EncodeError, LimitExceededError, NbtasksError, TrustError
+from nbtasks.exceptions import EncodeError, LimitExceededError, TrustError
 from nbtasks.snapshot import imported
 from nbtasks.tasks.internals import attributes_of, home_of
 from nbtasks.tasks.receivers import refuse_globals_of_receivers
@@ -28,13 +24,7 @@ from nbtasks.tasks.remote import RemoteTask
 from nbtasks.tasks.request import running_request
 from nbtasks.tasks.task import Task
 
-if TYPE_CHECKING:
-    from nbtasks.tasks.registry import Registry
-
 HOME: Final = b"home"
-SEARCHED_SIZE: Final = 1 << 16
-SEARCHED_STEPS: Final = 200
-SHORT_ARGUMENTS: Final = 24  # bytes that hold a number or two, and no name
 
 
 def code_fields(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
@@ -134,35 +124,14 @@ def _by_value(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
     return fields
 
 
-def _sent_along() -> Mapping[str, dict[str, Any]]:
+def sent_along() -> Mapping[str, dict[str, Any]]:
     request = running_request()
     return request.attempt.context.named if request and request.attempt else {}
 
 
-def mentioned_tasks(registry: "Registry", plan: Plan, packer: Packer) -> dict[str, dict[str, Any]]:
-    """Code for the tasks whose names appear in a run's code or arguments, which a step may send by name."""
-    if not packer.codec.can_pickle:
-        return {}
-    # Among steps of one task, the first speak for the rest, which keeps this from growing with the run.
-    texts = list(itertools.islice((data for data in packer.contents.values() if type(data) is bytes), SEARCHED_STEPS))
-    counts: dict[str, int] = {}
-    short = SHORT_ARGUMENTS + (OVERHEAD if packer.codec.cipher else 0)
-    for step in plan.steps:
-        if len(step.args) > short and counts.setdefault(step.task, 0) < SEARCHED_STEPS:
-            counts[step.task] += 1
-            texts.append(packer.codec.decrypt(ARGUMENTS, step.args))
-    text = b"".join(data[:SEARCHED_SIZE] for data in texts)
-    found = {}
-    for name in (*registry.names(), *_sent_along()) if text else ():
-        if text.count(name.encode(errors="replace")) > packer.tasks.count(name):
-            with contextlib.suppress(NbtasksError):  # it may be only a word
-                found[name] = code_fields(registry[name], packer)
-    return found
-
-
 def task_sent_along(name: str) -> Task[Any, Any] | None:
     """In a step: the task of this name that its run's sender had."""
-    request, fields = running_request(), _sent_along().get(name)
+    request, fields = running_request(), sent_along().get(name)
     if not (request and request.attempt and request.attempt.load_task and fields) or "foreign" in fields:
         return None
     task: Task[Any, Any] = request.attempt.load_task(name, Call(**fields))

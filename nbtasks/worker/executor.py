@@ -30,7 +30,7 @@ from nbtasks.tasks import request
 from nbtasks.tasks.discovery import set_up_django
 from nbtasks.tasks.request import Attempt
 from nbtasks.tasks.task import Task
-from nbtasks.worker import lifeline, logs, rich_output
+from nbtasks.worker import lifeline, logs, prompts, rich_output
 from nbtasks.worker.blob_cache import BlobCache
 from nbtasks.worker.environment import EnvironmentSwitcher
 from nbtasks.worker.journal import JournalWriter, note_output_position
@@ -52,7 +52,11 @@ class OwnWorkers(WorkerPool):
     def __init__(self, owner: str) -> None:
         self.owner = owner
 
-    def environment_token(self) -> str | None:
+    def working_folder(self) -> str | None:
+        running = request.running_request()
+        return running.attempt.context.folder if running and running.attempt else None
+
+    def environment_token(self, folder: str | None = None) -> str | None:
         running = request.running_request()
         return running.attempt.context.environment if running and running.attempt else None
 
@@ -262,6 +266,7 @@ def _serve(startup: Startup, commands: Any, to_supervisor: IO[bytes]) -> None:
     executor.main_module.install()
     rich_output.install()
     executor.setup.install()
+    prompts.install()
     gc.freeze()  # what is loaded by now stays, and full collections need not go through it
     with executor.setup.setting_up():
         signals.worker_process_init.send()

@@ -295,3 +295,36 @@ def test_a_workers_own_project_wins_and_the_step_is_marked(new_notebook, make_fl
     notebook.run("importlib.reload(shop)\nrun = shop.f.delay()")
     assert notebook.value("run.get(60)") == "'deployed'"
     assert "its own shop, which differs" in notebook.value("run.output")
+
+
+FAILS_ON_ZERO = "import LIB\n@task\ndef f(x):\n    return LIB.price(12 // x)\nrun = ended(f.each([1, 0]).delay())"
+
+
+@pytest.mark.parametrize(
+    ("change", "named"), [("LIB.RATE = 2", "'LIB.RATE'"), ("decimal.getcontext().prec = 9", "'decimal.prec'")]
+)
+def test_a_resume_does_not_mix_a_modules_data_or_a_setting(notebook, change, named):
+    notebook.write(SHOP)
+    notebook.run("import decimal\n" + FAILS_ON_ZERO)
+    notebook.run(f"{change}\n@task\ndef f(x):\n    return LIB.price(12 // (x or 1))")
+    try:
+        assert named in notebook.refusal("run.resume()")
+        assert notebook.value("run.resume(stale=True).get() == [f(1), f(0)]") == "True"
+    finally:
+        notebook.run("decimal.getcontext().prec = 28")
+
+
+def test_a_resume_takes_a_fix_to_a_module_that_only_an_argument_uses(notebook):
+    source = "class Share:\n    def of(self, x):\n        return {}"
+    notebook.write(source.format("12 // x"))
+    notebook.run("""
+        import LIB, pandas as pd
+        @task
+        def f(x, share):
+            return share.of(x)
+        run = ended(f.each([1, 0], share=LIB.Share()).delay())
+        pd.options.display.max_rows = 5
+    """)
+    notebook.write(source.format("12 // (x or 2)"))
+    assert "1 kept step ran older code" in notebook.run("importlib.reload(LIB)\nrun.resume();").stdout
+    assert notebook.value("run.get()") == "[12, 6]"

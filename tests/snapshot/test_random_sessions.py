@@ -24,7 +24,8 @@ from LIB_config import RATE, TABLE, base, rule
 from nbtasks import task
 OFFSET = {a}
 def compute(x):
-    return x {operator} OFFSET, RATE, base(x), LIB_config.base(x), LIB_config.rule.apply(x), repr(LIB_config.TABLE), kept(x)
+    through_module = LIB_config.base(x), LIB_config.rule.apply(x), repr(LIB_config.TABLE)
+    return x {operator} OFFSET, RATE, base(x), through_module, kept(x)
 def kept(x):
     return repr(TABLE), rule.apply(x)
 @task
@@ -76,7 +77,7 @@ def spoil():
 """
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("SEEDS", 6))))
+@pytest.mark.parametrize("seed", range(8))
 def test_each_step_gives_what_the_kernel_gave_at_the_send(notebook, seed):
     rng = random.Random(seed)
     done = []
