@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
 from nbtasks.canvas import Canvas
+from nbtasks.core import current
 from nbtasks.core.forks import fork_safe_lock, no_fork
 from nbtasks.local.workers import LocalWorkers
 from nbtasks.results import AsyncResult, reference_of
@@ -178,4 +179,4 @@ class Engine:
         from nbtasks.step.caching import cache_space
 
         for connection in self.connections():
-            connection.store.delete_entries(cache_space(task))
+            connection.store.delete_entries(cache_space(task, current.this_notebook()))

@@ -75,7 +75,7 @@ add.signature((1, 2), immutable=True)
 bound.retry(countdown=1, max_retries=2)
 App(worker_concurency=2)  # wrong
 app.task(max_retrys=1)  # wrong
-shared_task(cache="yes")  # wrong
+shared_task(cache=["yes"])  # wrong
 add.apply_async((1, 2), countdwon=1)  # wrong
 add.s(1).set(priority="high")  # wrong
 bound.retry(link=add.s(1))  # wrong

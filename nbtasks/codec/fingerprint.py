@@ -5,8 +5,6 @@ import dis
 import enum
 import functools
 import hashlib
-import importlib
-import importlib.util
 import pickle
 import sys
 import types
@@ -16,8 +14,10 @@ from pathlib import PurePath
 from typing import Any, Final
 
 from nbtasks.codec.annotations import annotations_of
+from nbtasks.codec.bytecode import globals_named_in_strings
 from nbtasks.codec.classes import own_attributes
-from nbtasks.codec.pickling import CACHED_FUNCTION, PYTHON, is_dispatcher, variables_of
+from nbtasks.codec.pickling import CACHED_FUNCTION, is_dispatcher, variables_of
+from nbtasks.codec.shared import home_of_singleton
 from nbtasks.codec.sources import is_users
 
 _ATOMS: Final = (type(None), bool, float, complex, type(Ellipsis))
@@ -33,34 +33,31 @@ class CannotFingerprint(Exception):
     """The value cannot be told from a changed one."""
 
 
-def _names(code: types.CodeType, operations: tuple[str, ...]) -> list[str]:
+def names_in(code: types.CodeType, operations: tuple[str, ...]) -> list[str]:
+    """What these bytecode operations name, in the code and in the functions inside it."""
     names = [step.argval for step in dis.get_instructions(code) if step.opname in operations]
     inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return list(dict.fromkeys([*names, *(name for one in inner for name in _names(one, operations))]))
+    return list(dict.fromkeys([*names, *(name for one in inner for name in names_in(one, operations))]))
 
 
 def is_code(value: Any) -> bool:
     kinds = (types.FunctionType, types.BuiltinFunctionType, types.ModuleType, type, CACHED_FUNCTION)
-    return isinstance(value, kinds) or hasattr(type(value), "_fingerprint_parts_")
+    if isinstance(value, kinds) or hasattr(type(value), "_fingerprint_parts_"):
+        return True
+    return hasattr(type(value), "_reduce_states") and hasattr(value, "py_func")  # compiled by Numba
 
 
 class Fingerprinter:
     """Follows users' functions to the helpers and globals that they reach, and stops at libraries.
 
     With `variables`, data that functions read is left out of their digest and collected there by name.
-    With `world`, a digest also covers the libraries' versions. With that or `paths`, `texts` collects its strings.
     Without `code`, users' functions and classes count by their names alone, and are collected in `skipped`.
     """
 
-    def __init__(
-        self, variables: dict[str, list[Any]] | None = None, world: bool = False, code: bool = True, paths: bool = False
-    ) -> None:
+    def __init__(self, variables: dict[str, list[Any]] | None = None, code: bool = True) -> None:
         self.variables = variables
-        self.world = world
         self.code = code
-        self.paths = paths or world
         self.skipped: list[Any] = []
-        self.texts: set[str] = set()
         self.classes: list[type] = []  # the users' own that it has met
         self._depth = 0
         self._done: dict[int, tuple[Any, bytes]] = {}
@@ -77,7 +74,8 @@ class Fingerprinter:
         kind = type(value)
         if kind is int or kind in _ATOMS:
             return f"{kind.__name__} {hex(value) if kind is int else value!r};".encode()
-        if known := self._done.get(id(value)):
+        known = self._done.get(id(value))
+        if known:
             return known[1]
         self._done[id(value)] = value, b"cycle %d;" % self._depth  # how far up it is says which one is meant
         self._depth += 1
@@ -90,8 +88,6 @@ class Fingerprinter:
         else:
             for part in self._parts(value):
                 whole.update(self._digest(part))
-        if self.paths and isinstance(value, str):
-            self.texts.add(value)
         self._depth -= 1
         self._done[id(value)] = value, whole.digest()
         return whole.digest()
@@ -107,26 +103,13 @@ class Fingerprinter:
         if isinstance(value, PurePath):
             return [str(value)]
         if kind is types.CodeType:
-            return (
-                *(value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_freevars),
-                *(value.co_argcount, value.co_kwonlyargcount, value.co_exceptiontable),
-            )
+            return self._code(value)
         if kind is typing.ForwardRef:
             return [value.__forward_arg__]
         if kind is types.ModuleType:
             return self._module(value)
         if kind is types.FunctionType or isinstance(value, type):
-            module = value.__globals__.get("__name__") if kind is types.FunctionType else value.__module__
-            if is_users(module) and not self.code:
-                self.skipped.append(value)
-                return [value.__qualname__]
-            if is_users(module):
-                return self._function(value) if kind is types.FunctionType else self._class(value)
-            # A library's decorator may hold a user's function.
-            held = [inner for _, inner in variables_of(value, {})] if "<locals>" in value.__qualname__ else []
-            if kind is types.FunctionType and hasattr(value, "__wrapped__"):
-                held = [dict(value.registry) if is_dispatcher(value) else value.__wrapped__]
-            return module, value.__qualname__, self._library(module), held
+            return self._definition(value)
         if kind in (CACHED_FUNCTION, staticmethod, classmethod):
             return [value.__wrapped__]
         if kind is functools.cached_property:
@@ -135,11 +118,14 @@ class Fingerprinter:
             return value.fget, value.fset
         if kind.__name__ in ("member_descriptor", "getset_descriptor", "_tuplegetter"):
             return []
-        if kind.__name__ == "DataFrame" and kind.__module__.startswith("pandas"):
-            # Its pickle shows how its columns happen to be laid out, which reading it can change.
-            return kind, value.attrs, value.columns, value.index, [column.array for _, column in value.items()]
-        if kind.__name__ == "ndarray" and value.dtype.kind == "U" and self.paths:
-            self.texts.update(value.ravel().tolist())
+        return self._object(value)
+
+    def _object(self, value: Any) -> Any:
+        """Anything else counts by what it would be unpickled from."""
+        kind = type(value)
+        content = home_of_singleton(value) or _stable_content(value)
+        if content is not None:
+            return content
         if kind.__name__ == "ndarray" and not value.flags.c_contiguous:
             return self._parts(value.copy(order="C"))
         reduce = copyreg.dispatch_table.get(kind)
@@ -149,17 +135,38 @@ class Fingerprinter:
             return reduced, self._library(module)
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
+    def _code(self, code: types.CodeType) -> Any:
+        return (
+            *(code.co_code, code.co_consts, code.co_names, code.co_varnames, code.co_freevars),
+            *(code.co_argcount, code.co_kwonlyargcount, code.co_exceptiontable),
+        )
+
+    def _definition(self, value: Any) -> Any:
+        """A function or a class: a user's by its code, and a library's by its name."""
+        is_function = type(value) is types.FunctionType
+        module = value.__globals__.get("__name__") if is_function else value.__module__
+        if is_users(module):
+            if not self.code:
+                self.skipped.append(value)
+                return [value.__qualname__]
+            return self._function(value) if is_function else self._class(value)
+        held = []  # a library's decorator may hold a user's function
+        if is_function and hasattr(value, "__wrapped__"):
+            held = [dict(value.registry) if is_dispatcher(value) else value.__wrapped__]
+        elif is_function and "<locals>" in value.__qualname__:
+            held = [inner for _, inner in variables_of(value, {})]
+        return module, value.__qualname__, self._library(module), held
+
     def _function(self, function: types.FunctionType) -> Iterator[Any]:
         code = function.__code__
         yield code
-        names = _names(code, ("LOAD_GLOBAL", "LOAD_NAME"))
+        names = names_in(code, ("LOAD_GLOBAL", "LOAD_NAME"))
         used = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        used.update(globals_named_in_strings(function))
         for name, value in variables_of(function, used):
             yield from self._data(name, value) if name in (*used, *code.co_freevars) else (name, value)
         for name, value in vars(function).items():
             yield from self._data(f"{function.__name__}.{name}", value)
-        for name in _names(code, ("IMPORT_NAME",)) if self.world else ():
-            yield self._imported(name, function)
 
     def _class(self, cls: type) -> Iterator[Any]:
         self.classes.append(cls)
@@ -193,55 +200,28 @@ class Fingerprinter:
             if not name.startswith("__"):
                 yield from self._data(f"{module.__name__}.{name}", value)
 
-    def _imported(self, name: str, function: types.FunctionType) -> Any:
-        """A module that a function imports when it runs."""
-        top = name.partition(".")[0]
-        spec = importlib.util.find_spec(top) if top else None
-        if spec is None:
-            raise CannotFingerprint  # a relative import, or a module that may appear later
-        if top in sys.stdlib_module_names or "-packages" in str(spec.origin or spec.submodule_search_locations):
-            return self._library(top)
-        module = importlib.import_module(name)
-        for inner in _names(function.__code__, ("IMPORT_FROM",)):
-            if (
-                not hasattr(module, inner)
-                and hasattr(module, "__path__")
-                and importlib.util.find_spec(f"{name}.{inner}")
-            ):
-                importlib.import_module(f"{name}.{inner}")
-        return sys.modules[top]
-
     def _library(self, module: str | None) -> Any:
-        return _versions(str(module).partition(".")[0]) if self.world else None
+        """Told of each library that it stops at."""
 
 
-@functools.cache
-def _distributions() -> Any:
-    from importlib import metadata
-
-    return metadata.packages_distributions()
-
-
-@functools.cache
-def _versions(package: str) -> str:
-    """The versions of a library and of everything that it requires."""
-    if package in sys.stdlib_module_names or package == "nbtasks":
-        return PYTHON
-    import re
-    from importlib import metadata
-
-    found: dict[str, str] = {}
-    names = list(_distributions().get(package, ()))
-    while names:
-        name = names.pop().lower()
-        if name not in found:
-            try:
-                distribution = metadata.distribution(name)
-            except metadata.PackageNotFoundError:
-                continue
-            found[name] = distribution.version
-            names += [re.split(r"[^\w.-]", line)[0] for line in distribution.requires or () if "extra ==" not in line]
-    return repr(sorted(found.items()))
+def _stable_content(value: Any) -> list[Any] | None:
+    """The content of a value whose pickle also holds what differs between equal ones."""
+    kind = type(value)
+    library = kind.__module__.partition(".")[0]
+    if library == "pandas" and kind.__name__ == "DataFrame":  # how its columns lie in memory, which reading changes
+        return [kind, value.attrs, value.columns, value.index, [column.array for _, column in value.items()]]
+    if library == "torch" and kind.__name__ == "TypedStorage":  # its address
+        return [str(value.dtype), value._untyped_storage]
+    if library == "torch" and kind.__name__ == "UntypedStorage":
+        torch = sys.modules["torch"]
+        content = torch.empty(0, dtype=torch.uint8).set_(value.cpu())
+        return [str(value.device), content.numpy()]
+    if library == "numba" and hasattr(kind, "_reduce_states"):  # a random id, and what it has compiled so far
+        states = value._reduce_states()
+        if states.get("frozen") is False:  # a `@vectorize` function that compiles for each new type
+            states.pop("siglist", None)
+        return [kind, {name: state for name, state in states.items() if name != "uuid"}]
+    return None
 
 
 def _is_plain_data(value: Any) -> bool:

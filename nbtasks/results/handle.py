@@ -19,6 +19,7 @@ from nbtasks.results.connection import Connection
 from nbtasks.results.reader import Reader
 from nbtasks.results.reference import Place, ResultApp, StepReference
 from nbtasks.results.waiting import Wait
+from nbtasks.results.why import Explanation, explain
 from nbtasks.store.records import ATTEMPT, CHILD, OUTPUT, Record, Run, Value
 
 R = TypeVar("R")
@@ -239,6 +240,24 @@ class AsyncResult(current.Shown, Generic[R]):
             if event.kind == OUTPUT:
                 texts.setdefault(event.step, []).append(event.data)
         return b"".join(text for step in sorted(texts) for text in texts[step]).decode(errors="replace")
+
+    def why(self) -> Explanation:
+        """Why the step's result came from the cache, or why it ran, and which files were watched.
+
+        A group's handle sums up its members.
+
+        Example:
+            >>> cube = app.task(lambda x: x**3, name="cube", cache=True)
+            >>> cube.delay(2).get()
+            8
+            >>> run = cube.delay(3)
+            >>> run.get()
+            27
+            >>> run.why()
+            It ran: the argument x changed.
+            Watched: no files.
+        """
+        return explain(self._reference.reader, self._reference.record)
 
     @property
     def name(self) -> str | None:

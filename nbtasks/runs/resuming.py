@@ -17,6 +17,7 @@ from nbtasks.core.run_context import RunContext, read_context
 from nbtasks.exceptions import ResumeError
 from nbtasks.results.connection import Connection
 from nbtasks.runs import notebooks
+from nbtasks.runs.changed_files import changed_files
 from nbtasks.runs.fixes import Fixes
 from nbtasks.runs.resumed_snapshots import ResumedSnapshots
 from nbtasks.runs.staleness import CurrentCode, Difference
@@ -107,6 +108,7 @@ class Revision:
         self.growths = self._read_growths()
         growths = [growth for some in self.growths.values() for growth in some]
         self.inputs = StoredInputs(connection.codec, self.steps, self.outline, growths)
+        self._folder = read_context(info.context).folder or os.getcwd()
         self.fixes = Fixes(code)
         self.snapshots = ResumedSnapshots(code, self.steps.values(), connection.pool.is_eager)
         self.again: set[int] = set()  # steps to reset
@@ -170,17 +172,21 @@ class Revision:
             return False
         return step.state == SUCCESS or bool(step.flags & REPLACED)
 
+    def _keeps_its_work(self, step: Record) -> bool:
+        return self._ran(step) or (step.state == STARTED and self._is_kept(step.number))
+
     def _difference(self, step: Record) -> Difference:
         """Between what it ran, or is running, and what it would run now."""
-        if not (self._ran(step) or (step.state == STARTED and self._is_kept(step.number))):
-            return Difference()
         call = read_call(step.call)
         in_code = self.code.difference(step.task, call) | self.fixes.difference(call, self.inputs.of(step))
         return in_code | self.snapshots.difference(step.task, call)
 
     def _deal_with_stale(self, stale: bool | None) -> set[int]:
         """Returns the steps that are kept although they ran older code or data."""
-        differences = {number: self._difference(step) for number, step in self.steps.items()}
+        kept = [step for step in self.steps.values() if self._keeps_its_work(step)]
+        differences = {step.number: self._difference(step) for step in kept}
+        for number, files in changed_files(self.reader, kept, self._folder).items():
+            differences[number] |= Difference(variables=files)
         found = {number: difference for number, difference in differences.items() if difference}
         if stale:
             self._reset(found, anew=True)

@@ -64,7 +64,7 @@ class Sender:
             root=root,
             parent=parent,
             scheduled_at=scheduled_at,
-            notebook=current.this_notebook(),
+            notebook=_notebook(),
             notebook_marks=notebooks.marks(),
             folder=pool.working_folder(),
             environment=pool.environment_token(),  # this starts the local workers
@@ -92,6 +92,12 @@ class Sender:
         run, plan = prepared
         head = plan.steps[plan.head]
         return handle_for(self.app, Place(self.connection, run.id, plan.head), head.flags, head.call)
+
+
+def _notebook() -> str | None:
+    """What a step sends belongs to the notebook that sent the step."""
+    parent = running_request()
+    return parent.attempt.context.notebook if parent and parent.attempt else current.this_notebook()
 
 
 def _ancestors(run_id: str, plan: Plan) -> tuple[str | None, str | None]:

@@ -68,13 +68,8 @@ def _passes(checks: list[Callable[[], bool]]) -> bool:
 
 
 def _take(codec: Codec, reach: Reach, inherited: Snapshot | None, surroundings: Any) -> _Taken:
-    checks: list[Callable[[], bool]] = []
-    settings = dict(inherited.settings) if inherited else {}
-    for name, library, module in loaded_libraries():
-        checks.append(library.watch(module))
-        settings[name] = _pickled_settings(name, changed_settings(library, module), reach)
-    settings = {name: values for name, values in settings.items() if values}
-
+    checks = [library.watch(module) for _, library, module in loaded_libraries()]
+    settings = _settings(inherited, reach)
     if inherited is not None:
         snapshot = inherited._replace(settings=settings)
     else:
@@ -93,6 +88,18 @@ def _take(codec: Codec, reach: Reach, inherited: Snapshot | None, surroundings: 
     if len(data) > codec.max_size:
         raise LimitExceededError(_too_large(snapshot, codec.max_size))
     return _Taken(Packer(codec).keep(data), data, checks, surroundings)
+
+
+def current_settings() -> dict[str, Settings]:
+    """Those that a step runs with here."""
+    return _settings(None, Reach()) if of_running_step is None else of_running_step.settings
+
+
+def _settings(inherited: Snapshot | None, reach: Reach) -> dict[str, Settings]:
+    settings = dict(inherited.settings) if inherited else {}
+    for name, library, module in loaded_libraries():
+        settings[name] = _pickled_settings(name, changed_settings(library, module), reach)
+    return {name: values for name, values in settings.items() if values}
 
 
 def _pickled_settings(library: str, values: dict[str, Any], reach: Reach) -> Settings:

@@ -30,6 +30,8 @@ from nbtasks.step.calling import Coroutines, end_forked_child, soft_limit
 from nbtasks.step.inputs import arguments_of
 from nbtasks.step.loading import TaskLoader
 from nbtasks.store.records import ATTEMPT, Claim, Outcome
+from nbtasks.tasks.files.usage import note_usage
+from nbtasks.tasks.files.watching import Watch, listen, watches
 from nbtasks.tasks.internals import is_cached
 from nbtasks.tasks.protocols import TaskApp
 from nbtasks.tasks.request import Attempt, Request
@@ -85,6 +87,7 @@ class Runner:
         self.after_call: Callable[[], None] | None = None  # runs while the step's request is still current
         self.coroutines = Coroutines()
         self.pid = os.getpid()
+        listen(connection.store.location)
         self.task: Task[Any, Any] | None = None  # of the step that is running, or ran last
         self.batchable = False  # whether that step could have been one of a batch
 
@@ -145,8 +148,13 @@ class Runner:
             signals.task_prerun.send(task, task_id=request.id, task=task, args=request.args, kwargs=request.kwargs)
             _hook(task.before_start, request.id, request.args, request.kwargs)
         error: BaseException | None = None
+        files = cached.watch if cached else Watch()
         try:
-            value = self._call(task, request, attempt)
+            watches.append(files)
+            try:
+                value = self._call(task, request, attempt)
+            finally:
+                watches.remove(files)
             if os.getpid() != self.pid:
                 end_forked_child(None)
             self._succeed(task, attempt, outcome, value)
@@ -158,8 +166,10 @@ class Runner:
             value = error = self._end_early(task, attempt, outcome, raised)
         if observed:
             _announce(task, request, outcome.state, value, error)
-        if cached and outcome.state == SUCCESS and not attempt.additions:
-            cached.remember(outcome)
+        if cached:
+            cached.finish(outcome)
+        elif files.is_used:
+            note_usage(attempt, files.usage())
         del value, error  # an error's traceback holds this frame, and with it all of the task's variables
 
     def _call(self, task: Task[Any, Any], request: Request, attempt: Attempt) -> Any:

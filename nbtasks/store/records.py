@@ -28,6 +28,8 @@ class EventKind(IntEnum):
     PROGRESS = 5  # see `nbtasks.codec.notes`; also kept as the running step's `value`
     ATTEMPT = 6  # the encoded error of an attempt that was not the last
     CHILD = 7  # the id of a run that the step sent
+    WHY = 8  # why a cached step hit or ran; see `nbtasks.results.why`
+    FILES = 9  # what an attempt read and wrote; see `nbtasks.tasks.files.usage`
 
 
 STAGING: Final = RunStatus.STAGING
@@ -44,6 +46,8 @@ DISPLAY: Final = EventKind.DISPLAY.value
 PROGRESS: Final = EventKind.PROGRESS.value
 ATTEMPT: Final = EventKind.ATTEMPT.value
 CHILD: Final = EventKind.CHILD.value
+WHY: Final = EventKind.WHY.value
+FILES: Final = EventKind.FILES.value
 
 ANY_STEP: Final = -1
 RESERVED: Final = "@"  # begins the name of a queue that ordinary workers never serve

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from nbtasks.codec.annotations import signature_of
 from nbtasks.codec.pickling import is_importable
-from nbtasks.tasks.options import is_option
+from nbtasks.tasks.options import Inputs, is_option
 
 if TYPE_CHECKING:
     from nbtasks.tasks.protocols import TaskApp
@@ -23,6 +23,9 @@ class TaskInternals:
     function: Callable[..., Any] | None = None  # None for a class-based task
     bind: bool = False
     cache: bool | None = None  # as given to the decorator
+    cache_seconds: float | None = None  # the greatest age of a hit
+    cache_ignore: tuple[str, ...] = ()
+    inputs: Inputs | None = None
 
     app: "TaskApp | None" = None  # None for a shared task, which belongs to the current app
     travelled: bool = False  # loaded from a pickle
@@ -40,12 +43,18 @@ class TaskInternals:
     version: Any = None  # these two belong to `shipping`
     packed: Any = None
 
+    def definition(self) -> tuple[Any, ...]:
+        """The fields that travel, and that each app's copy of a shared task has."""
+        return self.function, self.bind, self.cache, self.cache_seconds, self.cache_ignore, self.inputs
+
     def __reduce__(self) -> Any:
-        return arrived, (self.function, self.bind, self.cache)
+        return arrived, self.definition()
 
 
-def arrived(function: Callable[..., Any] | None, bind: bool, cache: bool | None) -> TaskInternals:
-    return TaskInternals(function, bind, cache, travelled=True)
+def arrived(*fields: Any) -> TaskInternals:
+    internals = TaskInternals(*fields)
+    internals.travelled = True
+    return internals
 
 
 def internals_of(task: "Task[Any, Any]") -> TaskInternals:

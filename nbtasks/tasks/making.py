@@ -8,6 +8,7 @@ from typing import Any, Concatenate, Final, Protocol, TypeAlias, overload
 
 from nbtasks.core.settings import checked, import_object
 from nbtasks.exceptions import ConfigurationError, suggestion
+from nbtasks.tasks.internals import overrides_call, parameters_of
 from nbtasks.tasks.options import TASK_OPTIONS, TIME_OPTIONS, is_option
 from nbtasks.tasks.task import P, R, Task
 
@@ -65,7 +66,20 @@ def make_task(source: Any, options: dict[str, Any], default_base: type[Task[Any,
             options.setdefault(name, inherited)
     for name, value in options.items():
         _set_option(task, name, value)
+    _check_cache_ignore(task)
     return task
+
+
+def _check_cache_ignore(task: Task[Any, Any]) -> None:
+    if not task._internals.cache_ignore or overrides_call(task):
+        return
+    signature = parameters_of(task)
+    if signature is None or any(it.kind is it.VAR_KEYWORD for it in signature.parameters.values()):
+        return
+    for name in task._internals.cache_ignore:
+        if name not in signature.parameters:
+            hint = suggestion(name, signature.parameters)
+            raise ConfigurationError(f"cache_ignore names {name!r}, which is not among {signature}.{hint}")
 
 
 def _set_option(task: Task[Any, Any], name: str, value: Any) -> None:
@@ -75,9 +89,14 @@ def _set_option(task: Task[Any, Any], name: str, value: Any) -> None:
             raise ConfigurationError(f"There is no task option {name!r}.{hint}")
     elif value is not None:
         value = checked(name, value, TASK_OPTIONS[name], "Task option")
-    if name == "cache":
+    if name == "inputs":
+        task._internals.inputs = value
+    elif name == "cache_ignore":
+        task._internals.cache_ignore = value or ()
+    elif name == "cache":
         task._internals.cache = bool(value)
-        if not is_option(name, task.cache):
-            return  # the base class has its own use for that attribute
-    if value is not None or name != "name":
+        task._internals.cache_seconds = value if isinstance(value, float) else None
+        if is_option(name, task.cache):  # or else the base class has its own use for that attribute
+            task.cache = bool(value)
+    elif value is not None or name != "name":
         setattr(task, name, value)

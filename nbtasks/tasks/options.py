@@ -1,10 +1,14 @@
 """The options of a task, with the reader that checks each."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 from nbtasks.core import quantities, routing
 from nbtasks.core.quantities import Duration
+
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]  # files, folders or patterns
+Inputs: TypeAlias = tuple[str, ...] | Callable[..., Paths]
 
 
 def _exception_classes(value: Any) -> tuple[type[BaseException], ...]:
@@ -14,6 +18,44 @@ def _exception_classes(value: Any) -> tuple[type[BaseException], ...]:
     return classes
 
 
+def _cache(value: Any) -> bool | float:
+    """On, off, or the seconds for which a result is reused."""
+    try:
+        return quantities.flag(value)
+    except ValueError:
+        pass
+    try:
+        return quantities.positive_seconds(value)
+    except ValueError:
+        raise ValueError("True, False, or how long a result is reused, such as '1d' or a timedelta") from None
+
+
+def read_paths(value: Any) -> tuple[str, ...]:
+    wanted = "a path or a pattern such as 'data/*.csv', a list of them, or a function that returns them"
+    given = [value] if isinstance(value, str | os.PathLike) else value
+    try:
+        paths = tuple(os.fspath(path) for path in given)
+    except TypeError:
+        raise ValueError(wanted) from None
+    if not all(isinstance(path, str) and path and "\0" not in path for path in paths):
+        raise ValueError(wanted)
+    return paths
+
+
+def _inputs(value: Any) -> Inputs:
+    if callable(value):
+        function: Callable[..., Paths] = value
+        return function
+    return read_paths(value)
+
+
+def _parameter_names(value: Any) -> tuple[str, ...]:
+    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("a list of parameters' names")
+    return names
+
+
 class TaskOptions(routing.RouteOptions, total=False):
     """The keys of `TASK_OPTIONS`, for editors and type checkers."""
 
@@ -21,7 +63,9 @@ class TaskOptions(routing.RouteOptions, total=False):
     acks_late: bool
     ignore_result: bool
     serializer: str | None
-    cache: bool
+    cache: bool | Duration
+    cache_ignore: str | Iterable[str]
+    inputs: Paths | Callable[..., Paths] | None
     typing: bool
     rate_limit: float | str | None
     time_limit: Duration | None
@@ -43,7 +87,9 @@ TASK_OPTIONS: Final[Mapping[str, Callable[[Any], Any]]] = {
     "acks_late": quantities.flag,
     "ignore_result": quantities.flag,
     "serializer": quantities.serializer,
-    "cache": quantities.flag,
+    "cache": _cache,
+    "cache_ignore": _parameter_names,
+    "inputs": _inputs,
     "typing": quantities.flag,
     "rate_limit": quantities.rate,
     "time_limit": quantities.seconds,
@@ -62,5 +108,7 @@ TIME_OPTIONS: Final = [name for name, reader in TASK_OPTIONS.items() if reader i
 
 
 def is_option(name: str, value: Any) -> bool:
-    """Whether a task's attribute is one of its options. `cache` is also a likely name for one of a user's own."""
-    return isinstance(value, bool) if name == "cache" else name in TASK_OPTIONS
+    """Whether a task's attribute is one of its options. `cache` and `inputs` are likely names for a user's own."""
+    if name == "cache":
+        return isinstance(value, bool)
+    return name in TASK_OPTIONS and name not in ("inputs", "cache_ignore")

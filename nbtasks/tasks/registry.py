@@ -11,7 +11,7 @@ from nbtasks.core.completion import names_without
 from nbtasks.core.forks import fork_safe_lock
 from nbtasks.exceptions import NotRegistered, suggestion
 from nbtasks.tasks import naming
-from nbtasks.tasks.files import is_importing
+from nbtasks.tasks.files.watching import is_importing
 from nbtasks.tasks.internals import TaskInternals, parameters_of
 from nbtasks.tasks.making import Base, BindingDecorator, Decorator, make_task
 from nbtasks.tasks.options import TaskOptions
@@ -127,9 +127,9 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         with self._lock:
             for shared in _shared[self._shared_seen :]:
                 own = object.__new__(type(shared))
-                its = shared._internals
                 vars(own).update(vars(shared))
-                own._internals = TaskInternals(its.function, its.bind, its.cache, self._app, shared_from=shared)
+                own._internals = TaskInternals(*shared._internals.definition())
+                own._internals.app, own._internals.shared_from = self._app, shared
                 self._add(own)
                 shared.name = own.name
                 self._shared_seen += 1

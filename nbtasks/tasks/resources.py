@@ -1,16 +1,20 @@
 """Values that cannot travel, or are costly to make, and are built once in each executor."""
 
+import concurrent.futures
 import contextlib
 import functools
+import inspect
+import time
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 from nbtasks.codec import classes
-from nbtasks.codec.fingerprint import CannotFingerprint, Fingerprinter
+from nbtasks.codec.fingerprint import CannotFingerprint, Fingerprinter, code_version
 from nbtasks.codec.pickling import is_importable
 from nbtasks.core.forks import fork_safe_lock
 from nbtasks.exceptions import EncodeError
-from nbtasks.tasks import files
+from nbtasks.tasks.files.sources import Sources
+from nbtasks.tasks.files.watching import watches
 from nbtasks.tasks.request import running_request
 
 P = ParamSpec("P")
@@ -22,20 +26,47 @@ class _Version(NamedTuple):
     tokens: tuple[str, ...]  # of the classes that the function reaches
 
 
+class _Key(NamedTuple):
+    name: tuple[str, str, bool]
+    version: _Version
+    arguments: Any
+
+
 class _Built(NamedTuple):
     value: Any
     pinned: list[type]
-    read: dict[str, files.Status]  # the files that it was made from
+    sources: Sources
+    when: float
 
 
-_built: dict[tuple[Any, _Version, Any], _Built] = {}  # by name, version and arguments
+_built: dict[_Key, _Built] = {}
+_building: dict[_Key, concurrent.futures.Future[None]] = {}  # async ones, for other callers to wait on
 _lock = fork_safe_lock()
+
+# An executor sets these two. What a build changes in the process has to last as long as its value does.
+around_build: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+modules_revision = 0  # goes up when the globals of the user's modules may have been changed
+
+
+@functools.lru_cache(maxsize=64)
+def _code_version(function: Callable[..., Any], revision: int) -> bytes:
+    return code_version(function).encode()
+
+
+def _is_outdated(built: _Built) -> bool:
+    """A cached step and a resumed run vouch for the files behind their results, so they need them as they are now."""
+    request = running_request()
+    resumed = request.attempt.context.resumed if request and request.attempt else None
+    if any(watch.is_cached for watch in watches) or (resumed and resumed > built.when):
+        return built.sources.have_changed()
+    return False
 
 
 class resource(Generic[P, R]):
     """Decorates a function whose value each process builds once and keeps: a connection, a model, a token.
 
     Call it where the value is needed. It is built again when its code, or a global that it reads, changes.
+    For an `async def` function, await the call.
 
     Args:
         function: Builds the value. Each set of arguments has a value of its own.
@@ -59,7 +90,7 @@ class resource(Generic[P, R]):
         if self.version is not None:
             return self.version
         if is_importable(self):
-            return _Version(b"%d" % id(self.function), ())
+            return _Version(b"%d %s" % (id(self.function), _code_version(self.function, modules_revision)), ())
         reach = Fingerprinter()
         try:
             return _Version(reach.digest(self.function), tuple(map(classes.token_of, reach.classes)))
@@ -71,36 +102,55 @@ class resource(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         name = self.__module__, self.__qualname__, self.version is None
-        version = self._version()
-        key = name, version, (args, tuple(sorted(kwargs.items())))
+        key = _Key(name, self._version(), (args, tuple(sorted(kwargs.items()))))
+        if inspect.iscoroutinefunction(self.function):
+            return cast(R, self._get_async(key, args, kwargs))
         with _lock:
-            # A cached step records which files its result came from, so the value has to be of them as they are.
-            cached_step = files.watched.get()
-            if key not in _built or (cached_step is not None and not files.are_unchanged(_built[key].read)):
-                if "<" not in self.__qualname__:  # an edited resource lets go of its old value first
-                    for old in [other for other in _built if other[0] == name and other[1] != version]:
-                        del _built[old]
-                _built[key] = self._build(version, args, kwargs)
-            if cached_step is not None:
-                cached_step.update(_built[key].read)
-            value: R = _built[key].value
-        return value
+            built = self._kept(key)
+            if built is None:
+                with Sources(self.function, args, kwargs) as sources, around_build():
+                    value = self.function(*args, **kwargs)
+                built = self._keep(key, value, sources)
+            return cast(R, built.value)
 
-    def _build(self, version: _Version, args: Any, kwargs: Any) -> _Built:
-        if not running_request():
-            return _Built(self.function(*args, **kwargs), [], {})
-        reach = Fingerprinter(paths=True)
-        opened = files.Opened()
-        with contextlib.suppress(CannotFingerprint):
-            reach.digest([args, kwargs, self.function])
-        named = files.named_files(reach.texts, False)
-        watching = files.watch(opened)
+    async def _get_async(self, key: _Key, args: Any, kwargs: Any) -> Any:
+        import asyncio
+
+        while True:
+            with _lock:
+                built = self._kept(key)
+                if built:
+                    return built.value
+                other = _building.get(key)
+                if other is None:
+                    mine = _building[key] = concurrent.futures.Future()
+                    mine.set_running_or_notify_cancel()  # so that a waiter's cancellation does not end it
+                    break
+            await asyncio.wrap_future(other)
         try:
-            value = self.function(*args, **kwargs)
+            with Sources(self.function, args, kwargs) as sources, around_build():
+                value = await cast(Any, self.function(*args, **kwargs))
+            with _lock:
+                return self._keep(key, value, sources).value
         finally:
-            files.watched.reset(watching)
-        read = {path: status for path, status in {**named, **opened}.items() if status is not None}
-        return _Built(value, self._pin(version), read)
+            del _building[key]
+            mine.set_result(None)
+
+    def _kept(self, key: _Key) -> _Built | None:
+        built = _built.get(key)
+        if built and not _is_outdated(built):
+            built.sources.count_as_read()
+            return built
+        if "<" not in self.__qualname__:  # an edited resource lets go of its old value first
+            for old in [other for other in _built if other.name == key.name and other.version != key.version]:
+                del _built[old]
+        return None
+
+    def _keep(self, key: _Key, value: Any, sources: Sources) -> _Built:
+        pinned = self._pin(key.version) if running_request() else []
+        built = _built[key] = _Built(value, pinned, sources, time.time())
+        sources.count_as_read()
+        return built
 
     def _pin(self, version: _Version) -> list[type]:
         """Later steps have to see the value as an instance of their own classes."""

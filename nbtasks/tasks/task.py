@@ -53,6 +53,10 @@ class Task(current.Shown, Generic[P, R]):
 
     Subclass it for `base=`, or with a `run` method for a class-based task.
 
+    With `cache=True` a step reuses an earlier result while its arguments, code and files are the same, and with
+    `cache="1d"` for at most that long. `cache_ignore=["verbose"]` leaves arguments out of the comparison. `inputs=`
+    says which files it reads: paths, patterns, or a function of the call's arguments that returns them.
+
     Example:
         >>> add(1, 2)  # here and now
         3
@@ -380,7 +384,7 @@ class Task(current.Shown, Generic[P, R]):
         return self.app.AsyncResult(id)
 
     def cache_clear(self) -> None:
-        """Forget the results that `cache=True` kept.
+        """Forget the results that `cache=True` kept for this notebook. Other notebooks keep theirs.
 
         Example:
             >>> cached = app.task(abs, cache=True)

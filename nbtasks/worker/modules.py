@@ -132,12 +132,15 @@ class ModuleSwitcher:
         if any(len(versions) > MOST_SET_ASIDE for versions in self._set_aside.values()):
             self._set_aside.clear()  # all at once, since they refer to each other
 
-    def patch(self, starts_over: bool) -> None:
-        """Bring the globals of those that are imported up to date."""
+    def patch(self, starts_over: bool) -> bool:
+        """Bring the globals of those that are imported up to date, and say whether any were not."""
+        has_changed = False
         for name, sent in self._wanted.items():
             held = self.live.get(name)
             if held and held.sent.state != sent.state:
                 held.change_to(sent, starts_over)
+                has_changed = True
+        return has_changed
 
     def _not_own(self, modules: dict[str, SentModule]) -> dict[str, SentModule]:
         return {name: sent for name, sent in modules.items() if name.partition(".")[0] not in self.own}

@@ -16,6 +16,7 @@ from nbtasks.snapshot import imported, seeds, taking
 from nbtasks.snapshot.libraries import LIBRARIES
 from nbtasks.snapshot.record import EMPTY, SentModule, Snapshot, load_snapshot
 from nbtasks.store.records import Claim, Outcome
+from nbtasks.tasks import resources
 from nbtasks.tasks.internals import is_cached, own_attributes
 from nbtasks.tasks.request import Request
 from nbtasks.tasks.task import Task
@@ -55,6 +56,7 @@ class StepSetup:
         for name in seeds.GENERATORS:
             import_hooks.when_imported(name, self._seeder.seed_new)
         import_hooks.around_outermost = self._around_import
+        resources.around_build = self.keeping_changes
         taking.of_running_step = EMPTY
 
     # Outside the step
@@ -153,7 +155,7 @@ class StepSetup:
         if has_moved:
             os.chdir(self._folder)
         if not self._is_patched:
-            self._modules.patch(starts_over=not _has_set_up())
+            resources.modules_revision += self._modules.patch(starts_over=not _has_set_up())
             self._is_patched = True
         self._settings.restore()
 

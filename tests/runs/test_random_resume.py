@@ -26,7 +26,7 @@ def define(app, version):
             raise self.retry(countdown=0)
         if spec["label"] in troubles["cancel"]:
             attempt = self.request.attempt
-            attempt._engine.connection.store.cancel(attempt.claim.run)
+            attempt.connection.store.cancel(attempt.claim.run)
         if spec["label"] in troubles["fail"]:
             raise ValueError(spec["label"])
         with open(log, "a") as file:
@@ -76,7 +76,7 @@ def test_a_resumed_run_ends_as_if_it_had_never_stopped(app, tmp_path, how, seed)
     canvas = build(spec, log, lambda _: node)
     run = ended(app._engine.send(canvas) if os.environ.get("WORKERS") else canvas.apply())
     troubles(failing[::2])
-    ended(run.resume(allow_failures=how == "tolerate"))
+    ended(run.resume(stale=False, allow_failures=how == "tolerate"))  # the file of troubles has changed
     troubles()
     before = len(lines(log))
     if how == "stale":

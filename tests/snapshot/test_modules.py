@@ -328,3 +328,17 @@ def test_a_resume_takes_a_fix_to_a_module_that_only_an_argument_uses(notebook):
     notebook.write(source.format("12 // (x or 2)"))
     assert "1 kept step ran older code" in notebook.run("importlib.reload(LIB)\nrun.resume();").stdout
     assert notebook.value("run.get()") == "[12, 6]"
+
+
+def test_a_modules_resource_is_built_again_only_for_a_global_that_it_reads(notebook):
+    notebook.write("""
+        import os
+        from nbtasks import resource
+        SIZE = OTHER = 1
+        @resource
+        def model():
+            return SIZE, os.urandom(8)
+    """)
+    notebook.run("import LIB\nf = task(lambda _: LIB.model())\nbuilt = set(~f.each(range(9)))\nLIB.OTHER = 2")
+    notebook.run("built |= set(~f.each(range(9)))\nLIB.OTHER = 3\nbuilt |= set(~f.each(range(9)))\nLIB.SIZE = 2")
+    assert notebook.value("len(built) <= 2, {size for size, _ in ~f.each(range(9))}") == "(True, {2})"

@@ -1,4 +1,3 @@
-import os
 import threading
 
 import numpy as np
@@ -62,7 +61,7 @@ def test_a_changed_file_that_an_argument_names_is_a_miss(hit, tmp_path):
     source = "def f(paths): return str(paths)"
     calls = [file], {"in": str(file)}, folder
     assert [hit(source, call) for call in calls * 2] == [False] * 3 + [True] * 3
-    os.utime(file, ns=(1, 1))
+    file.write_text("two")
     assert not any(hit(source, call) for call in calls)
 
 

@@ -1,0 +1,173 @@
+"""A cached step's files: what they were when it ran, and whether they still are."""
+
+import functools
+import os
+import time
+from collections.abc import Callable, Collection, Iterator
+from typing import Final
+
+from nbtasks.step.caching.entries import Entries, Entry
+from nbtasks.tasks.files.mentions import Mentions
+from nbtasks.tasks.files.net import Lister, Tie, TooManyFiles, cast_net, declared_net
+from nbtasks.tasks.files.places import listed, shown
+from nbtasks.tasks.files.stamps import ABSENT, Stamp, Stamper, begins_with, changed_at, is_current
+from nbtasks.tasks.files.usage import Usage
+from nbtasks.tasks.files.watching import Watch, matches
+
+# Bytes read for digests. A file without one counts as changed whenever it is written.
+NAMED_BUDGET: Final = 256 << 20
+OTHERS_BUDGET: Final = 32 << 20
+MOST_OVERWRITTEN: Final = 100
+
+
+def _folder_and_suffix(path: str) -> tuple[str, str]:
+    return os.path.dirname(path), os.path.splitext(path)[1]
+
+
+class Evidence:
+    """`declared` is the task's `inputs=`. Raises `TooManyFiles`."""
+
+    def __init__(self, mentions: Mentions, declared: tuple[str, ...] | None) -> None:
+        self.folder = os.getcwd()
+        self._mentions = mentions
+        self._declared = declared
+        self._began = time.time()
+        self._before: dict[str, Stamp] = {}
+        self._times: dict[str, float | None] = {}
+        if declared is None:
+            self.net = cast_net(mentions, self.folder, Lister())
+        else:
+            self.net = declared_net(declared, self.folder, Lister())
+
+    # Before a hit
+
+    def changes(self, entry: Entry, pipeline_wrote: Callable[[str], bool]) -> Iterator[str]:
+        """How the files differ from the entry's. What its own pipeline wrote later is excused, unless it names it."""
+        usage = entry.usage
+        for path, stamp in usage.read.items():
+            if not is_current(path, stamp):
+                yield self._change(path, stamp)
+        for path, stamp in usage.written.items():
+            check = begins_with if path in entry.appended else is_current
+            if not check(path, stamp):
+                yield f"its output {self._change(path, stamp)}"
+        for pattern, before in usage.listings.items():
+            for path in sorted(set(before) ^ set(matches(pattern))):
+                yield f"{shown(path, self.folder)} {'is gone' if path in before else 'is new'}"
+        for path, stamp in entry.others.items():
+            if not is_current(path, stamp) and not pipeline_wrote(path):
+                yield self._change(path, stamp)
+        for path in self._new_files(entry):
+            if self.net[path] is Tie.NAMED or not pipeline_wrote(path):
+                yield self._change(path, ABSENT)
+
+    def _new_files(self, entry: Entry) -> Iterator[str]:
+        """Those that it might have found, had they been there."""
+        usage = entry.usage
+        like_outputs = set(map(_folder_and_suffix, usage.written)) - set(map(_folder_and_suffix, usage.read))
+        for path in sorted(self.net.keys() - usage.read.keys() - usage.written.keys() - entry.others.keys()):
+            tie = self.net[path]
+            is_an_output = _folder_and_suffix(path) in like_outputs  # of another call, presumably
+            if tie is Tie.NAMED or entry.started_child or (tie is Tie.NEAR and not is_an_output):
+                yield path
+
+    def _change(self, path: str, before: Stamp) -> str:
+        if before == ABSENT:
+            return f"{shown(path, self.folder)} is new"
+        return f"{shown(path, self.folder)} {'changed' if os.path.exists(path) else 'is gone'}"
+
+    def refresh(self, entry: Entry) -> None:
+        """After a hit: take in what was excused, so that the entry goes on from this run."""
+        stamper = Stamper(OTHERS_BUDGET)
+        for path in entry.others.keys() | set(self._new_files(entry)):
+            entry.others[path] = stamper.stamp(path)
+
+    # Around a step that runs
+
+    @functools.cached_property
+    def _ties(self) -> dict[str, Tie]:
+        return self._wide_net() | self.net if self._declared is not None else self.net
+
+    def _wide_net(self) -> dict[str, Tie]:
+        """Where its outputs may be, also if its inputs are declared."""
+        try:
+            return cast_net(self._mentions, self.folder, Lister(), only_named=self._declared is not None)
+        except TooManyFiles:
+            paths = map(os.path.abspath, self._mentions.paths)
+            return dict.fromkeys(filter(os.path.isfile, paths), Tie.NAMED)
+
+    def before_step(self) -> None:
+        named, others = Stamper(NAMED_BUDGET), Stamper(OTHERS_BUDGET)
+        for path, tie in self._ties.items():
+            self._before[path] = (named if tie is Tie.NAMED else others).stamp(path)
+            self._times[path] = changed_at(path)
+        self._began = time.time()
+
+    def after_step(self, watch: Watch, entries: Entries) -> tuple[Usage, dict[str, Stamp]]:
+        """What it used, and the rest of its net."""
+        usage = watch.usage()
+        usage.covers_native = True
+        after = self._wide_net()
+        others = {}
+        for path in self._native_outputs(after, usage, entries, watch.started_child):
+            stamp = watch.stamper.stamp(path)
+            if after.get(path) is Tie.NAMED:
+                usage.written[path] = stamp
+            else:
+                others[path] = stamp  # it may be another step's, and half written
+        for path in self.net.keys() - usage.written.keys() - others.keys():
+            # A folder may have seemed to be read whole only because the step's output was not in it yet.
+            if self.net[path] is Tie.NAMED and (self._declared or after.get(path, Tie.NAMED) is Tie.NAMED):
+                usage.read.setdefault(path, self._before[path])
+            elif path not in usage.read and (watch.started_child or not path.endswith(".py")):
+                others[path] = self._before[path]
+        for path, stamp in list(usage.written.items()):
+            if stamp == ABSENT and path not in self._before:  # a temporary file
+                del usage.written[path]
+        return usage, others
+
+    def _native_outputs(self, after: dict[str, Tie], usage: Usage, entries: Entries, by_child: bool) -> Iterator[str]:
+        """Of the files that changed unseen while it ran, those that it wrote itself.
+
+        The rest may be inputs that somebody changed under it. They keep their old stamps, so the next call runs again.
+        """
+        had_files = {os.path.dirname(path) for path in self._before}
+        asked = 0
+        for path in sorted(after.keys() - usage.written.keys() - usage.read.keys()):
+            before = self._before.get(path, ABSENT)
+            is_untouched = before != ABSENT and (os.path.isdir(path) or changed_at(path) == self._times[path])
+            if (is_untouched and is_current(path, before)) or (self._declared is not None and path in self.net):
+                continue
+            if before != ABSENT:
+                is_own = is_current(path, before)  # written again, with the same content
+            elif after[path] is Tie.NAMED or by_child:  # it may have arrived just after the step looked for it
+                is_own = os.path.dirname(path) not in had_files or self._mentions.spells(os.path.basename(path))
+            else:
+                is_own = True
+            if asked < MOST_OVERWRITTEN and after[path] is Tie.NAMED:
+                asked += 1
+                is_own = self._changed_under_it_before(path, entries) or is_own
+            if is_own:
+                yield path
+
+    def _changed_under_it_before(self, path: str, entries: Entries) -> bool:
+        """A file that changes whenever the task runs is its output."""
+        first = entries.fact(f"changed {path}")
+        entries.put_fact(f"changed {path}", first or time.time())
+        return first is not None and first < self._began
+
+    def unsettled(self, usage: Usage) -> list[str]:
+        """The inputs that are no longer as the step found them."""
+        return [shown(path, self.folder) for path, stamp in usage.read.items() if not is_current(path, stamp)]
+
+    def summary(self, usage: Usage, others: dict[str, Stamp]) -> str:
+        """What was watched."""
+        groups: dict[str, Collection[str]]
+        groups = {"read or named": usage.read, "listed": usage.listings, "written": usage.written}
+        said = [f"{listed([shown(it, self.folder) for it in paths])} ({how})" for how, paths in groups.items() if paths]
+        if others:
+            folders = {shown(os.path.join(os.path.dirname(path), ""), self.folder) or "./" for path in others}
+            said.append(f"{len(others):,} more in {listed(folders)}, which native code could have read")
+        if self._declared is not None:
+            said.append(f"inputs={list(self._declared[:5])}")
+        return "; ".join(said) or "no files"

@@ -1,0 +1,64 @@
+"""The files that a `@resource` was built from. They count for every step that uses its value."""
+
+import os
+import weakref
+from typing import Any
+
+from nbtasks.tasks.files.mentions import Mentions, survey_of
+from nbtasks.tasks.files.net import Lister, Tie, TooManyFiles, cast_net
+from nbtasks.tasks.files.stamps import is_current, unwatched
+from nbtasks.tasks.files.watching import Watch, matches, watches
+
+
+class Sources:
+    """A context manager, around the building."""
+
+    def __init__(self, function: Any, args: Any, kwargs: Any) -> None:
+        self._watch = Watch()
+        self._counted_by: weakref.WeakSet[Watch] = weakref.WeakSet()
+        self._mentions: Mentions | None = None
+        self._named: set[str] = set()
+        if watches:  # in a step
+            with unwatched():
+                self._mentions = Mentions(survey_of([function]), survey_of([*args, *kwargs.values()]))
+            self._folder = os.getcwd()
+            self._named = self._named_files()
+            for path in self._named:
+                self._watch.read(path)
+
+    def _named_files(self) -> set[str]:
+        if self._mentions is None:
+            return set()
+        try:
+            net = cast_net(self._mentions, self._folder, Lister(), only_named=True)
+        except TooManyFiles:  # nor can a step that uses it be cached, unless it declares its inputs
+            return set()
+        return {path for path, tie in net.items() if tie is Tie.NAMED}
+
+    def __enter__(self) -> "Sources":
+        watches.append(self._watch)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        watches.remove(self._watch)
+
+    def have_changed(self) -> bool:
+        if self._counted_by.issuperset(watches):  # once a step is enough
+            return False
+        seen = self._watch.seen
+        return (
+            self._mentions is None  # it was built outside a step, unseen
+            or not all(is_current(path, stamp) for path, stamp in seen.read.items())
+            or any(matches(pattern) != found for pattern, found in seen.listings.items())
+            or self._named_files() != self._named
+        )
+
+    def count_as_read(self) -> None:
+        seen = self._watch.seen
+        for watch in watches[:]:
+            if watch not in self._counted_by:
+                self._counted_by.add(watch)
+                for path, stamp in seen.read.items():
+                    watch.read(path, stamp)
+                for pattern, found in seen.listings.items():
+                    watch.seen.listings.setdefault(pattern, found)
