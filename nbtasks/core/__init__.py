@@ -1,1 +1,15 @@
-"""x"""
+"""Plain values and pure functions, which every other part builds on.
+
+plan         the flat graph of steps, and the rule by which one step's end reaches the next
+calls        where a step's code is, and the options that only an executor reads
+run_context  what a run remembers of where it was sent
+ids          the ids of runs and steps
+settings     an app's settings; `quantities` reads their sizes, times and rates
+routing      which queue a step goes to
+current      the current app and request, and the one way up to the display
+credentials  finding and masking passwords and tokens
+reprs        short texts for values; `tables` are rows that show as a table; `notices` tells the user one line
+completion   hiding the engine's names from tab completion
+forks        locks that survive a fork
+cpus         how many cores this process may use
+"""

@@ -1,1 +1,16 @@
-"""x"""
+"""Sending a run, and going on with one.
+
+Sending
+    sender             from a canvas to a stored run; start here
+    compiler           from a canvas to a plan
+    snapshots          gives the plan its sender's snapshot and seeds
+    exiting            a script waits at exit for what it sent
+
+Resuming
+    resuming           which steps run again, and what they then wait for
+    staleness          a task as it is now, against what a finished step ran
+    fixes              the same for the code inside arguments and results, which `stored_inputs` finds
+    resumed_snapshots  the same for modules and settings
+    changed_files      the same for the files in `step_files`
+    notebooks          whether this notebook is the one that sent a run
+"""

@@ -17,7 +17,7 @@ from nbtasks.results.reference import Place
 from nbtasks.runs import notebooks
 from nbtasks.runs.compiler import Compiler, most_steps
 from nbtasks.runs.snapshots import add_snapshot
-from nbtasks.store.records import CHILD, RESERVED, NewRun
+from nbtasks.store.records import CHILD, NewRun, is_reserved
 from nbtasks.tasks.mentions import mentioned_tasks
 from nbtasks.tasks.protocols import TaskApp
 from nbtasks.tasks.request import running_request
@@ -68,7 +68,7 @@ class Sender:
             notebook_marks=notebooks.marks(),
             folder=pool.working_folder(),
             environment=pool.environment_token(),  # this starts the local workers
-            reserved=sorted({step.queue for step in plan.steps if step.queue.startswith(RESERVED)}),
+            reserved=sorted({step.queue for step in plan.steps if is_reserved(step.queue)}),
             named=named,
         )
         run = NewRun(run_id, _name(canvas, plan), pool.owner_for(run_id), context.dumps(), *self._times_to_keep())

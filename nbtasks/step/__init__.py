@@ -1,1 +1,10 @@
-"""Running one step: the same code in an executor and in an eager run."""
+"""Running one step: the same code in an executor and in an eager run.
+
+runner    from a claim to an outcome; start here
+loading   finds the task, and `inputs` its arguments
+calling   coroutines, soft time limits and forks
+caching/  `@task(cache=True)`
+growing   a replacement, more members for a group, or a retry with other arguments
+failures  stores an exception with its variables
+eager     runs a whole canvas in the calling process
+"""

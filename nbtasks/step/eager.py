@@ -16,7 +16,7 @@ from nbtasks.results.connection import Connection
 from nbtasks.results.pools import WorkerPool
 from nbtasks.step.runner import Runner
 from nbtasks.store.contract import Store
-from nbtasks.store.records import RESERVED, ClaimRequest, Outcome, Run
+from nbtasks.store.records import ClaimRequest, Outcome, Run, is_reserved
 from nbtasks.store.sqlite import SQLiteStore
 from nbtasks.tasks.protocols import TaskApp
 from nbtasks.tasks.request import Attempt
@@ -49,7 +49,7 @@ class EagerWorkers(WorkerPool):
 
     def admit(self, plan: Plan) -> None:
         for step in plan.steps:
-            if step.queue.startswith(RESERVED):
+            if is_reserved(step.queue):
                 raise CanvasError(f"Task {step.task!r} runs elsewhere, so it cannot be part of an eager run.")
             step.interval = 0
 

@@ -1,1 +1,17 @@
-"""Workers: a supervisor, and the executor processes that it starts."""
+"""Workers: a supervisor, and the executor processes that it starts.
+
+The supervisor
+    supervisor    starts executors, enforces time limits and cleans up after the dead; `child` is one executor
+    fleet         `nbtasks worker`; `local_main` and `local_supervisor` are an app's own workers
+    housekeeping  heartbeats and expiry; `losses` takes back a dead executor's steps; `commands` obeys remote control
+    launching     an executor's process, its `startup` message, its `scratch` files and its `lifeline`
+
+An executor
+    executor      claims steps, runs them and saves their outcomes; the `journal` keeps a batch safe
+    step_setup    becomes as a step's sender was, with `modules`, `library_settings` and `environment`
+    main_module   stands in for the notebook's `__main__`, also in `spawned_children`
+    output        what a step prints; `rich_output` and `figures` what it displays; `prompts` refuses input
+    import_hooks  adapts a library when a step imports it
+    memory        frees what steps leave; `blob_cache` keeps what they share
+    logs          a worker's own log
+"""

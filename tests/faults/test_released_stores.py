@@ -1,11 +1,14 @@
 """Stores that the released code has just written, with all that a notebook puts in one."""
 
+import json
 import os
 import subprocess
 import sys
 
 import pytest
 
+import nbtasks
+from nbtasks.codec import format_1
 from tests.support import run_script
 from tests.support.release import unpack_release
 from tests.support.servers import RedisServer, shared
@@ -137,3 +140,42 @@ def test_a_signed_redis_store_of_the_release_opens_whole_and_resumes(release, tm
         assert done.returncode == 0, done.stderr
         fleet.worker(app=None)
         check(tmp_path, **settings)
+
+
+NAMES_IN_PICKLES = """
+import json, pickle, sys
+import nbtasks
+from nbtasks import app, exceptions, resources, settings, signals
+from nbtasks.codec import classes, pickling
+from nbtasks.integrations import celery, dbapi, transactions
+
+public = [getattr(nbtasks, name) for name in nbtasks.__all__]
+public += [getattr(celery, name) for name in celery.__all__]
+public += [value for value in vars(exceptions).values() if isinstance(value, type) and issubclass(value, BaseException)]
+public += [*signals.ALL, dbapi.transaction, transactions.SendAfterCommitError, nbtasks, exceptions, signals]
+loaders = [app._referred_app, settings._current_settings, settings.import_object, resources._Version]
+loaders += [classes._find_class, classes._fill_class, pickling._load_code, pickling._load_exception]
+loaders += [pickling._register, pickling._cached, pickling._attribute]
+
+# cloudpickle lists each submodule of a package whose name is also in the function's code.
+def uses_the_package():
+    return nbtasks.task, nbtasks.client, nbtasks.resources, nbtasks.execution.runner, nbtasks.signals
+
+import cloudpickle, nbtasks.execution.runner
+print(json.dumps([cloudpickle.dumps(value).hex() for value in public + loaders]))
+import io
+pickling.Pickler(file := io.BytesIO()).dump(uses_the_package)
+print(file.getvalue().hex())
+"""
+
+
+def test_every_name_that_a_released_pickle_can_hold_still_loads(tmp_path):
+    environment = {**os.environ, "PYTHONPATH": unpack_release(tmp_path / "release")}
+    done = subprocess.run(
+        [sys.executable, "-c", NAMES_IN_PICKLES], env=environment, cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    names, function = done.stdout.splitlines()
+    loaded = [format_1.loads(bytes.fromhex(data)) for data in json.loads(names)]
+    assert all(getattr(nbtasks, name) in loaded for name in nbtasks.__all__ if name != "task")
+    assert format_1.loads(bytes.fromhex(function)).__name__ == "uses_the_package"

@@ -202,7 +202,7 @@ def test_what_the_cache_stores_in_redis_is_encrypted(make_fleet, folder):
     assert first.get(60) == "1"
     assert "payroll.txt" in why(task, str(path))
     store = app._engine.connection.store
-    notes = [note.data for note in store.notes(first._reference.place.run, 0) if note.kind in (WHY, FILES)]
+    notes = [note.data for note in store.notes(first._reference.place.run, [0]) if note.kind in (WHY, FILES)]
     stored = [*notes, *store.entries(cache_space("read", None)).values()]
     assert len(notes) == 2
     assert {data[:1] for data in stored} == {ENCRYPTED}

@@ -24,7 +24,7 @@ class Conditions:
             own = settings.get(name, {}).items()
             counted = [pair for pair in own if name in libraries or not pair[0].startswith(library.cosmetic)]
             self.values[_of_settings(name)] = digest(sorted(counted))
-        keys, index = dict(attempt.call.seeds or ()), attempt.claim.number - attempt.call.first  # type: ignore[arg-type]
+        keys, index = dict(attempt.call.seeds or ()), attempt.claim.number - attempt.call.first
         for name in seeds.GENERATORS:
             self.values[_of_seed(name)] = digest([keys[name], index] if name in keys else None)
         self._states = _generators_states()

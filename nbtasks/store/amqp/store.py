@@ -32,7 +32,7 @@ from nbtasks.store.amqp.link import Link
 from nbtasks.store.amqp.outages import OutageLog
 from nbtasks.store.amqp.publisher import Publisher
 from nbtasks.store.contract import Store
-from nbtasks.store.records import RESERVED, Claim, ClaimRequest, NewRun, Outcome, Ready
+from nbtasks.store.records import Claim, ClaimRequest, NewRun, Outcome, Ready, is_reserved
 
 logger = logging.getLogger("nbtasks.worker")
 IDENTITY: Final = "amqp", "store"
@@ -72,7 +72,7 @@ class BrokeredStore:
 
     def declare(self, queues: Iterable[str]) -> None:
         """Raises if the broker cannot be reached, refuses one of them, or does not let this user publish."""
-        names = [queue for queue in queues if not queue.startswith(RESERVED)]
+        names = [queue for queue in queues if not is_reserved(queue)]
         self._broker.use_link(lambda link: [link.waiting(queue) for queue in names])
         with contextlib.suppress(BlockedError):
             self._broker.use_publisher(Publisher.check_permission)
@@ -135,7 +135,7 @@ class BrokeredStore:
         return {
             queue: step
             for queue, step in ((timed or {}) | mine.ready.first).items()
-            if (again or before.get(queue) != step) and not queue.startswith(RESERVED)
+            if (again or before.get(queue) != step) and not is_reserved(queue)
         }
 
     def _announce(self, due: Steps) -> None:
@@ -165,7 +165,7 @@ class BrokeredStore:
     def finish_and_claim(
         self, holder: str, outcomes: Sequence[Outcome], request: ClaimRequest | None = None, wait: float = 0
     ) -> list[Claim]:
-        if request is None or all(lane.startswith(RESERVED) for lane in request.lanes):
+        if request is None or all(is_reserved(lane) for lane in request.lanes):
             self._store.finish_and_claim(holder, outcomes)
             self._announcer.wake()
             if request is None:
@@ -185,7 +185,7 @@ class BrokeredStore:
         """Claim from the queues that it had a message from, and announce what it leaves behind."""
         mine = self._mine
         allowed = mine.invited | mine.foreign
-        lanes = [lane for lane in request.lanes if lane in allowed or lane.startswith(RESERVED)]
+        lanes = [lane for lane in request.lanes if lane in allowed or is_reserved(lane)]
         claims = self._store.finish_and_claim(holder, outcomes, request._replace(lanes=lanes), wait)
         due = self._due()
         with contextlib.suppress(StoreUnavailableError):  # its supervisor tries again, and logs why steps wait
@@ -222,7 +222,7 @@ class BrokeredStore:
         return []
 
     def _consumable(self, request: ClaimRequest) -> list[str]:
-        queues = [lane for lane in request.lanes if not lane.startswith(RESERVED)]
+        queues = [lane for lane in request.lanes if not is_reserved(lane)]
         self._mine.foreign = self._foreign.to_avoid(queues)
         return [queue for queue in queues if queue not in self._mine.foreign]
 
