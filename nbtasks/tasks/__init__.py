@@ -4,7 +4,8 @@ task       the `Task` class; the engine's part of it is in `internals`, and its 
 making     the decorator's work; `registry` and `naming` give each task its name, and `discovery` imports them
 request    what a running task knows of its call; `retries` and `logs` serve it too
 resources  `@resource`
-shipping   by name or by value; `mentions` finds tasks that a step may send by name, and `receivers` refuses one trap
+shipping   by name or by value; `mentions` finds tasks that a step may send by name, and
+               `receivers` refuses one that reads what a signal's receiver sets
 files/     the files behind a step's result
 remote     the base of tasks that run on another system
 protocols  what a task needs of its app

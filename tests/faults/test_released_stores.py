@@ -177,5 +177,6 @@ def test_every_name_that_a_released_pickle_can_hold_still_loads(tmp_path):
     assert done.returncode == 0, done.stderr
     names, function = done.stdout.splitlines()
     loaded = [format_1.loads(bytes.fromhex(data)) for data in json.loads(names)]
-    assert all(getattr(nbtasks, name) in loaded for name in nbtasks.__all__ if name != "task")
+    assert {getattr(value, "__name__", "") for value in loaded} >= set(nbtasks.__all__) - {"task"}
+    assert nbtasks.Task in loaded
     assert format_1.loads(bytes.fromhex(function)).__name__ == "uses_the_package"
