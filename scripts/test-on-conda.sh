@@ -31,7 +31,7 @@ for version in "$@"; do
         "${pip[@]}" "${pinned[@]}" "${wheel}[tutorials]" pytest nbval
         tests+=(--nbval --nbval-current-env notebooks)
     elif [ "$version" = 3.11 ]; then
-        grep -vE '^(ipywidgets|jupyterlab-widgets|widgetsnbextension|redis|kombu)==' "$root/constraints.txt" >older.txt
+        grep -vE '^(ipywidgets|jupyterlab-widgets|widgetsnbextension|redis|kombu|tzdata)==' "$root/constraints.txt" >older.txt
         "${pip[@]}" --constraint older.txt "$wheel" pytest ipykernel "ipywidgets==7.7.1" "redis==5.2.1" "kombu==5.5.2"
         tests+=(tests/display/test_live_views.py tests/store/redis/test_tls.py tests/integrations/celery/test_fleet_tls.py -k "not amqp")
     else
