@@ -4,13 +4,18 @@ import linecache
 import os
 import sys
 import sysconfig
-from functools import cache
 from types import CodeType, ModuleType
 from typing import Final
 
 from nbtasks.core.credentials import masked
 
 LONGEST_LINE: Final = 2000  # lines stay in every process that has run them, and one may be a pasted data set
+
+# Worked out now: `sysconfig` imports modules, and an import hook asks about each.
+_OWN_FOLDER: Final = os.path.dirname(os.path.dirname(__file__))
+_LIBRARY_FOLDERS: Final = tuple(
+    folder + os.sep for folder in (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), _OWN_FOLDER)
+)
 
 
 def lines_of(code: CodeType) -> list[str]:
@@ -36,12 +41,6 @@ def install(filename: str, first: int, lines: list[str]) -> None:
     linecache.cache[filename] = (sum(map(len, known)), None, known, filename)
 
 
-@cache
-def _library_folders() -> tuple[str, ...]:
-    own = os.path.dirname(os.path.dirname(__file__))
-    return tuple(folder + os.sep for folder in (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), own))
-
-
 def user_file(module: ModuleType | None) -> str | None:
     """A module's file if a user may edit it: it is not Python's own, nbtasks', or an installed package's."""
     if not issubclass(type(module), ModuleType):  # a cffi library only claims to be one
@@ -51,7 +50,7 @@ def user_file(module: ModuleType | None) -> str | None:
 
 
 def is_user_path(path: str) -> bool:
-    return not (path.startswith(_library_folders()) or "site-packages" in path or "dist-packages" in path)
+    return not (path.startswith(_LIBRARY_FOLDERS) or "site-packages" in path or "dist-packages" in path)
 
 
 def is_users(module_name: str | None) -> bool:
