@@ -24,6 +24,7 @@ lint: $(VENV)/.has-test
 	ruff format --check
 	mypy
 	lint-imports
+	npx --yes @biomejs/biome@2.6.12 check --error-on-warnings
 
 bench: $(VENV)/.has-test $(VENV)/.has-bench
 	scripts/install-servers.sh

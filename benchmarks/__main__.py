@@ -12,7 +12,7 @@ from tests.support.servers import RabbitServer, RedisServer
 MEASURES = {
     "measures": (
         *("first_result", "sweep", "cpu_bound", "tiny_with_joblib", "slow_among_tiny"),
-        *("scale", "worker_memory", "large_array", "views"),
+        *("scale", "worker_memory", "large_array"),
     ),
     "memory": ("global_through_helper", "failures_with_large_locals", "changed_string_global", "tasks_from_a_factory"),
     "queueing": ("turns", "countdown", "rate_limit"),
@@ -60,6 +60,7 @@ def main():
         measures["redis turns"] = measured("queueing", "turns", BENCH_BROKER=server.url)
         redis_version = client.info()["redis_version"]
     measures.update({name: measured(module, name) for module, names in MEASURES.items() for name in names})
+    measures["views"] = measured("views")
     sys.exit(report.write(races, measures, redis_version))
 
 

@@ -186,40 +186,6 @@ def large_array():
     return found
 
 
-def views():
-    """In a real kernel: a run of 100,000 steps with and without its live view, and then all of it idle."""
-    from jupyter_client.manager import run_kernel
-
-    with run_kernel() as kernel:
-
-        def cell(code):
-            printed = []
-            reply = kernel.execute_interactive(code, output_hook=lambda m: printed.append(m["content"].get("text", "")))
-            assert reply["content"]["status"] == "ok", reply["content"]
-            return "".join(printed)
-
-        def run(show):
-            # A thread does the waiting, since a cell that waits would show the view by itself.
-            code = f"t = time.perf_counter(); run = inc.each(range(100_000)).delay(); {show}\n"
-            code += "assert pool.submit(run.get).result()[-1] == 100_000; print(time.perf_counter() - t)"
-            return float(cell(code + "; time.sleep(1)"))
-
-        cell("%load_ext nbtasks\nimport os, time, concurrent.futures\npool = concurrent.futures.ThreadPoolExecutor()")
-        cell("app.conf.worker_concurrency = 2\ninc = task(lambda x: x + 1)\nwarm = inc.delay(1); warm.get(); warm")
-        pairs = [(run("pass"), run("display(run)")) for _ in range(5)]
-        pid = int(cell("display(inc.apply_async((1,), countdown=3600)); print(os.getpid())"))
-        family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
-
-        def used():
-            return sum(sum(process.cpu_times()[:2]) for process in family)
-
-        time.sleep(3)
-        before = used()
-        time.sleep(20)
-        plain, shown = map(statistics.median, zip(*pairs, strict=True))
-        return {"plain": plain, "shown": shown, "idle": (used() - before) / 20}
-
-
 if __name__ == "__main__":
     with ON_EXIT:
         print(json.dumps(globals()[sys.argv[1]]()), flush=True)

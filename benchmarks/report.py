@@ -84,6 +84,9 @@ def other_targets(measures):
     views = measures["views"]
     text = f"{views['shown']:.2f} s; with no view {views['plain']:.2f} s"
     yield ["100,000 steps with a live view", text, "under 10% longer"], views["shown"] < 1.1 * views["plain"]
+    slowest = max(views["first_sort"], views["sort"], views["search"])
+    text = f"{views['first_sort']:.2f} s at first, then {views['sort']:.2f} s; {views['search']:.2f} s"
+    yield ["sorting those steps; searching them", text, "1 s"], slowest < 1
     yield ["an idle kernel, workers and views", f"{views['idle']:.2%} of a core", "under 1%"], views["idle"] < 0.01
     before, after = measures["worker_memory"]["before"], measures["worker_memory"]["after"]
     text = f"{before / 1e6:.0f} MB, then {after / 1e6:.0f} MB"

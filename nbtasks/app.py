@@ -36,6 +36,9 @@ class Runs(current.Shown, list[results.AsyncResult[Any]]):
     def __repr__(self) -> str:
         return current.display().text(self)
 
+    def _ipython_display_(self) -> None:
+        current.display().show_runs(self)
+
 
 class App(current.Shown):
     """Holds tasks and settings, and sends work: to local workers that start by themselves, or to a broker.
@@ -139,7 +142,7 @@ class App(current.Shown):
         tables = conf.task_routes, conf.task_queues
         contents = tables if tables == (None, None) else repr(tables)  # they may have been changed in place
         if self._router is None or self._router[:2] != (conf.revision, contents):
-            self._router = conf.revision, contents, Router(conf, self.tasks.resolve)
+            self._router = conf.revision, contents, Router(conf, self.tasks.resolve, self.tasks.values)
         return self._router[2]
 
     # Tasks

@@ -209,6 +209,10 @@ class ResumeError(NbtasksError):
     """
 
 
+class StaleDataError(ResumeError):
+    """Data that finished steps read has changed, and `resume()` was not told whether to run them again."""
+
+
 class BlockingInTaskError(NbtasksError, RuntimeError):
     """A task waited for another, which can deadlock the workers.
 

@@ -42,6 +42,7 @@ FREEZE = """() => {
     const view = document.querySelector(".nbt-live");
     const bars = [...(view?.querySelectorAll(".nbt-steps .nbt-running") ?? [])].map(bar => parseFloat(bar.style.width));
     if (bars.filter(width => width > 15).length < 2 || view.querySelectorAll(".nbt-log pre").length < 4) return false;
+    if (!view.querySelector(".nbt-rows")) return false;
     view.replaceWith(view.cloneNode(true));
     return true;
 }"""
@@ -52,6 +53,10 @@ def main() -> None:
         server.write("sweep.ipynb", TASKS, SENDING)
         notebook = server.open("sweep.ipynb", viewport={"width": 1000, "height": 1400}, device_scale_factor=2)
         notebook.run(0, 1)
+        view = notebook.view(1)
+        view.get_by_role("button", name="▸ 2 running", exact=True).click()
+        view.locator(".nbt-rows").wait_for()
+        notebook.page.mouse.move(0, 0)
         notebook.page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex = 0")
         notebook.page.wait_for_function(FREEZE)
         notebook.cell(1).screenshot(path=PICTURE)

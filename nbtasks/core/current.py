@@ -36,6 +36,8 @@ class Display(Protocol):
 
     def show(self, result: Any) -> None: ...
 
+    def show_runs(self, runs: Any) -> None: ...
+
     def waiting(self, result: Any, began: float) -> WaitDisplay: ...
 
 
@@ -53,7 +55,7 @@ def current_app() -> Any:
     running = request.get()
     if running and running.app:
         return running.app
-    return latest_app or make_app()
+    return latest_app or make_app()  # noqa: F821
 
 
 def is_interactive() -> bool:

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final, NamedTuple, TypedDict, Unpack
 
 from nbtasks.core import quantities
@@ -175,8 +175,11 @@ class Router(Shown):
         'mail'
     """
 
-    def __init__(self, conf: Settings, find_task: Callable[[str], Any]) -> None:
+    def __init__(
+        self, conf: Settings, find_task: Callable[[str], Any], tasks: Callable[[], Iterable[Any]] = tuple
+    ) -> None:
         self._find_task = find_task
+        self._tasks = tasks
         self._create_missing: bool = conf.task_create_missing_queues
         self._default_priority: int = conf.task_default_priority
         self._exchange_kind: str = conf.task_default_exchange_type
@@ -316,4 +319,5 @@ class Router(Shown):
 
     def __repr__(self) -> str:
         rules = [f"{rule} -> {rule.route or 'what it returns'}" for rule in self.rules]
-        return "\n".join([*rules, f"anything else -> queue {self.default_queue!r}"])
+        own = [f"task {task.name!r} -> queue {task.queue!r}" for task in self._tasks() if task.queue]
+        return "\n".join([*own, *rules, f"anything else -> queue {self.default_queue!r}"])

@@ -2,22 +2,31 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple, Protocol, TypeAlias
 
 from nbtasks.core.calls import read_call
-from nbtasks.core.plan import NO_STEP
-from nbtasks.core.reprs import brief, short_name
-from nbtasks.display.words import one_line
+from nbtasks.core.plan import JOIN, NO_STEP
+from nbtasks.core.reprs import short_name
+from nbtasks.display.words import counted, one_line
+from nbtasks.results.arguments import Arguments, Siblings, brief_parts, is_whole
 from nbtasks.results.outline import Fork, Node, Outline, Series
-from nbtasks.store.records import RESERVED
-
-Arguments: TypeAlias = Callable[[int], tuple[Sequence[Any], Mapping[str, Any]]]
+from nbtasks.store.records import is_reserved
 
 MOST_BOXES: Final = 32
 LONGEST_TEXT: Final = 32
 LONGEST_PERIOD: Final = 4
+SAMPLE: Final = 8  # calls of a task, which the others are told apart from
+
+
+class Calls(Protocol):
+    """What an outline does not say of its steps."""
+
+    def arguments(self, numbers: Sequence[int]) -> list[Arguments]: ...
+
+    def floor(self, number: int) -> int:
+        """Of an errback: the first step whose failure it is for."""
 
 
 class Detail(NamedTuple):
@@ -40,6 +49,7 @@ class Box:
     remarks: list[str] = field(default_factory=list)
     queues: Sequence[str] = ()
     on_error: bool = False  # part of an errback, which most runs never need
+    task: str = ""  # where its steps are all of one task
 
 
 class Row(NamedTuple):
@@ -62,7 +72,8 @@ Figure: TypeAlias = Box | Row | Frame | Branching
 _REMARKS: Final = {"link": "on success", "link_error": "on error", "replacement": "replacement"}
 
 
-class Folded(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Folded:
     figure: Figure
     boxes: list[Box]
 
@@ -71,9 +82,9 @@ class _TooMany(Exception):
     pass
 
 
-def fold(outline: Outline, head: int, arguments: Arguments) -> Folded:
+def fold(outline: Outline, head: int, calls: Calls) -> Folded:
     """With as much detail as fits."""
-    folder, root = _Folder(outline, arguments), outline.node(head)
+    folder, root = _Folder(outline, calls), outline.node(head)
     for detail in DETAILS:
         folder.detail, folder.boxes = detail, []
         try:
@@ -91,17 +102,24 @@ def extent(figure: Figure) -> tuple[int, int]:
     if isinstance(figure, Box):
         return 1, 1
     if isinstance(figure, Branching):
-        (length, breadth), sides = extent(figure.trunk), extent(Frame("", [side for _, side in figure.branches]))
-        return length + sides[0], max(breadth, sides[1])
-    lengths, breadths = zip(*map(extent, figure.items if isinstance(figure, Row) else figure.members), strict=True)
-    return (sum(lengths), max(breadths)) if isinstance(figure, Row) else (max(lengths), sum(breadths))
+        length, breadth = extent(figure.trunk)
+        side_length, side_breadth = extent(Frame("", [side for _, side in figure.branches]))
+        return length + side_length, max(breadth, side_breadth)
+    if isinstance(figure, Row):
+        lengths, breadths = zip(*map(extent, figure.items), strict=True)
+        return sum(lengths), max(breadths)
+    lengths, breadths = zip(*map(extent, figure.members), strict=True)
+    return max(lengths), sum(breadths)
 
 
 class _Folder:
     """Works on lists of *copies*: nodes of one kind, which are drawn on top of each other."""
 
-    def __init__(self, outline: Outline, arguments: Arguments) -> None:
-        self.outline, self.steps, self.arguments = outline, outline.steps, arguments
+    def __init__(self, outline: Outline, calls: Calls) -> None:
+        self.outline = outline
+        self.steps: Mapping[int, Any] = outline.steps
+        self.calls = calls
+        self._siblings: dict[str, Siblings] = {}  # by task
         self.detail = DETAILS[0]
         self.boxes: list[Box] = []
         self.branches = outline.sides()
@@ -115,9 +133,11 @@ class _Folder:
             step: Any = self.steps[node]
             return step.task, step.queue, '"over":' in step.call
         if id(node) not in self._kinds:
-            shape = (
-                frozenset(map(self.kind, node.members)) if isinstance(node, Fork) else (*map(self.kind, node.items),)
-            )
+            shape: Hashable
+            if isinstance(node, Fork):
+                shape = frozenset(map(self.kind, node.members))
+            else:
+                shape = tuple(map(self.kind, node.items))
             self._kinds[id(node)] = self._known_kinds.setdefault(shape, len(self._known_kinds))
         return self._kinds[id(node)]
 
@@ -132,7 +152,8 @@ class _Folder:
         members = [member for fork in copies for member in fork.members]
         sizes = {len(fork.members) for fork in copies}
         label = "group" if len(copies) == 1 else f"{len(copies):,} groups"
-        label += f" of {len(first.members):,}" if len(sizes) == 1 else ""
+        if len(sizes) == 1:
+            label += f" of {len(first.members):,}"
         inside = self._side_by_side(members, depth + 1, len(copies) == 1) or [self._add(Box((), "no members"))]
         return self._with_branches(Frame(label, inside), [fork.join for fork in copies], depth)
 
@@ -147,7 +168,9 @@ class _Folder:
             return [self.figure(copies, depth) for copies in kinds]
         kinds.sort(key=len, reverse=True)
         shown, rest = kinds[: self.detail.kinds - 1], kinds[self.detail.kinds - 1 :]
-        return [*(self.figure(copies, depth) for copies in shown), self.pile(n for copies in rest for n in copies)]
+        figures = [self.figure(copies, depth) for copies in shown]
+        figures.append(self.pile(node for copies in rest for node in copies))
+        return figures
 
     def _row(self, copies: Sequence[Series], depth: int) -> Figure:
         def column(places: Iterable[int]) -> list[Node]:
@@ -159,30 +182,60 @@ class _Folder:
             return items[0] if times == 1 else Frame(f"{times:,} times in a row", [Row(items)])
 
         count, most = len(copies[0].items), self.detail.long
-        found = [(at, 1, 1) for at in range(count)] if count <= most else _repeats([*map(self.kind, copies[0].items)])
+        if count <= most:
+            found = [(at, 1, 1) for at in range(count)]
+        else:
+            found = _repeats(list(map(self.kind, copies[0].items)))
         if sum(period for _, period, _ in found) <= most or len(found) <= 2:
             return Row([stretch(*one) for one in found])
         ends = min((most - 1) // 2, (len(found) - 1) // 2, 2)
         before = [stretch(*one) for one in found[:ends]]
         middle = self.pile(column(range(found[ends][0], found[-ends][0])))
-        return Row([*before, middle, *(stretch(*one) for one in found[-ends:])])
+        after = [stretch(*one) for one in found[-ends:]]
+        return Row([*before, middle, *after])
 
     def _with_branches(self, trunk: Figure, numbers: Sequence[int], depth: int) -> Figure:
+        if not self.branches:
+            return trunk
         by_role: dict[str, list[Node]] = {}
-        for number in numbers if self.branches else ():
+        for number in numbers:
             for role, node in self.branches.get(number, ()):
                 by_role.setdefault(role, []).append(node)
         branches = []
         for role, nodes in by_role.items():
             first, deeper = len(self.boxes), depth + 2
-            too_deep = deeper > self.detail.deep + 2
-            figures = [self.pile(nodes)] if too_deep else self._side_by_side(nodes, deeper, len(numbers) == 1)
+            figures: list[Figure]
+            if depth > self.detail.deep:
+                figures = [self.pile(nodes)]
+            else:
+                figures = self._side_by_side(nodes, deeper, len(numbers) == 1)
             for box in self.boxes[first:]:
                 box.on_error |= role == "link_error"
-            for box in [box for figure in figures for box in entries(figure)]:
-                box.remarks.insert(0, _REMARKS[role])
+            self._remark(role, figures)
             branches += [(role, figure) for figure in figures]
         return Branching(trunk, branches) if branches else trunk
+
+    def _remark(self, role: str, figures: list[Figure]) -> None:
+        for figure in figures:
+            for box in entries(figure):
+                remark = _REMARKS[role]
+                if role == "link_error" and box.steps:
+                    remark += self._scope(box.steps[0])
+                box.remarks.insert(0, one_line(remark, LONGEST_TEXT + 8))
+
+    def _scope(self, errback: int) -> str:
+        """Which steps' failures it is for: from its floor to the step that it hangs on."""
+        first, last = self.calls.floor(errback), self.steps[errback].source
+        if first not in self.steps or last not in self.steps:
+            return ""
+        if first == last:
+            return f" in {self._name(last)}"
+        return f" in {self._name(first)} … {self._name(last)}"
+
+    def _name(self, number: int) -> str:
+        if self.steps[number].flags & JOIN:
+            return "group"
+        return one_line(short_name(self.steps[number].task), 14)
 
     def pile(self, nodes: Iterable[Node]) -> Box:
         """Steps of any kind, with all that is inside them or hangs on them."""
@@ -199,29 +252,49 @@ class _Folder:
         steps: list[Any] = [self.steps[number] for number in numbers]
         names = ", ".join(short_name(task) for task, _ in Counter(step.task for step in steps).most_common(8))
         queues = sorted({step.queue for step in steps})
-        title = f"{len(numbers):,} step{'s' * (len(numbers) != 1)}"
+        title = counted(len(numbers), "step")
         return self._add(Box(_compact(numbers), title, one_line(names, LONGEST_TEXT), _of_queues(queues), queues))
 
     def _box(self, numbers: Sequence[int]) -> Box:
         step: Any = self.steps[numbers[0]]
         call = read_call(step.call)
-        title = one_line(call.shadow or short_name(step.task), LONGEST_TEXT) + (f".{call.over}" if call.over else "")
-        first, last = self._arguments(numbers[0]), self._arguments(numbers[-1])
+        title = one_line(call.shadow or short_name(step.task), LONGEST_TEXT)
+        remarks = _of_queues([step.queue])
+        if call.over:
+            title += f".{call.over}"
+            remarks.insert(0, "one by one, in sequence")
+        if len(numbers) > 1:
+            title += f" ×{len(numbers):,}"
+        room = LONGEST_TEXT if len(numbers) == 1 else LONGEST_TEXT // 2
+        first, last = self._arguments(numbers[0], room), self._arguments(numbers[-1], room)
         if first != last:
-            first = f"{one_line(first, LONGEST_TEXT // 2).removesuffix('…')} … {one_line(last, LONGEST_TEXT // 2)}"
-        remarks = ["one by one, in sequence"] * bool(call.over) + _of_queues([step.queue])
-        title += f" ×{len(numbers):,}" if len(numbers) > 1 else ""
-        return self._add(Box(_compact(numbers), title, first, remarks, [step.queue]))
+            first = f"{first} … {last}"
+        elif len(numbers) > 1:
+            first = self._arguments(numbers[0], LONGEST_TEXT)
+        return self._add(Box(_compact(numbers), title, first, remarks, [step.queue], task=step.task))
 
-    def _arguments(self, number: int) -> str:
+    def _arguments(self, number: int, room: int) -> str:
+        """Where not all of them fit, those that differ among the task's calls."""
         step = self.steps[number]
         try:
-            args, kwargs = self.arguments(number)
+            [(args, kwargs)] = self.calls.arguments([number])
+            parts = brief_parts((args[:LONGEST_TEXT], kwargs))
+            if not is_whole(parts, room):
+                parts = self._siblings_of(step.task).differences((args, kwargs)) or parts
         except Exception:  # not trusted here, or of a class that this process lacks
             return "(?)"
-        given = ["…"] if step.source != NO_STEP and not read_call(step.call).immutable else []
-        parts = [*map(brief, args[:8]), *(f"{name}={brief(value)}" for name, value in kwargs.items())]
-        return f"({one_line(', '.join(given + parts), LONGEST_TEXT)})" if parts else ""
+        if not parts:
+            return ""
+        text = one_line(", ".join(parts), max(room, 24))
+        if step.source != NO_STEP and not read_call(step.call).immutable:
+            return f"(…, {text})"
+        return f"({text})"
+
+    def _siblings_of(self, task: str) -> Siblings:
+        if task not in self._siblings:
+            numbers = [number for number, step in self.steps.items() if step.task == task]
+            self._siblings[task] = Siblings(self.calls.arguments(numbers[:SAMPLE] + numbers[-1:]))
+        return self._siblings[task]
 
     def _add(self, box: Box) -> Box:
         if len(self.boxes) >= MOST_BOXES:
@@ -233,17 +306,20 @@ class _Folder:
 def entries(figure: Figure) -> list[Box]:
     if isinstance(figure, Frame):
         return [box for member in figure.members for box in entries(member)]
-    return (
-        [figure] if isinstance(figure, Box) else entries(figure.items[0] if isinstance(figure, Row) else figure.trunk)
-    )
+    if isinstance(figure, Row):
+        return entries(figure.items[0])
+    if isinstance(figure, Branching):
+        return entries(figure.trunk)
+    return [figure]
 
 
 def _of_queues(queues: Sequence[str]) -> list[str]:
     if list(queues) in ([], ["default"]):
         return []
-    if len(queues) == 1 and queues[0].startswith(RESERVED):
+    if len(queues) == 1 and is_reserved(queues[0]):
         return [one_line(f"through {queues[0][1:]}", LONGEST_TEXT)]
-    return [one_line(f"queue{'s' * (len(queues) > 1)} {', '.join(queues[:8])}", LONGEST_TEXT)]
+    noun = "queue" if len(queues) == 1 else "queues"
+    return [one_line(f"{noun} {', '.join(queues[:8])}", LONGEST_TEXT)]
 
 
 def _repeats(kinds: list[Hashable]) -> list[tuple[int, int, int]]:
@@ -268,5 +344,10 @@ def _repeats(kinds: list[Hashable]) -> list[tuple[int, int, int]]:
 def _compact(numbers: Sequence[int]) -> Sequence[int]:
     """As a range where they are evenly spaced, which is the usual case and makes counting their states a slice."""
     ordered = sorted(numbers)
-    even = range(ordered[0], ordered[-1] + 1, ordered[1] - ordered[0] if len(ordered) > 1 else 1) if ordered else ()
-    return even if len(even) == len(ordered) and list(even) == ordered else array("i", ordered)
+    if not ordered:
+        return ()
+    spacing = ordered[1] - ordered[0] if len(ordered) > 1 else 1
+    even = range(ordered[0], ordered[-1] + 1, spacing)
+    if len(even) == len(ordered) and list(even) == ordered:
+        return even
+    return array("i", ordered)

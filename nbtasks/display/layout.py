@@ -1,6 +1,7 @@
 """A figure as a Graphviz graph, and the places that Graphviz gives its parts."""
 
 import functools
+import itertools
 import json
 import shutil
 from collections import Counter
@@ -51,6 +52,7 @@ class _Writer:
             node_attr={"shape": "box", "style": "rounded,filled", "fillcolor": "white", "color": "gray55"},
             edge_attr={"arrowsize": "0.7", "color": "gray45"},
         )
+        self.graph.graph_attr["remincross"] = "false"  # that second pass would undo `_keep_order`
         if labelled:
             self.graph.graph_attr["fontname"] = self.graph.node_attr["fontname"] = "Helvetica"
         self._write(folded.figure, self.graph)
@@ -74,25 +76,45 @@ class _Writer:
                 self._connect(exits, item, graph, "next")
                 exits = self._write(item, graph)
             return exits
-        self.labels[name := f"cluster{len(self.labels)}"] = figure.label
+        name = f"cluster{len(self.labels)}"
+        self.labels[name] = figure.label
         inner = graphviz.Digraph(name, graph_attr={"style": "rounded,dashed", "color": "gray65"})
         inner.graph_attr.update({"label": figure.label} if self.labelled else {"margin": str(FRAME_MARGIN)})
         exits = [last for member in figure.members for last in self._write(member, inner)]
+        self._keep_order(figure.members, inner)
         graph.subgraph(inner)
         return exits
+
+    def _keep_order(self, members: list[Figure], graph: Any) -> None:
+        """Graphviz would otherwise swap a group's members to save a crossing, or for no reason."""
+        for before, after in itertools.pairwise(members):
+            if _begins_with_a_box(before) and _begins_with_a_box(after):
+                tail, head = self.names[entries(before)[0]], self.names[entries(after)[0]]
+                if self.graph.graph_attr["rankdir"] == "LR":  # inside a cluster, such an edge then points up
+                    tail, head = head, tail
+                graph.edge(tail, head, style="invis", minlen="0", weight="20")
 
     def _connect(self, tails: list[str], figure: Figure, graph: Any, role: str) -> None:
         heads = [self.names[box] for box in entries(figure)]
         style = {"class": role, "style": "solid" if role == "next" else "dashed"}
         if len(tails) > 1 and len(heads) > 1:
             self.junctions += 1
-            graph.node(junction := f"join{self.junctions}", "", shape="point", width="0.08")
+            junction = f"join{self.junctions}"
+            graph.node(junction, "", shape="point", width="0.08")
             for tail in tails:
                 self.graph.edge(tail, junction, arrowhead="none", **style)
             tails = [junction]
         for tail in tails:
             for head in heads:
                 self.graph.edge(tail, head, weight="4" if role == "next" else "1", **style)
+
+
+def _begins_with_a_box(figure: Figure) -> bool:
+    if isinstance(figure, Row):
+        return _begins_with_a_box(figure.items[0])
+    if isinstance(figure, Branching):
+        return _begins_with_a_box(figure.trunk)
+    return isinstance(figure, Box)
 
 
 def digraph(folded: Folded, counts: Mapping[Box, Counter[str]]) -> Any:
@@ -107,16 +129,19 @@ def digraph(folded: Folded, counts: Mapping[Box, Counter[str]]) -> Any:
 
 
 def _size(box: Box, with_states: bool) -> tuple[float, float]:
-    widths = [
-        columns_of(box.title) * 8.7,
-        columns_of(box.arguments) * 6.7,
-        *(columns_of(r) * 6 for r in box.remarks),
-        64,
-    ]
-    if with_states:
-        widths.append(84 if len(box.steps) == 1 else 3 * (20 + 6.5 * len(f"{len(box.steps):,}")))
-    lines = 1 + bool(box.arguments) + len(box.remarks) + with_states
-    return max(widths) + 2 * PADDING, lines * LINE + 18 + (8 if with_states and len(box.steps) > 1 else 0)
+    widths = [columns_of(box.title) * 8.7, columns_of(box.arguments) * 6.7, 64]
+    widths += [columns_of(remark) * 6 for remark in box.remarks]
+    height = (1 + len(box.remarks)) * LINE + 18
+    if box.arguments:
+        height += LINE
+    if with_states and len(box.steps) > 1:  # three counts, and a bar
+        widths.append(columns_of(box.title) * 8.7 + 18)  # with the button that opens it
+        widths.append(3 * (20 + 6.5 * len(f"{len(box.steps):,}")))
+        height += LINE + 8
+    elif with_states:
+        widths.append(84)
+        height += LINE
+    return max(widths) + 2 * PADDING, height
 
 
 def _direction(folded: Folded, with_states: bool) -> str:
@@ -149,13 +174,16 @@ def lay_out(folded: Folded, with_states: bool) -> Layout:
     edges = []
     for edge in placed.get("edges", ()):
         words = edge.get("pos", "").split()
-        tip = point(words.pop(0)) if words and words[0].startswith("e,") else None
-        edges += [(edge["class"], [*map(point, words)], tip)] if words else []
+        tip = None
+        if words and words[0].startswith("e,"):
+            tip = point(words.pop(0))
+        if words and edge.get("style") != "invis":
+            edges.append((edge["class"], list(map(point, words)), tip))
     boxes = [box(named[name]) for name in writer.names.values()]
     frames = [(label, frame(named[name])) for name, label in writer.labels.items()]
     junctions = [point(part["pos"]) for name, part in named.items() if name.startswith("join")]
     bends = [Rectangle(x, y, 0, 0) for _, spline, _ in edges for x, y in spline]
-    return Layout(_around([*boxes, *bends, *(place for _, place in frames)]), boxes, frames, junctions, edges)
+    return Layout(_around(boxes + bends + [place for _, place in frames]), boxes, frames, junctions, edges)
 
 
 def _around(parts: list[Rectangle]) -> Rectangle:

@@ -1,147 +1,154 @@
-"""Tables of an app's runs, workers and queues."""
+"""Snapshots of an app's runs, workers and queues."""
 
-import json
 import os
+import time
+from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Final
 
 from nbtasks.app import App
-from nbtasks.control.control import plain_name
-from nbtasks.core.reprs import format_size
-from nbtasks.core.tables import Table
+from nbtasks.core.run_context import read_context
 from nbtasks.display import words
-from nbtasks.display.markup import Html, heading, join, section, table, tag
-from nbtasks.display.watch import states_of
+from nbtasks.display.tracker import states_of
 from nbtasks.engine import engine_of
 from nbtasks.local.workers import LocalWorkers
 from nbtasks.results import AsyncResult, reference_of
-from nbtasks.store.records import RESERVED, Run, served_queues
-
-if TYPE_CHECKING:
-    pass
+from nbtasks.results.connection import Connection
+from nbtasks.store.records import Lease, Run, Worker, is_reserved, served_queues
 
 RECENT_RUNS: Final = 8
+MOST_RUNNING: Final = 30
+MOST_LOOKED_AT: Final = 500  # unfinished runs
 
 
-class Listed(NamedTuple):
+@dataclass(frozen=True)
+class RunRow:
     place: int
-    run: Run
+    id: str
+    name: str
     state: str
+    percent_ended: int  # the store counts a group's join as a step, so this is a share and not a count
+    sent: float
+    seconds: float | None  # None until it has ended
+    notebook: str
     size: int = 0
-
-    @property
-    def ended(self) -> str:
-        """The store counts a group's join as a step, so this is a share and not a count."""
-        return f"{100 * (self.run.total - self.run.open) // max(self.run.total, 1)}%"
-
-    @property
-    def time(self) -> str:
-        return "" if self.run.open else words.duration(self.run.updated - self.run.created)
-
-    @property
-    def notebook(self) -> str:
-        return os.path.basename(str(json.loads(self.run.context).get("notebook", "")))
-
-    @property
-    def status(self) -> str:
-        return f"{self.state}, {self.ended}" if self.run.open else self.state
-
-    @property
-    def status_html(self) -> Html:
-        return tag(f"span.ink.{self.state}", f"{words.SIGNS[self.state]} {self.status}")
+    executors: int = 0  # that are busy with it
 
 
-def _listed(handles: Sequence[AsyncResult[Any]]) -> list[Listed]:
+@dataclass(frozen=True)
+class WorkerRow:
+    id: str
+    name: str
+    state: str
+    busy: int
+    executors: object  # as the worker says
+    queues: str
+    runs: frozenset[str]  # that it has steps of
+
+
+@dataclass(frozen=True)
+class Overview:
+    """What the dashboard shows."""
+
+    title: str
+    where: str
+    taken: float
+    workers: Sequence[WorkerRow]
+    without_workers: str  # what to say if there are none
+    queues: Sequence[tuple[str, int, str]]  # name, steps that are ready, and who serves it
+    runs: Sequence[RunRow]
+    more_running: int
+
+
+def _row(place: int, run: Run, state: str, size: int = 0, executors: int = 0) -> RunRow:
+    return RunRow(
+        place=place,
+        id=run.id,
+        name=run.name,
+        state=state,
+        percent_ended=100 * (run.total - run.open) // max(run.total, 1),
+        sent=run.created,
+        seconds=None if run.open else run.updated - run.created,
+        notebook=os.path.basename(read_context(run.context).notebook or ""),
+        size=size,
+        executors=executors,
+    )
+
+
+def read_runs(handles: Sequence[AsyncResult[Any]]) -> list[RunRow]:
     """Without those that were forgotten since the list was made."""
     if not handles:
         return []
-    connection, ids = reference_of(handles[0]).place.connection, [reference_of(handle).place.run for handle in handles]
+    connection = reference_of(handles[0]).place.connection
+    ids = [reference_of(handle).place.run for handle in handles]
     runs = {place: run for place, run in enumerate(connection.store.runs_by_id(ids)) if run}
     sizes, states = connection.store.footprints(ids), states_of(connection, list(runs.values()))
     return [
-        Listed(place, run, state, sizes.get(run.id, 0))
-        for (place, run), state in zip(runs.items(), states, strict=True)
+        _row(place, run, state, sizes.get(run.id, 0)) for (place, run), state in zip(runs.items(), states, strict=True)
     ]
 
 
-def runs_html(runs: Sequence[AsyncResult[Any]]) -> Html:
-    listed = _listed(runs)
-    notebooks = len({one.notebook for one in listed}) > 1
-    rows = [
-        [
-            *(one.place, one.run.name, one.status_html, words.age(one.run.created), one.time, format_size(one.size)),
-            *[one.notebook] * notebooks,
-            tag("code.quiet", one.run.id),
-        ]
-        for one in listed
-    ]
-    columns = ["", "Run", "State", "Sent", "Took", "Size", *["Notebook"] * notebooks, "Id"]
-    hint = "newest first: app.runs()[0] shows, gives and resumes the first" if rows else ""
-    return join(heading("Runs", hint), table(columns, rows, "None yet."))
+def read_overview(app: App) -> Overview:
+    engine = engine_of(app)
+    connection = engine.connection
+    store, owner = connection.store, connection.pool.owner
+    workers = [worker for worker in store.workers() if worker.details.get("owner", "") == owner]
+    leases = [lease for lease in store.leases() if lease.claims]
+    ready, served = store.queues(owner), served_queues(workers)
+    names = sorted({*ready, *served, *app.router.queues})
+    runs, more_running = _runs_to_list(connection, leases)
+    without_workers = "None. Start one with: nbtasks worker"
+    if isinstance(connection.pool, LocalWorkers):
+        without_workers = f"The first send starts {words.counted(connection.pool.concurrency, 'local executor')}."
+    return Overview(
+        title=app.main or "nbtasks",
+        where=repr(engine.address) if app.conf.broker_url else "private store",
+        taken=time.time(),
+        workers=[_worker_row(worker, leases, owner) for worker in workers],
+        without_workers=without_workers,
+        queues=[(name, ready.get(name, 0), _servers(name, served, owner)) for name in names],
+        runs=runs,
+        more_running=more_running,
+    )
 
 
-def runs_text(runs: Sequence[AsyncResult[Any]], whole: bool) -> str:
-    rows = [
-        [one.place, one.run.name, one.state]
-        + ([one.ended, words.age(one.run.created), one.time, format_size(one.size), one.run.id] if whole else [])
-        for one in _listed(runs)
-    ]
-    columns = ["", "run", "state", "ended", "sent", "took", "size", "id"]
-    return repr(Table("", columns[: len(rows[0])], rows)) if rows else "<no runs>"
+def _runs_to_list(connection: Connection, leases: Sequence[Lease]) -> tuple[list[RunRow], int]:
+    """Unfinished runs stay however many have come since, and those that keep executors busy come first."""
+    store = connection.store
+    busy = Counter(run for lease in leases if not lease.expired for run in {claim.run for claim in lease.claims})
+    held = {claim.run for lease in leases for claim in lease.claims}
+    unfinished = {run.id: run for run in store.runs(MOST_LOOKED_AT, owner=connection.pool.owner)}
+    missing = [run for run in held if run not in unfinished]
+    if missing:
+        unfinished.update({run.id: run for run in store.runs_by_id(missing) if run})
+    runs = sorted(unfinished.values(), key=lambda run: (run.id not in held, run.created))[:MOST_RUNNING]
+    more_running = len(unfinished) - len(runs)
+    runs += [run for run in store.runs(RECENT_RUNS) if run.id not in unfinished]
+    rows: list[RunRow] = []
+    for run, state in zip(runs, states_of(connection, runs), strict=True):
+        if state == "running" and run.id in held and not busy[run.id]:
+            state = "stalled"
+        rows.append(_row(len(rows), run, state, executors=busy[run.id]))
+    return rows, more_running
 
 
-class Overview:
-    """What the dashboard shows, read once."""
+def _worker_row(worker: Worker, leases: Sequence[Lease], owner: str) -> WorkerRow:
+    details = worker.details
+    own = [lease for lease in leases if lease.holder.rpartition("/")[0] == worker.id]
+    name, queues = words.worker_title(worker.id), ", ".join(map(str, details.get("queues", ())))
+    if owner and not details.get("driver"):
+        name, queues = "local", "all"
+    elif "pid" in details:
+        name += f" (pid {details['pid']})"
+    state = "stopping" if details.get("stopping") else "up"
+    runs = frozenset(claim.run for lease in own for claim in lease.claims)
+    return WorkerRow(worker.id, name, state, len(own), details.get("concurrency", "?"), queues, runs)
 
-    def __init__(self, app: App) -> None:
-        self.app = app
-        self.connection = connection = engine_of(app).connection
-        store = connection.store
-        workers = [worker for worker in store.workers() if worker.details.get("owner", "") == connection.pool.owner]
-        self.workers = [self._worker(worker.id, worker.details) for worker in workers]
-        ready, served = store.queues(connection.pool.owner), served_queues(workers)
-        names = sorted({*ready, *served, *app.router.queues})
-        self.queues = [[name, f"{ready.get(name, 0):,}", self._servers(name, served)] for name in names]
-        runs = store.runs(RECENT_RUNS)
-        self.runs = [Listed(place, runs[place], state) for place, state in enumerate(states_of(connection, runs))]
 
-    def _worker(self, name: str, info: dict[str, Any]) -> list[Any]:
-        local = self.connection.pool.owner and not info.get("driver")
-        queues = "all" if local else ", ".join(map(str, info.get("queues", ())))
-        state = "stopping" if info.get("stopping") else "up"
-        return ["local" if local else plain_name(name), state, info.get("concurrency", ""), queues]
-
-    def _servers(self, queue: str, served: set[str]) -> str:
-        if queue.startswith(RESERVED):
-            return "an integration"
-        return "local workers" if self.connection.pool.owner else "workers" if queue in served else "nobody"
-
-    @property
-    def _no_workers(self) -> str:
-        if isinstance(self.connection.pool, LocalWorkers):
-            return f"The first send starts {words.counted(self.connection.pool.concurrency, 'local executor')}."
-        return "None. Start one with: nbtasks worker"
-
-    def html(self) -> Html:
-        app = self.app
-        runs = [[one.place, one.run.name, one.status_html, words.age(one.run.created), one.time] for one in self.runs]
-        return join(
-            heading(app.main or "nbtasks", repr(engine_of(app).address) if app.conf.broker_url else "private store"),
-            tag(
-                "div.columns",
-                section("Workers", table(("Worker", "State", "Executors", "Queues"), self.workers, self._no_workers)),
-                section("Queues", table(("Queue", "Ready", "Served by"), self.queues)),
-            ),
-            section("Runs", table(("", "Run", "State", "Sent", "Took"), runs, "None yet.")),
-        )
-
-    def text(self) -> str:
-        runs = [[one.place, one.run.name, one.status, words.age(one.run.created)] for one in self.runs]
-        workers = repr(Table("", ["worker", "state", "executors", "queues"], self.workers))
-        return "\n\n".join(
-            [
-                workers if self.workers else f"Workers: {self._no_workers}",
-                repr(Table("", ["queue", "ready", "served by"], self.queues)),
-                repr(Table("", ["", "run", "state", "sent"], runs)) if runs else "No runs yet.",
-            ]
-        )
+def _servers(queue: str, served: set[str], owner: str) -> str:
+    if is_reserved(queue):
+        return "an integration"
+    if owner:
+        return "local workers"
+    return "workers" if queue in served else "nobody"

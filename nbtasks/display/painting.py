@@ -1,20 +1,31 @@
 """A laid-out figure as SVG. Colours come from the style sheet, by class."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Final
 
+from markupsafe import Markup
+
 from nbtasks.display.folding import Box, Folded
 from nbtasks.display.layout import LINE, PADDING, Rectangle, lay_out
-from nbtasks.display.markup import Html, join, tag
+from nbtasks.display.markup import join, sends, tag
 from nbtasks.display.words import SIGNS, columns_of, signed, tally
 
 _BY_URGENCY: Final = (
-    "failed", "running", "interrupted", "cancelled", "queued", "throttled", "delayed", "waiting", "skipped", "done",
-    "unused",
+    "failed", "running", "stalled", "interrupted", "cancelled", "queued", "throttled", "delayed", "waiting", "skipped",
+    "done", "unused",
 )  # fmt: skip
-_BY_INTEREST: Final = ("failed", "done", "running", "interrupted", "cancelled", "skipped", *_BY_URGENCY[4:8], "unused")
+_BY_INTEREST: Final = (
+    "failed", "done", "running", "stalled", "interrupted", "cancelled", "skipped", "queued", "throttled", "delayed",
+    "waiting", "unused",
+)  # fmt: skip
+
+
+@functools.lru_cache(maxsize=16)
+def drawing_of(folded: Folded, with_states: bool) -> "Drawing":
+    return Drawing(folded, with_states)
 
 
 class Drawing:
@@ -28,22 +39,21 @@ class Drawing:
             [_edge(*edge) for edge in layout.edges],
             [tag("circle.junction", cx=x, cy=y, r=3) for x, y in layout.junctions],
         )
-        self._painted: dict[Box, tuple[object, Html]] = {}
 
     @property
     def description(self) -> str:
         return ", ".join(box.title for box in self.boxes)
 
-    def svg(self, counts: Mapping[Box, Counter[str]], marks: Mapping[Box, str]) -> Html:
-        for box, place in zip(self.boxes, self.layout.boxes, strict=True):
-            now = counts.get(box, Counter()), marks.get(box, "")
-            if box not in self._painted or self._painted[box][0] != now:
-                self._painted[box] = now, _box(box, place, *now)
+    def svg(self, counts: Mapping[Box, Counter[str]], marks: Mapping[Box, str]) -> Markup:
+        boxes = [
+            _box(index, box, self.layout.boxes[index], counts.get(box, Counter()), marks.get(box, ""))
+            for index, box in enumerate(self.boxes)
+        ]
         x, y, width, height = map(round, self.layout.whole)
         return tag(
             "svg.drawing",
             self._background,
-            [self._painted[box][1] for box in self.boxes],
+            boxes,
             xmlns="http://www.w3.org/2000/svg",
             viewBox=f"{x} {y} {width} {height}",
             width=width,
@@ -54,15 +64,15 @@ class Drawing:
         )
 
 
-def _rect(classes: str, x: float, y: float, width: float, height: float, corner: float = 0) -> Html:
+def _rect(classes: str, x: float, y: float, width: float, height: float, corner: float = 0) -> Markup:
     return tag(f"rect.{classes}", x=x, y=y, width=width, height=height, rx=corner or None)
 
 
-def _frame(label: str, place: Rectangle) -> Html:
+def _frame(label: str, place: Rectangle) -> Markup:
     return tag("g", _rect("frame", *place, 10), tag("text.caption", label, x=place.x + 16, y=place.y + 17))
 
 
-def _edge(role: str, spline: list[tuple[float, float]], tip: tuple[float, float] | None) -> Html:
+def _edge(role: str, spline: list[tuple[float, float]], tip: tuple[float, float] | None) -> Markup:
     start, *rest = (f"{x:.1f},{y:.1f}" for x, y in spline)
     head = None
     if tip:
@@ -72,7 +82,7 @@ def _edge(role: str, spline: list[tuple[float, float]], tip: tuple[float, float]
     return tag(f"g.edge.{role}", tag("path", d=f"M{start}C{' '.join(rest)}"), head)
 
 
-def _box(box: Box, place: Rectangle, counts: Counter[str], mark: str) -> Html:
+def _box(index: int, box: Box, place: Rectangle, counts: Counter[str], mark: str) -> Markup:
     x, y, width, height = place
     many, state = len(box.steps) > 1, next((state for state in _BY_URGENCY if counts[state]), "")
     lines: list[tuple[str, object]] = [("title", box.title), ("arguments", box.arguments)]
@@ -83,7 +93,9 @@ def _box(box: Box, place: Rectangle, counts: Counter[str], mark: str) -> Html:
         tag(f"text.{kind}", text, x=x + PADDING, y=y + 21 + index * LINE)
         for index, (kind, text) in enumerate(line for line in lines if line[1])
     ]
-    parts = [_rect("card.behind", x + shift, y + shift, width, height, 7) for shift in ((6, 3) if many else ())]
+    parts = []
+    if many:
+        parts += [_rect("card.behind", x + shift, y + shift, width, height, 7) for shift in (6, 3)]
     parts += [_rect("card", x, y, width, height, 7), *texts]
     if many and state:
         parts += _bar(counts, Rectangle(x + PADDING, y + height - 13, width - 2 * PADDING, 4))
@@ -91,18 +103,37 @@ def _box(box: Box, place: Rectangle, counts: Counter[str], mark: str) -> Html:
         room = columns_of(mark) * 5.6 + 12
         parts.append(_rect("badge", x + max(width - room - 4, 0), y + height - 7, room, 15, 7.5))
         parts.append(tag("text.mark", mark, x=x + max(width - room - 4, 0) + room / 2, y=y + height + 4))
-    return tag(f"g.box.{state}", tag("title", f"{box.title} {box.arguments}\n{tally(counts)}".strip()), parts)
+    title = tag("title", f"{box.title} {box.arguments}\n{tally(counts)}".strip())
+    if not state:  # a canvas that has not been sent has no steps to go to
+        return tag("g.box", title, parts)
+    request: dict[str, object] = {"steps": {"box": index}}
+    if not many:
+        request["step"] = box.steps[0]
+    card = tag(
+        f"g.box.{state}", title, parts, aria_label=f"{box.title} {box.arguments}: {tally(counts)}", **sends(request)
+    )
+    if many:
+        return join(card, _opener(index, box, x + width - 15, y + 16))
+    return card
 
 
-def _counts(counts: Counter[str]) -> Html:
+def _opener(index: int, box: Box, x: float, y: float) -> Markup:
+    sign = tag("circle", cx=x, cy=y, r=8), tag("path", d=f"M{x - 4:.1f},{y:.1f}h8m-4,-4v8")
+    return tag("g.opener", list(sign), aria_label=f"Open {box.title}", **sends({"stack": index}))
+
+
+def _counts(counts: Counter[str]) -> Markup:
     shown = [state for state in _BY_INTEREST if counts[state]][:3]
     if len(shown) == 1:
         return tag("tspan.ink", f"{SIGNS[shown[0]]} {counts[shown[0]]:,} {shown[0]}")
-    states = [state for state in SIGNS if state in shown]
-    return join([tag(f"tspan.ink.{s}", f"{SIGNS[s]} {counts[s]:,}", dx=8 * bool(at)) for at, s in enumerate(states)])
+    parts: list[Markup] = []
+    for state in SIGNS:
+        if state in shown:
+            parts.append(tag(f"tspan.ink.{state}", f"{SIGNS[state]} {counts[state]:,}", dx=8 if parts else 0))
+    return join(parts)
 
 
-def _bar(counts: Counter[str], place: Rectangle) -> list[Html]:
+def _bar(counts: Counter[str], place: Rectangle) -> list[Markup]:
     parts, x, scale = [_rect("track", *place)], place.x, place.width / counts.total()
     for state in ("done", "failed", "cancelled", "running"):
         if counts[state]:

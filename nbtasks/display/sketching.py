@@ -1,6 +1,7 @@
 """The figure of a canvas that has not been sent."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, Final, cast
 
 from nbtasks.app import App
@@ -8,12 +9,24 @@ from nbtasks.canvas import Canvas, Signature, group
 from nbtasks.core.reprs import short_name
 from nbtasks.display.folding import LONGEST_TEXT, Box, Figure, Folded, Frame, Row, fold
 from nbtasks.display.words import one_line
+from nbtasks.results.arguments import Arguments
 from nbtasks.results.outline import Outline
 from nbtasks.runs.compiler import Compiler, most_steps
 
 MOST_COMPILED: Final = 50_000  # steps; compiling more would keep a person waiting
 MOST_LINKS: Final = 5
 MOST_TASKS: Final = 4
+
+
+class _CompiledCalls:
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler = compiler
+
+    def arguments(self, numbers: Sequence[int]) -> list[Arguments]:
+        return [self._compiler.arguments[number] for number in numbers]
+
+    def floor(self, number: int) -> int:
+        return self._compiler.steps[number].floor
 
 
 def fold_canvas(canvas: Canvas[Any]) -> Folded:
@@ -23,7 +36,7 @@ def fold_canvas(canvas: Canvas[Any]) -> Folded:
     compiler = Compiler(app.tasks, app.router, app.conf, None)
     plan = compiler.plan(canvas)
     outline = Outline(dict(enumerate(plan.steps)), compiler.members.__getitem__)
-    return fold(outline, plan.head, compiler.arguments.__getitem__)
+    return fold(outline, plan.head, _CompiledCalls(compiler))
 
 
 def _sketch(canvas: Canvas[Any]) -> Folded:
@@ -33,10 +46,15 @@ def _sketch(canvas: Canvas[Any]) -> Folded:
 
     def calls(part: Canvas[Any]) -> Counter[Any]:
         if id(part) not in known:
-            inside = [part] if isinstance(part, Signature) else part._parts()
-            known[id(part)] = found = Counter([one.target for one in inside if isinstance(one, Signature)])
-            for one in inside if found.total() < len(inside) else ():
-                found.update(() if isinstance(one, Signature) else calls(one))
+            if isinstance(part, Signature):
+                return Counter([part.target])
+            inside = part._parts()
+            found = Counter(one.target for one in inside if isinstance(one, Signature))
+            if found.total() < len(inside):
+                for one in inside:
+                    if not isinstance(one, Signature):
+                        found.update(calls(one))
+            known[id(part)] = found
         return known[id(part)]
 
     def figure(part: Canvas[Any]) -> Figure:
@@ -44,13 +62,21 @@ def _sketch(canvas: Canvas[Any]) -> Folded:
         common = counts.most_common(MOST_TASKS)
         named = [(one_line(short_name(getattr(task, "name", task)), LONGEST_TEXT), count) for task, count in common]
         rest = counts.total() - sum(count for _, count in common)
-        named += [("others", rest)] if rest else []
-        made = [Box(range(count), name + f" ×{count:,}" * (count > 1)) for name, count in named]
-        boxes.extend(made := made or [Box((), "no members")])
+        if rest:
+            named.append(("others", rest))
+        made = [_counted_box(name, count) for name, count in named] or [Box((), "no members")]
+        boxes.extend(made)
         if isinstance(part, Signature):
             return made[0]
         return Frame(f"{'group' if isinstance(part, group) else 'chain'} of {len(part._parts()):,}", [*made])
 
     links = canvas._parts()
-    in_a_row = not isinstance(canvas, group) and 0 < len(links) <= MOST_LINKS
-    return Folded(Row([*map(figure, links if in_a_row else [canvas])]), boxes)
+    if isinstance(canvas, group) or not 0 < len(links) <= MOST_LINKS:
+        links = [canvas]
+    return Folded(Row(list(map(figure, links))), boxes)
+
+
+def _counted_box(name: str, count: int) -> Box:
+    if count > 1:
+        name += f" ×{count:,}"
+    return Box(range(count), name)

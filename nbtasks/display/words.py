@@ -6,12 +6,13 @@ import unicodedata
 from collections import Counter
 from typing import Final
 
+from nbtasks.control.control import plain_name
 from nbtasks.core.credentials import masked
 
 # In the order in which they are listed and stacked in a bar. Each has a sign, so that colour is never needed.
 SIGNS: Final = {
-    "done": "✓", "failed": "✕", "cancelled": "■", "skipped": "–", "running": "▸", "interrupted": "‖",
-    "queued": "○", "throttled": "◔", "delayed": "◷", "waiting": "…", "unused": "·",
+    "done": "✓", "failed": "✕", "cancelled": "■", "skipped": "–", "running": "▸", "stalled": "!",
+    "interrupted": "‖", "queued": "○", "throttled": "◔", "delayed": "◷", "waiting": "…", "unused": "·",
 }  # fmt: skip
 ENDED: Final = ("done", "failed", "cancelled", "skipped", "unused")
 
@@ -41,11 +42,35 @@ def one_line(text: str, most: int) -> str:
 
 
 def columns_of(text: str) -> int:
-    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    if text.isascii():
+        return len(text)
+    wide = [letter for letter in text if unicodedata.east_asian_width(letter) in "WF"]
+    return len(text) + len(wide)
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
+
+
+def worker_name(holder: str) -> str:
+    """An executor's name: its worker's, and its number there."""
+    worker, _, serial = holder.rpartition("/")
+    if not worker:
+        return ""
+    if worker == "eager":
+        return "this process"
+    if worker.startswith("local-"):
+        return f"local/{serial}"
+    return f"{worker_title(worker)}/{serial}"
+
+
+def worker_title(worker: str) -> str:
+    """Workers on one host share the default name, so that keeps the token, which the worker's log has too."""
+    if worker.startswith("nbtasks@"):
+        return worker
+    return plain_name(worker)
 
 
 def signed(state: str) -> str:
@@ -57,9 +82,15 @@ def tally(counts: Counter[str]) -> str:
 
 
 def duration(seconds: float) -> str:
+    if seconds < 0.0001:
+        return f"{max(seconds, 0) * 1000:.2f} ms"
+    if seconds < 0.01:
+        return f"{seconds * 1000:.1f} ms"
     if seconds < 1:
-        return f"{max(seconds, 0) * 1000:.{1 if seconds < 0.01 else 0}f} ms"
-    return f"{seconds:.1f} s" if seconds < 10 else rough_duration(seconds)
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    return rough_duration(seconds)
 
 
 def rough_duration(seconds: float) -> str:
@@ -67,15 +98,28 @@ def rough_duration(seconds: float) -> str:
     for unit, size, smaller, part in (("d", 86400, "h", 3600), ("h", 3600, "min", 60), ("min", 60, "s", 1)):
         if whole >= size:
             rest = whole % size // part
-            return f"{whole // size} {unit}" + (f" {rest} {smaller}" if rest and whole < 10 * size else "")
+            if rest and whole < 10 * size:
+                return f"{whole // size} {unit} {rest} {smaller}"
+            return f"{whole // size} {unit}"
     return f"{whole} s"
 
 
-def age(moment: float) -> str:
-    return f"{' '.join(rough_duration(time.time() - moment).split()[:2])} ago"
+def age(then: float, now: float | None = None) -> str:
+    amount, unit, *_ = rough_duration((now or time.time()) - then).split()
+    return f"{amount} {unit} ago"
+
+
+def moment(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(unix_time))
 
 
 def rate(per_second: float) -> str:
-    unit, size = ("s", 1) if per_second >= 1 else ("min", 60) if per_second >= 1 / 60 else ("h", 3600)
-    amount = per_second * size
-    return f"{amount:,.{1 if amount < 10 else 0}f}/{unit}"
+    if per_second >= 1:
+        amount, unit = per_second, "s"
+    elif per_second >= 1 / 60:
+        amount, unit = per_second * 60, "min"
+    else:
+        amount, unit = per_second * 3600, "h"
+    if amount < 10:
+        return f"{amount:.1f}/{unit}"
+    return f"{amount:,.0f}/{unit}"

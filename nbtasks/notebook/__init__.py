@@ -1,6 +1,10 @@
-"""The IPython extension: `%load_ext nbtasks`."""
+"""The IPython extension: `%load_ext nbtasks`.
+
+This module defines the notebook's names, `app` and `task` among them. `magic` has `%nbtasks` and its subcommands.
+"""
 
 import contextlib
+import functools
 from typing import Any, Final
 
 import nbtasks
@@ -23,17 +27,19 @@ def load(shell: Any) -> None:
 
     def notebook_app() -> App:
         global _own_app
-        if isinstance(found := names.get("app"), App):
+        found = names.get("app")
+        if isinstance(found, App):
             return found
         _own_app = _own_app or App("notebook")
         engine_of(_own_app).is_the_notebooks = True
         return _own_app
 
+    @functools.wraps(nbtasks.task, assigned=("__name__", "__qualname__", "__doc__"))
     def task(*args: Any, **options: Any) -> Any:
-        """Make a function a task of the notebook's `app`: `@task`, or `@task(cache=True, ...)`."""
         return notebook_app().task(*args, **options)
 
-    offered = {"app": notebook_app(), "task": task, **{name: getattr(nbtasks, name) for name in NAMES}}
+    offered: dict[str, Any] = {"app": notebook_app(), "task": task}
+    offered.update({name: getattr(nbtasks, name) for name in NAMES})
     taken = [name for name, ours in offered.items() if name in names and not _is_ours(names[name], ours)]
     shell.push({name: value for name, value in offered.items() if name not in names}, interactive=False)
     shell.register_magic_function(Magic(notebook_app).nbtasks, "line", "nbtasks")
@@ -50,7 +56,7 @@ def _follow_schedule(result: Any) -> None:
     for app in filter(None, (_own_app, current.latest_app)):
         if "schedule" in vars(app):
             with contextlib.suppress(NbtasksError):  # the next send says what is wrong with the new address
-                app.schedule.follow()
+                app.schedule.follow_store()
         elif app.conf.beat_schedule:
             app.schedule.refresh()
 

@@ -10,7 +10,8 @@ from IPython.core.error import UsageError
 
 from nbtasks import display
 from nbtasks.app import App
-from nbtasks.display.overview import Overview
+from nbtasks.display.overview import read_overview
+from nbtasks.display.overview_html import overview_text
 from nbtasks.display.words import counted
 from nbtasks.engine import engine_of
 from nbtasks.exceptions import NbtasksError, suggestion
@@ -52,13 +53,13 @@ class Magic:
 
 
 def _dashboard(app: App) -> None:
-    overview = Overview(app)  # a store that cannot be reached is an error here, not a notice in the view
+    overview = read_overview(app)  # a store that cannot be reached is an error here, not a notice in the view
     if display.in_kernel():
         from nbtasks.display import dashboard
 
         dashboard.show(app)
     else:
-        print(overview.text())
+        print(overview_text(overview))
 
 
 def _count(word: str, what: str) -> int:
@@ -83,9 +84,9 @@ def _runs(app: App, count: str = "50") -> Any:
 
 
 def _purge(app: App, queue: str | None = None) -> None:
-    print(
-        f"Cancelled {counted(engine_of(app).connection.store.purge(engine_of(app).connection.pool.owner, queue), 'waiting step')}."
-    )
+    connection = engine_of(app).connection
+    count = connection.store.purge(connection.pool.owner, queue)
+    print(f"Cancelled {counted(count, 'waiting step')}.")
 
 
 def _connect(app: App, url: str) -> None:
@@ -93,10 +94,8 @@ def _connect(app: App, url: str) -> None:
     app.conf.broker_url = url
     try:
         # Tried apart first: opening the app's own connection stops its local workers, and their runs.
-        address, store = (
-            engine_of(app).address,
-            patiently(open_store, app.conf.broker_connection_timeout)(engine_of(app).address),
-        )
+        address = engine_of(app).address
+        store = patiently(open_store, app.conf.broker_connection_timeout)(address)
         with contextlib.closing(store):
             workers = store.workers()
         connection = engine_of(app).connection

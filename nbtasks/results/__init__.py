@@ -1,4 +1,13 @@
-"""x"""
+"""Handles, and reading a stored run.
+
+handle        `AsyncResult`; `group` has `GroupResult`, and `reference` the step that a handle stands for
+connection    an open store with its codec; `pools` are the workers that serve it, and `owners` who is still there
+reader        from stored steps to values and exceptions; `stored_steps` fetches them in few round trips
+outline       a run's nesting, worked out again from its steps
+waiting       `get()`'s wait
+revoking      stopping a run or a step
+why           why a cached step hit or ran
+"""
 
 from nbtasks.results.group import GroupResult
 from nbtasks.results.handle import AsyncResult, handle_by_id, handle_for, handles_of_runs, reference_of

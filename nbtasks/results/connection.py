@@ -64,6 +64,11 @@ class Connection:
         """Whether it has steps left, and the process that was seeing to them has ended."""
         return bool(run.open) and (self.pool.is_abandoned(run, self.store) or self.lacks_a_dispatcher(run))
 
+    def lost_steps(self, run: str) -> dict[int, str]:
+        """The run's steps whose executor's lease has run out, each with that executor. Any live worker frees them."""
+        leases = self.store.leases(expired=True)
+        return {claim.number: lease.holder for lease in leases for claim in lease.claims if claim.run == run}
+
     def lacks_a_dispatcher(self, run: Run) -> bool:
         """Whether it has steps that run elsewhere, and no process to hand them over."""
         lacking = set(read_context(run.context).reserved) - self.dispatchers.keys()

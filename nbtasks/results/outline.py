@@ -57,13 +57,17 @@ class Outline:
         """For each step with callbacks: "link" or "link_error", and the callback."""
         found: dict[int, list[tuple[str, Node]]] = {}
         for number, step in self.steps.items():
-            if '"side":' in step.call and (side := read_call(step.call).side):
-                found.setdefault(side[1], []).append((side[0], self.node(number, side[1])))
+            if '"side":' not in step.call:  # quicker than parsing it
+                continue
+            side = read_call(step.call).side
+            if side:
+                role, trunk = side
+                found.setdefault(trunk, []).append((role, self.node(number, trunk)))
         return found
 
 
 def entries(node: Node) -> list[int]:
     """The steps and joins that hang directly on what comes before this canvas."""
     if isinstance(node, Fork):
-        return [node.join, *(first for member in node.members for first in entries(member))]
+        return [node.join] + [first for member in node.members for first in entries(member)]
     return [node] if isinstance(node, int) else entries(node.items[0])

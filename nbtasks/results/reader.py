@@ -1,6 +1,7 @@
 """What a run's stored steps mean: their values, their errors and their place in it."""
 
 import copy
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Final
@@ -27,6 +28,7 @@ from nbtasks.core.plan import (
 )
 from nbtasks.core.reprs import format_call
 from nbtasks.exceptions import ChordError, DecodeError, TaskRevokedError, UnknownResultError
+from nbtasks.results.labels import Labeller
 from nbtasks.results.outline import Outline
 from nbtasks.results.stored_steps import CachedSteps, ReadAhead, StoredSteps
 from nbtasks.store.contract import Store
@@ -76,8 +78,10 @@ class Reader:
         parts = [_cause_of(record)] if record.state == SKIPPED else []
         if record.flags & REPLACED and record.state >= SUCCESS and record.value:
             parts.append(self.replacement(record.number, record.value))
-        elif record.flags & JOIN and len(members := self.members(record)) < LARGE_GROUP:
-            parts += members
+        elif record.flags & JOIN:
+            members = self.members(record)
+            if len(members) < LARGE_GROUP:
+                parts += members
         return parts
 
     def info(self) -> Run:
@@ -107,13 +111,24 @@ class Reader:
             return text
         return f"{name}(…{', ' if args or kwargs else ''}{text[len(name) + 1 :]}"
 
+    @functools.cached_property
+    def labeller(self) -> Labeller:
+        return Labeller(self.steps, self._plain_codec)
+
+    def label(self, record: Record) -> str:
+        """As `describe`, but told apart from the step's siblings."""
+        if record.flags & JOIN:
+            return self.describe(record)
+        return self.labeller.label(record)
+
     # Structure
 
     def members(self, join: Record) -> Sequence[int]:
         declared = self._declared_members(join)
         if not join.flags & GREW:
             return declared
-        return [*declared, *(growth.head for growth in self.steps.growths([join.number])[join.number])]
+        growths = self.steps.growths([join.number])[join.number]
+        return list(declared) + [growth.head for growth in growths]
 
     def _declared_members(self, join: Record) -> Sequence[int]:
         edges = self.codec.load_verified(join.args, False)
@@ -163,7 +178,8 @@ class Reader:
         heads = self.members(outer) if outer.flags & JOIN else [self.replacement(outer.number, outer.value)]
         for number in heads:
             while number not in (outer.source, NO_STEP):
-                yield (record := self.record(number))
+                record = self.record(number)
+                yield record
                 number = record.source
 
     # The log
@@ -224,7 +240,8 @@ class Reader:
             reader = self.for_results(some, results)
             for number, stored in zip(some, results, strict=True):
                 if stored.state != SUCCESS:
-                    values += [] if omit_failed else [reader.exception(reader.record(number))]
+                    if not omit_failed:
+                        values.append(reader.exception(reader.record(number)))
                 elif stored.flags & _SPECIAL:
                     values.append(reader._value(number, stored, used))
                 else:
@@ -263,14 +280,20 @@ class Reader:
 
     def summary(self, record: Record) -> str:
         """One line on why a step did not succeed. Nothing but its arguments is unpickled."""
-        stored = self.stored_error(origin := self.origin(record))
-        return stored.summary if stored else "not needed" if origin.state == UNUSED else "cancelled"
+        origin = self.origin(record)
+        stored = self.stored_error(origin)
+        if stored:
+            return stored.summary
+        if origin.state == UNUSED:
+            return "not needed"
+        return "cancelled"
 
     def exception(self, record: Record) -> BaseException:
         """The original exception, with a note that names its step."""
         origin = self.origin(record)
-        step = f"{self.describe(origin)} [{self.id_of(origin)}]"
-        if stored := self.stored_error(origin):
+        step = f"{self.label(origin)} [{self.id_of(origin)}]"
+        stored = self.stored_error(origin)
+        if stored:
             error = stored.exception()
             error.__dict__["__notes__"] = [*getattr(error, "__notes__", ()), f"Raised in step {step}."]
             return error
@@ -290,24 +313,26 @@ class Reader:
         while step.state == SKIPPED and step.cause >= 0:
             if step.flags & REPLACED:
                 record = step = self.record(self.replacement(step.number, step.value))
-            elif (
-                step.source != NO_STEP
-                and (before := self.record(step.source)).state > SUCCESS
-                and not step.flags & ERRBACK
-            ):
-                step = before
+            elif self._follows_a_failure(step):
+                step = self.record(step.source)
             elif step.flags & JOIN and step is not record:
                 return self._chord_error(step, original)
             else:
                 break
         return original
 
+    def _follows_a_failure(self, step: Record) -> bool:
+        if step.source == NO_STEP or step.flags & ERRBACK:
+            return False
+        return self.record(step.source).state > SUCCESS
+
     def _chord_error(self, join: Record, first: BaseException) -> ChordError:
         failed = self.steps.records(self._failed_members(join))
         named = failed[:MOST_NAMED]
         reader = self.preloaded([member.number for member in named])
-        lines = [f"  {reader.describe(reader.origin(member))}: {reader.summary(member)}" for member in named]
-        lines += [f"  and {len(failed) - MOST_NAMED:,} more"] if len(failed) > MOST_NAMED else []
+        lines = [f"  {reader.label(reader.origin(member))}: {reader.summary(member)}" for member in named]
+        if len(failed) > MOST_NAMED:
+            lines.append(f"  and {len(failed) - MOST_NAMED:,} more")
         count = f"{len(failed):,} of the chord's {len(self.members(join)):,} members"
         error = ChordError("\n".join([f"{count} failed, so its body did not run:", *lines]))
         error.failures = [self.id_of(member) for member in failed]

@@ -28,12 +28,18 @@ class StoredSteps:
     def records(self, numbers: Sequence[int]) -> list[Record]:
         return self.store.records(self.run, numbers)
 
+    def existing(self, numbers: Sequence[int]) -> list[Record]:
+        """Of numbers that steps may have."""
+        return [record for record in self.store.records_at([(self.run, number) for number in numbers]) if record]
+
     def values(self, numbers: Sequence[int]) -> list[Value]:
         return self.store.values(self.run, numbers)
 
     def growths(self, targets: Sequence[int]) -> dict[int, list[Growth]]:
         """For each step, the growths that target it and are still part of the run."""
-        notes = self.store.notes(self.run, targets) if targets else []
+        if not targets:
+            return {}
+        notes = self.store.notes(self.run, targets)
         growths = [growth_of(note.step, note.data) for note in notes if note.kind == GROWN]
         found: dict[int, list[Growth]] = {target: [] for target in targets}
         for growth in self.in_the_run(growths):
@@ -70,6 +76,7 @@ class CachedSteps(StoredSteps):
         self._growths: dict[int, list[Growth]] = {}
         self._trips = 0
         self._size: int | None = None
+        self._has_all = False
 
     def records(self, numbers: Sequence[int]) -> list[Record]:
         missing = [number for number in numbers if number not in self.known]
@@ -83,6 +90,12 @@ class CachedSteps(StoredSteps):
         places = [(self.run, number) for number in numbers if number not in self.known]
         if places:
             self.known.update({record.number: record for record in self.store.records_at(places) if record})
+
+    def existing(self, numbers: Sequence[int]) -> list[Record]:
+        if any(number not in self.known for number in numbers) and not self._has_all:
+            self.fetch_any(numbers)
+            self._count_trip()
+        return [self.known[number] for number in numbers if number in self.known]
 
     def values(self, numbers: Sequence[int]) -> list[Value]:
         if all(number in self.known for number in numbers):
@@ -104,6 +117,7 @@ class CachedSteps(StoredSteps):
         if self._size is not None and self._trips * STEPS_PER_TRIP > self._size:
             size, self._size = self._size, None
             self.fetch_any(range(size))
+            self._has_all = True
             self.growths([number for number, record in self.known.items() if record.flags & (GREW | REPLACED)])
 
 
@@ -137,7 +151,8 @@ class ReadAhead:
     def _fetch_from(self, first: str) -> None:
         for purpose, data in self._values:
             with contextlib.suppress(DecodeError, ValueError):
-                if digest := blob_of(self._codec.verify(purpose, data)[0]):
+                digest = blob_of(self._codec.verify(purpose, data)[0])
+                if digest:
                     self._expect(digest, 1, is_value=True)
         batch = dict.fromkeys([first, *itertools.islice(self._wanted, BLOBS_PER_TRIP)])
         for digest, data in self._store.blobs(list(batch)).items():

@@ -6,7 +6,7 @@ import math
 import sys
 import threading
 import time
-from typing import Any, Final, Self
+from typing import Final, Self
 
 from nbtasks.core import current, quantities
 from nbtasks.core.plan import SUCCESS
@@ -16,8 +16,8 @@ from nbtasks.exceptions import RunInterruptedError, StoreUnavailableError, Timeo
 from nbtasks.results.reference import StepReference
 from nbtasks.store.records import Event, Value, served_queues
 
-GLANCE: Final = 0.1  # seconds between looks at output and progress
-CHECK: Final = 1.0  # and at whether anyone is left to do the work
+REFRESH_EVERY: Final = 0.1  # seconds between looks at output and progress
+CHECK_EVERY: Final = 1.0  # and at whether anyone is left to do the work
 
 
 def seconds_to_wait(timeout: Duration | None) -> float:
@@ -25,6 +25,13 @@ def seconds_to_wait(timeout: Duration | None) -> float:
         return math.inf
     seconds: float = checked("timeout", timeout, quantities.offset, "Argument")
     return seconds
+
+
+def _is_watched() -> bool:
+    """Whether a person is looking at this thread's output."""
+    if current.in_executor or threading.current_thread() is not threading.main_thread():
+        return False
+    return current.is_interactive() or bool(sys.stderr and sys.stderr.isatty())
 
 
 class Wait:
@@ -36,31 +43,36 @@ class Wait:
         self.began = time.monotonic()
         self.deadline = self.began + self.timeout
         self._next_check = 0.0
-        self._watcher: Any = None
+        self._display: current.WaitDisplay | None = None
+        self._may_be_watched = True
         self._has_warned = False
+        self._lost_workers = ""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._watcher:
-            self._watcher.close()
+        if self._display:
+            self._display.close()
 
     def extend(self, seconds: float) -> None:
         self.deadline += seconds
 
     def _slice(self) -> float:
-        return max(min(GLANCE if self._watcher is not False else CHECK, self.deadline - time.monotonic()), 0)
+        longest = REFRESH_EVERY if self._may_be_watched else CHECK_EVERY
+        return max(min(longest, self.deadline - time.monotonic()), 0)
 
     def _look(self, seconds: float) -> tuple[Value | None, bool]:
         try:
-            stored, noisy = self.connection.store.wait(self.run, self.number, seconds)
+            stored, has_output = self.connection.store.wait(self.run, self.number, seconds)
         except StoreUnavailableError as error:
-            self._ride_out(error)
+            self._wait_through(error)
             return None, False
-        return stored if stored.state >= SUCCESS else None, noisy
+        if stored.state < SUCCESS:
+            return None, has_output
+        return stored, has_output
 
-    def _ride_out(self, outage: StoreUnavailableError) -> None:
+    def _wait_through(self, outage: StoreUnavailableError) -> None:
         if time.monotonic() >= self.deadline:
             raise outage
         if not self._has_warned:
@@ -70,8 +82,8 @@ class Wait:
     def until_ended(self) -> Value:
         __tracebackhide__ = True
         while True:
-            stored, noisy = self._look(self._slice())
-            if self._after_look(stored, noisy) and stored:
+            stored, has_output = self._look(self._slice())
+            if self._after_look(stored, has_output) and stored:
                 return stored
 
     async def until_ended_later(self) -> Value:
@@ -80,14 +92,15 @@ class Wait:
 
         pause = 0.001
         while True:
-            stored, noisy = await asyncio.to_thread(self._look, 0)
-            if self._after_look(stored, noisy) and stored:
+            stored, has_output = await asyncio.to_thread(self._look, 0)
+            if self._after_look(stored, has_output) and stored:
                 return stored
-            await asyncio.sleep(pause := min(pause * 1.5, GLANCE))
+            pause = min(pause * 1.5, REFRESH_EVERY)
+            await asyncio.sleep(pause)
 
-    def _after_look(self, stored: Value | None, noisy: bool) -> bool:
+    def _after_look(self, stored: Value | None, has_output: bool) -> bool:
         __tracebackhide__ = True
-        if noisy or (stored is None and time.monotonic() - self.began >= GLANCE):
+        if has_output or (stored is None and time.monotonic() - self.began >= REFRESH_EVERY):
             self._show()
         if stored is None:
             self._check()
@@ -96,43 +109,66 @@ class Wait:
     def for_events(self, cursor: int) -> list[Event]:
         while True:
             try:
-                if events := self.connection.store.events(self.run, cursor):
+                events = self.connection.store.events(self.run, cursor)
+                if events:
                     self._show()
                     return events
                 self._check()
                 self.connection.store.wait_for_events(self.run, cursor, self._slice())
                 self._show()
             except StoreUnavailableError as error:
-                self._ride_out(error)
+                self._wait_through(error)
 
     def _show(self) -> None:
-        if self._watcher is None:
-            watched = current.is_interactive() or (sys.stderr and sys.stderr.isatty())
-            mine = threading.current_thread() is threading.main_thread() and not current.in_executor
-            self._watcher = current.display().waiting(self.handle, self.began) if watched and mine else False
-        if self._watcher:
-            self._watcher.tick()
+        if self._display is None and self._may_be_watched:
+            self._may_be_watched = _is_watched()
+            if self._may_be_watched:
+                self._display = current.display().waiting(self.handle, self.began)
+        if self._display:
+            self._display.tick()
 
     def _check(self) -> None:
         __tracebackhide__ = True
         now = time.monotonic()
         if now >= self._next_check:
-            self._next_check = now + CHECK
+            self._next_check = now + CHECK_EVERY
             self.connection.pool.keep_running()
             if self._is_interrupted():
                 raise RunInterruptedError(
                     f"Run {self.run} was interrupted: the process that sent it has ended, and its workers with it. "
                     "resume() goes on with it here."
                 )
+            if now - self.began >= CHECK_EVERY:
+                self._warn_of_lost_workers()
         if now >= self.deadline:
             raise TimeoutError(f"{self.id} has not finished after {self.timeout:g} s. {self._outlook()}")
 
+    def _warn_of_lost_workers(self) -> None:
+        """The wait goes on, since any worker that starts takes their steps back."""
+        before, self._lost_workers = self._lost_workers, self._about_lost_workers()
+        if self._lost_workers and self._lost_workers != before:
+            logging.getLogger("nbtasks").warning("%s", self._lost_workers)
+
+    def _about_lost_workers(self) -> str:
+        try:
+            holders = self.connection.lost_steps(self.run).values()
+            if not holders or self.connection.store.workers():  # a live one is about to take them back
+                return ""
+        except StoreUnavailableError:
+            return ""
+        names = ", ".join(sorted({holder.rpartition("/")[0] for holder in holders}))
+        return f"Worker {names} is lost, and the run waits for steps that it held. Start another with: nbtasks worker"
+
     def _outlook(self) -> str:
         store = self.connection.store
-        with contextlib.suppress(StoreUnavailableError, ValueError):
-            waiting = store.queues().keys() if self.timeout and not self.connection.pool.owner else None
-            if waiting and (unserved := waiting - served_queues(store.workers())):
-                return f"The run goes on, but no worker serves the queue {min(unserved)!r}, where steps wait."
+        lost_workers = self._about_lost_workers() if self.timeout else ""
+        if lost_workers:
+            return lost_workers
+        if self.timeout and not self.connection.pool.owner:
+            with contextlib.suppress(StoreUnavailableError, ValueError):
+                unserved = store.queues().keys() - served_queues(store.workers())
+                if unserved:
+                    return f"The run goes on, but no worker serves the queue {min(unserved)!r}, where steps wait."
         return "The run goes on."
 
     def _is_interrupted(self) -> bool:

@@ -14,7 +14,7 @@ from nbtasks.core.calls import NO_CODE_FIELDS, Call, amend_call, read_call, writ
 from nbtasks.core.ids import new_id
 from nbtasks.core.plan import FAILURE, JOIN, NO_CAUSE, NO_STEP, REPLACED, REVOKED, STAGED, STARTED, SUCCESS, WAITING
 from nbtasks.core.run_context import RunContext, read_context
-from nbtasks.exceptions import ResumeError
+from nbtasks.exceptions import ResumeError, StaleDataError
 from nbtasks.results.connection import Connection
 from nbtasks.runs import notebooks
 from nbtasks.runs.changed_files import changed_files
@@ -194,7 +194,7 @@ class Revision:
         names = sorted({name for difference in found.values() for name in difference.variables})
         if names and stale is None:
             count = sum(bool(difference.variables) for difference in found.values())
-            raise ResumeError(
+            raise StaleDataError(
                 f"{', '.join(map(repr, names))} changed after {_steps(count)} had read it, and resuming would "
                 "mix results from the old and the new data. Say which you mean: resume(stale=True) runs those steps "
                 "again, and resume(stale=False) keeps their results."

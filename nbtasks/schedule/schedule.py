@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Unpack
 from zoneinfo import ZoneInfo
 
 from nbtasks.core import current
+from nbtasks.core.completion import names_without
 from nbtasks.core.forks import fork_safe_lock
 from nbtasks.core.tables import Table
 from nbtasks.engine import EngineApp, engine_of
@@ -233,15 +234,13 @@ class Schedule(current.Shown):
         its_own = engine_of(self._app).is_the_notebooks or not self._app.conf.broker_url
         return its_own and current.is_interactive() and not current.in_executor
 
-    def _follow_store(self) -> None:
+    def follow_store(self) -> None:
         """Move the thread, if the app has come to use another store."""
         if self._thread_address and self._thread_address != engine_of(self._app).address:
             self.refresh()
 
-    follow = _follow_store  # as the notebook calls it
-
     def __dir__(self) -> list[str]:
-        return [name for name in super().__dir__() if name != "follow"]
+        return names_without(self, "follow_store")
 
     def refresh(self) -> None:
         """Check the entries now, and raise if one is wrong. In a notebook, also see that a thread is firing them.

@@ -201,12 +201,17 @@ class Executor:
 
     def _take_notes(self, attempt: Attempt, printed: str) -> list[tuple[int, bytes]]:
         """What the step has to report since the last call. Hold the capture's lock."""
-        notes = [(OUTPUT, pack_output(printed, attempt.codec))] if printed else []
+        notes = attempt.take_notes() if attempt.notes or attempt.progress else []
+        if printed:
+            notes.append((OUTPUT, pack_output(printed, attempt.codec)))
         if self.log:
             self.log.output(attempt.claim, printed)
-        if attempt.notes or attempt.progress:
-            notes += attempt.take_notes()
         return notes
+
+    def add_note(self, attempt: Attempt, kind: int, data: bytes) -> None:
+        """After all that the step has printed so far."""
+        with self.capture.lock:
+            attempt.notes[:0] = [*self._take_notes(attempt, self.capture.so_far()), (kind, data)]
 
     def report_forever(self) -> None:
         """Stream the running step's output and progress."""
@@ -264,7 +269,7 @@ def _serve(startup: Startup, commands: Any, to_supervisor: IO[bytes]) -> None:
     ready.set()
     faulthandler.enable(2, all_threads=False)
     executor.main_module.install()
-    rich_output.install()
+    rich_output.install(executor.add_note)
     executor.setup.install()
     prompts.install()
     gc.freeze()  # what is loaded by now stays, and full collections need not go through it

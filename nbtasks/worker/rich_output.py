@@ -19,10 +19,13 @@ from nbtasks.worker import import_hooks
 MOST_DISPLAYED: Final = 16 << 20  # bytes, by one attempt
 _displayed: tuple[Attempt | None, int] = None, 0
 _show_figures: Callable[[], None] | None = None
+_add_note: Callable[[Attempt, int, bytes], None]
 
 
-def install() -> None:
-    """Called once as an executor starts."""
+def install(add_note: Callable[[Attempt, int, bytes], None]) -> None:
+    """Called once as an executor starts. `add_note` puts a note after all that the step has printed so far."""
+    global _add_note
+    _add_note = add_note
     vars(builtins).setdefault("display", display)
     for name, adapt in _ADAPTERS.items():
         import_hooks.when_imported(name, adapt)
@@ -44,7 +47,8 @@ def display(*objects: Any, raw: bool = False, **options: Any) -> None:
     global _displayed
     from nbtasks.codec import bundles
 
-    attempt = request.attempt if (request := running_request()) else None
+    request = running_request()
+    attempt = request.attempt if request else None
     for shown in objects:
         size = _displayed[1] if _displayed[0] is attempt else 0
         if attempt and size > MOST_DISPLAYED:
@@ -58,7 +62,7 @@ def display(*objects: Any, raw: bool = False, **options: Any) -> None:
         if _displayed[1] > MOST_DISPLAYED:
             print(f"[This step has displayed {format_size(MOST_DISPLAYED)}, and the rest is left out.]")
         else:
-            attempt.notes.append((DISPLAY, data))
+            _add_note(attempt, DISPLAY, data)
 
 
 def _adapt_ipython(module: Any) -> None:

@@ -98,13 +98,19 @@ def test_no_view_of_a_token_given_as_an_argument_shows_any_of_it(tmp_path):
                 "run",
                 "run[0]",
                 "print(repr(run[0]), run[1].traceback, run.output)",
-                "run.to_dataframe()[['args', 'kwargs', 'error', 'output']]",
+                "run.to_dataframe()[['label', 'args', 'kwargs', 'error', 'output']]",
                 "fetch.delay(token, 1, 2, 3)",
                 "app.add_periodic_task(3600, fetch.s(token, False)); app.schedule",
             )
         ]
+        view = cells[3]
+        for request in {"steps": {}}, {"step": 2}:
+            kernel.request(view, request)
+        assert "nbt-rows" in kernel.live(view) and "Arguments" in kernel.live(view)
+        kernel.request(cells[4], {"steps": {}, "text": TOKEN[3:9]})  # a search must not give it away either
+        assert "No step matches" in kernel.live(cells[4])
         shown = [
-            json.dumps([c.stdout, c.stderr, c.displays, c.error, kernel.live(c)], ensure_ascii=False) for c in cells
+            json.dumps([c.stdout, c.stderr, c.displays, c.error, kernel.widgets(c)], ensure_ascii=False) for c in cells
         ]
     pieces = [TOKEN[start : start + 8] for start in range(len(TOKEN) - 8)]
     assert [code for code, text in enumerate(shown) if any(piece in text for piece in pieces)] == []

@@ -62,9 +62,11 @@ class Jupyter:
         cells = [nbformat.v4.new_code_cell(source.strip()) for source in sources]
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), self.folder / name)
 
-    def open(self, name, front_end="lab", **options):
+    def open(self, name, front_end="lab", without_extension=None, **options):
         page = self.browser.new_page(**{"viewport": {"width": 1200, "height": 1400}, **options})
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(60_000)
+        if without_extension:
+            page.route(f"**/extensions/{without_extension}/**", lambda route: route.abort())
         notebook = Notebook(page)
         page.goto(f"{self.url}{'doc/tree' if front_end == 'lab' else 'notebooks'}/{name}?token={self.token}")
         return notebook
@@ -100,6 +102,33 @@ class Notebook:
         for index in indexes:
             self.page.evaluate("at => { jupyterapp.shell.currentWidget.content.activeCellIndex = at }", index)
             self.command("notebook:run-cell")
+
+    def start(self, source):
+        """Add a cell and run it, without waiting for it to end. Returns its index."""
+        self._wait_for_kernel()
+        return self.page.evaluate(
+            """source => {
+                const { content } = jupyterapp.shell.currentWidget;
+                content.model.sharedModel.addCell({ cell_type: "code", source });
+                const index = (content.activeCellIndex = content.widgets.length - 1);
+                jupyterapp.commands.execute("notebook:run-cell");
+                return index;
+            }""",
+            source,
+        )
+
+    def show(self, source):
+        """The live view that a new cell shows."""
+        return self.view(self.start(source))
+
+    def clear(self):
+        """Delete all cells but the first."""
+        self.page.evaluate(
+            """() => {
+                const { sharedModel } = jupyterapp.shell.currentWidget.content.model;
+                sharedModel.deleteCellRange(1, sharedModel.cells.length);
+            }"""
+        )
 
     def cell(self, index):
         return self.page.locator(".jp-Notebook .jp-Cell").nth(index)

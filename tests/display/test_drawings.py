@@ -12,8 +12,9 @@ from hypothesis import given
 from nbtasks import chain, chord, group
 from nbtasks.core.plan import JOIN
 from nbtasks.display.folding import MOST_BOXES
+from nbtasks.display.layout import lay_out
 from nbtasks.display.sketching import fold_canvas
-from nbtasks.display.watch import Watch
+from nbtasks.display.tracker import RunTracker
 from nbtasks.runs.compiler import Compiler
 from tests.display.reading import HOSTILE, assert_inert, text_of
 from tests.support import canvases
@@ -28,7 +29,7 @@ def svg_of(canvas):
 
 
 def assert_each_step_is_in_one_box(canvas):
-    steps = Compiler(canvas.app, None).plan(canvas).steps
+    steps = Compiler(canvas.app.tasks, canvas.app.router, canvas.app.conf, None).plan(canvas).steps
     boxes = fold_canvas(canvas).boxes
     assert sorted(n for box in boxes for n in box.steps) == [n for n, step in enumerate(steps) if not step.flags & JOIN]
     assert len(boxes) <= MOST_BOXES
@@ -40,6 +41,40 @@ def test_a_drawing_shows_groups_arguments_queues_and_callbacks():
     text = text_of(flow)
     for part in ("add (1, 2)", "group of 2", "mul (…, y=3) queue heavy", "in sequence", "fail on error", "on success"):
         assert part in text
+
+
+def test_an_errback_says_which_steps_it_is_for():
+    whole = (add.s(1, 2) | mul.s(3) | identity.s()).on_error(fail.si())
+    last = add.s(1, 2) | mul.s(3) | identity.s().on_error(fail.si())
+    for flow, scope in (whole, "on error in add … identity"), (last, "on error in identity"):
+        assert scope in text_of(flow)
+        (run := flow.delay()).get()
+        assert scope in text_of(run)
+
+
+@pytest.mark.parametrize("count", [2, 3, 5])
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda members: members,
+        lambda members: members.on_error(fail.si()),
+        lambda members: identity.s(0) | members | xsum.s(),
+        lambda members: (members | xsum.s()).on_error(fail.si()),
+        lambda members: members.on_error(fail.si()) | xsum.s(),
+    ],
+)
+def test_a_groups_members_are_drawn_in_their_declared_order(finish, count):
+    folded = fold_canvas(finish(group(add.si(n, n) for n in range(count))))
+    places = zip(folded.boxes, lay_out(folded, with_states=False).boxes, strict=True)
+    drawn = sorted((place.y, place.x, box.arguments) for box, place in places if box.title == "add")
+    assert [arguments for _, _, arguments in drawn] == [f"({n}, {n})" for n in range(count)]
+
+
+def test_calls_that_differ_in_their_last_keyword_are_drawn_with_it(app):
+    fit = app.task(name="fit")(lambda **options: None)
+    flow = group(fit.s(dataset="handwritten digits", optimizer="adam", epochs=100, seed=seed) for seed in (1, 2, 3))
+    for shown in flow, flow.delay():
+        assert all(f"fit (seed={seed}, …)" in text_of(shown) for seed in (1, 2, 3))
 
 
 @pytest.mark.parametrize(
@@ -80,11 +115,12 @@ def test_a_random_canvas_is_drawn_whole(spec):
 def test_a_view_that_follows_random_runs_ends_with_the_states_in_the_store(app, log):
     for seed in range(25):
         run = app._engine.send(canvases.build(canvases.random_spec(random.Random(seed)), log.path, None))
-        watch = Watch(*run._reference.place[:2])
-        while watch.advance() or watch.run.open:
+        tracker = RunTracker(*run._reference.place[:2])
+        while tracker.advance() or tracker.run.open:
             pass
         stored = {n: step.state for n, step in run._reference.reader.outline().steps.items() if not step.flags & JOIN}
-        assert sorted((n, watch.states[n]) for box in watch.folded.boxes for n in box.steps) == sorted(stored.items())
+        followed = [(n, tracker.states[n]) for box in tracker.folded.boxes for n in box.steps]
+        assert sorted(followed) == sorted(stored.items())
 
 
 def test_a_task_that_replaces_itself_many_times_is_drawn(app):

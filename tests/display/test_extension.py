@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from tests.display.reading import text_of
+from tests.display.reading import press, sees, text_of
 from tests.support import eventually
 from tests.support.kernels import Kernel
 from tests.support.servers import RedisServer
@@ -26,6 +26,12 @@ def test_the_extension_leaves_a_users_names_alone_and_can_be_reloaded(own_kernel
     assert own_kernel.value("square.delay(3).get()") == "9"
 
 
+def test_the_extensions_task_has_the_help_of_the_packages(own_kernel):
+    own_kernel.run("import inspect, nbtasks")
+    assert own_kernel.value("task.__doc__ == nbtasks.task.__doc__") == "True"
+    assert own_kernel.value("inspect.signature(task) == inspect.signature(nbtasks.task)") == "True"
+
+
 def test_workers_sets_the_number_of_executors(own_kernel, gate):
     assert own_kernel.run("%nbtasks workers 3").stdout == "3 local executors.\n"
     own_kernel.run("from tests.support.tasks import gated")
@@ -39,7 +45,7 @@ def test_the_button_resumes_a_run_whose_workers_were_stopped(own_kernel, gate):
     own_kernel.run("app.close()")
     own_kernel.until(lambda: "‖ interrupted" in text_of(own_kernel.live(view)))
     gate.open()
-    own_kernel.click(view, "Resume")
+    press(own_kernel, view, "Resume")
     own_kernel.until(lambda: "Result 7" in text_of(view.html))
 
 
@@ -66,7 +72,7 @@ def test_the_dashboard_follows_queues_and_runs_and_purge_empties_a_queue(kernel,
     gate.arrived(2)
     kernel.run("square.each(range(5)).apply_async(queue='later');")
     kernel.until(lambda: "later 5 local workers" in text_of(kernel.live(dashboard)))
-    assert "local up 2 all" in text_of(kernel.live(dashboard))
+    sees(kernel, dashboard, "local up 2 of 2 busy all")
     assert kernel.run("%nbtasks purge later").stdout == "Cancelled 5 waiting steps.\n"
     kernel.until(lambda: "square ×5 ■ cancelled" in text_of(kernel.live(dashboard)))
 
@@ -74,7 +80,47 @@ def test_the_dashboard_follows_queues_and_runs_and_purge_empties_a_queue(kernel,
 def test_runs_and_routes_are_tables_whose_text_does_not_vary(kernel):
     runs = kernel.run("square.delay(2).get()\n%nbtasks runs 1")
     assert runs.text.split() == ["run", "state", "0", "square", "done"] and "Size" in text_of(runs.html)
-    assert "anything else queue default" in text_of(kernel.run("%nbtasks routes").html)
+    assert "names no queue queue default" in text_of(kernel.run("%nbtasks routes").html)
+
+
+def test_routes_shows_each_tasks_real_queue(kernel):
+    routes = kernel.run("@task(queue='gpu')\ndef fit(): ...\n%nbtasks routes")
+    assert "notebook.fit gpu" in text_of(routes.html) and "notebook.square default" in text_of(routes.html)
+    assert "task 'notebook.fit' -> queue 'gpu'" in routes.text
+
+
+def test_a_long_run_stays_on_the_dashboard_with_its_executor_counted(kernel, gate):
+    dashboard = kernel.run("held.delay(1, gate)\nfor n in range(12):\n    total.delay([n]).get()\n%nbtasks")
+    sees(kernel, dashboard, "held ▸ running, 0% 1 ")
+    sees(kernel, dashboard, "1 of 2 busy")
+    press(kernel, dashboard, "local up")
+    assert "Only on local" in text_of(kernel.live(dashboard)) and "total" not in text_of(kernel.live(dashboard))
+    press(kernel, dashboard, "held ▸")
+    press(kernel, dashboard, "Cancel")
+    sees(kernel, dashboard, "■ 1 cancelled")
+
+
+def test_the_table_of_runs_opens_a_run_and_goes_back(kernel):
+    runs = kernel.run("square.delay(12).get()\ntotal.delay([1]).get()\napp.runs()")
+    press(kernel, runs, "1 square")
+    sees(kernel, runs, "Result 144")
+    press(kernel, runs, "All runs")
+    assert "0 total" in text_of(kernel.live(runs)) and "as of 20" in text_of(runs.html)
+
+
+def test_cancel_says_so_while_redis_is_down_and_cells_do_not_wait_for_the_views(tmp_path):
+    # The store's patience outlasts the test, so a cell that waited for it would never end.
+    with RedisServer() as redis, Kernel(tmp_path, NBTASKS_BROKER_URL=redis.url) as kernel:
+        kernel.run("%load_ext nbtasks\napp.conf.broker_connection_timeout = 0.5")
+        hasty = kernel.run("app.send_task('add', (1, 1))")
+        kernel.run("patient = App('patient', broker_connection_timeout=1000)")
+        views = [kernel.run("patient.send_task('add', (1, 1))") for _ in range(9)]
+        sees(kernel, views[-1], "1 queued")
+        redis.kill()
+        press(kernel, hasty, "Cancel")
+        sees(kernel, hasty, "Cancel did not go through. StoreUnavailableError")
+        sees(kernel, hasty, "This view is not up to date since 20")
+        assert kernel.value("1 + 1") == "2"
 
 
 @pytest.mark.parametrize(

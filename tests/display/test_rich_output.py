@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from nbtasks import progress
 from nbtasks.codec import bundles
 from nbtasks.codec.values import RESULT, Codec
-from nbtasks.display.values import bundle_html
+from nbtasks.display.values_html import bundle_html
 from tests.display.reading import HOSTILE, Page, assert_inert, text_of
 from tests.support import eventually
 from tests.support.workers import Fleet
@@ -34,6 +35,23 @@ def test_what_a_step_displays_reaches_the_view(app):
     assert "<em>from IPython</em>" in html and "<em>builtin</em>" in html
     assert html.count("data:image/png;base64,") == 2
     assert run.output == "[1, 2]\n"
+
+
+def test_captions_and_plots_keep_their_order(app):
+    @app.task
+    def report():
+        import matplotlib.pyplot as plt
+
+        for caption in "first", "second", "third":
+            print(f"the {caption} caption")
+            plt.plot([1, 2])
+            plt.show()
+            print("and")
+            display({"text/html": "<em>quick</em>"}, raw=True)  # noqa: F821
+
+    (run := report.delay()).get()
+    order = re.findall("caption|image/png|quick", run._repr_html_())
+    assert order == 3 * ["caption", "image/png", "quick"]
 
 
 def test_displays_are_bounded(app):

@@ -29,7 +29,7 @@ print(work.each([0, 1]).delay().get(), sorted({{"IPython", "ipywidgets", "graphv
         os.close(theirs)
         with contextlib.closing(os.fdopen(ours, "rb", 0)) as terminal:
             seen = b""
-            while b"[##########..........] 1/2" not in seen:
+            while b"[##########..........] 1 of 2" not in seen:
                 seen += terminal.read(1000)
             gate.open()
             assert process.stdout.read() == b"[0, 1] []\n"
@@ -51,5 +51,5 @@ def test_terminal_ipython_gets_text(tmp_path):
     said = subprocess.run(
         command, input="\n".join(lines), cwd=tmp_path, env=environment, capture_output=True, text=True
     )
-    for part in ("invert ×2: failed", "invert(0) failed: ZeroDivisionError", "Result: 1.0", "served by"):
+    for part in ("invert ×2: failed", "invert(0) failed: ZeroDivisionError", "Result of invert(1): 1.0", "served by"):
         assert part in said.stdout

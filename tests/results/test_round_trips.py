@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 from nbtasks import chain, chord, group
+from nbtasks.display.snapshot import StepQuery
+from nbtasks.display.snapshot_reader import SnapshotReader
+from nbtasks.display.step_table import StepTable
 from tests.support import ended
 from tests.support.servers import LOOPBACK, RedisServer, shared
 from tests.support.tasks import add, fail, identity, xsum
@@ -100,6 +103,11 @@ SHAPES = {
     "failed members": lambda app: fail.each(range(100)),
     "members that failed early in their chains": lambda app: group(fail.s(i) | add.s(1) for i in range(100)),
     "a chord of those": lambda app: chord([fail.s(i) | add.s(1) for i in range(100)], xsum.s()),
+    "members that failed late in their chains": lambda app: group(identity.s(i) | fail.s() for i in range(100)),
+    "failed members with long arguments": lambda app: fail.each({"n": i, "long": "x" * 99} for i in range(100)),
+    "a member that failed at the end of a long chain": lambda app: group(
+        [add.s(1, 1) | chain(add.s(1) for _ in range(100)) | fail.s()]
+    ),
     "a long chain that failed at its start": lambda app: fail.s() | chain(add.s(1) for _ in range(100)),
 }
 
@@ -111,6 +119,16 @@ def test_a_runs_value_output_and_table_each_take_a_few_round_trips(app, cost, sh
         assert cost(read)[1] <= FEW + 10 * (read == run.to_dataframe)
     if hasattr(run, "iterate"):
         assert cost(lambda: list(run.iterate(propagate=False)))[1] <= FEW
+
+
+def test_searching_and_sorting_a_runs_steps_takes_a_few_round_trips(app, cost):
+    snapshots = SnapshotReader(ended(group(identity.s(i) | add.s(1) for i in range(500)).delay()))
+    snapshots.run()
+    table = StepTable(snapshots)
+    assert cost(lambda: table.prepare(StepQuery()))[1] <= FEW
+    page, trips, _ = cost(lambda: table.page(StepQuery(text="add", sort="0", descending=True)))
+    assert page.count == 500 and page.rows[0].label == "add(…, 1) after identity(499)"
+    assert trips <= FEW
 
 
 def test_listing_runs_takes_a_few_round_trips(app, cost):

@@ -4,6 +4,7 @@ import os
 import queue
 import sys
 import time
+import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -139,10 +140,14 @@ class Kernel:
 
     def live(self, cell):
         """The HTML that a cell's live view shows now."""
-        return "".join(widget["value"] for widget in self.widgets(cell) if widget["_model_name"] == "HTMLModel")
+        parts = ("notices", "summary", "results", "tabs", "details")
+        return "".join(widget.get(part, "") for widget in self.widgets(cell) for part in parts)
 
-    def click(self, cell, description):
-        self._tell(self.widget(cell, description=description), method="custom", content={"event": "click"})
+    def request(self, cell, request):
+        """Send what a live view's front end would, and wait until the kernel has taken it."""
+        widget, id = self.widget(cell, _model_name="AnyModel"), uuid.uuid4().hex
+        self._tell(widget, method="custom", content={**request, "id": id})
+        self.until(lambda: id in widget["status"]["answered"])
 
     def set(self, widget, **state):
         widget.update(state)

@@ -8,14 +8,15 @@ from typing import Any, Final
 from nbtasks.codec import bundles
 from nbtasks.core import current
 from nbtasks.display import in_kernel, words
-from nbtasks.display.terminal import ProgressBar
-from nbtasks.display.watch import Labels, Watch
+from nbtasks.display.progress_bar import ProgressBar
+from nbtasks.display.snapshot_reader import SnapshotReader
+from nbtasks.display.tracker import Labels
 from nbtasks.exceptions import NbtasksError
 from nbtasks.results import AsyncResult, reference_of
 from nbtasks.store.records import DISPLAY, OUTPUT, Event
 
-PATIENCE: Final = 1.0
-GLANCE: Final = 0.1
+SHOW_VIEW_AFTER: Final = 1.0  # seconds
+REFRESH_EVERY: Final = 0.1
 MOST_LINES: Final = 2000  # of one run; a display counts as 20
 _echoes: dict[str, "Echo"] = {}  # by run, so that waiting again repeats nothing
 
@@ -28,7 +29,7 @@ class Echo:
         self.unfinished: dict[int, str] = {}  # by step: the start of a line
 
 
-class Watcher:
+class WaitDisplay:
     def __init__(self, result: AsyncResult[Any], began: float) -> None:
         self.result, self.began = result, began
         self.reader, self.labels = reference_of(result).reader, Labels(reference_of(result).reader)
@@ -41,12 +42,13 @@ class Watcher:
         self._next = 0.0
 
     def tick(self) -> None:
-        if (now := time.monotonic()) < self._next:
+        now = time.monotonic()
+        if now < self._next:
             return
-        self._next = now + GLANCE * 0.9
+        self._next = now + REFRESH_EVERY * 0.9
         with contextlib.suppress(NbtasksError):  # the wait itself says what is wrong with the store
             self._echo_output(finish=False)
-            if not self._shown and now - self.began >= PATIENCE:
+            if not self._shown and now - self.began >= SHOW_VIEW_AFTER:
                 self._shown = True
                 self._show_view()
             if self._bar:
@@ -60,37 +62,54 @@ class Watcher:
 
     def _show_view(self) -> None:
         if in_kernel():
-            from nbtasks.display import run_panel
+            from nbtasks.display import run_view
 
-            run_panel.show_while_waiting(self.result)
+            run_view.show_while_waiting(self.result)
         elif sys.stderr.isatty():
-            self._bar = ProgressBar(Watch(*reference_of(self.result).place[:2]), sys.stderr)
+            self._bar = ProgressBar(SnapshotReader(self.result), sys.stderr)
+
+    def _a_view_shows_output(self) -> bool:
+        if "nbtasks.display.run_view" not in sys.modules:  # then there is none, and it is dear to import
+            return False
+        from nbtasks.display import run_view
+
+        return run_view.shows_output_of(self.reader.run)
 
     def _echo_output(self, finish: bool) -> None:
-        echo, store, run = self._echo, self.reader.store, self.reader.run
-        if echo.lines > MOST_LINES or not store.wait(run, reference_of(self.result).place.number, 0)[1]:
+        echo = self._echo
+        if echo.lines > MOST_LINES or self._a_view_shows_output():
+            return
+        _, has_output = self.reader.store.wait(self.reader.run, reference_of(self.result).place.number, 0)
+        if not has_output:
             return
         info = self.reader.info()
-        while echo.cursor < info.events and (events := self.reader.events_from(echo.cursor)):
+        labelled = info.total > 1
+        while echo.cursor < info.events:
+            events = self.reader.events_from(echo.cursor)
+            if not events:
+                break
             for event in events:
                 echo.cursor += 1
                 if event.kind in (OUTPUT, DISPLAY) and echo.lines <= MOST_LINES:
-                    self._show(event, info.total > 1)
-        for step in list(echo.unfinished) if finish else ():
-            self._print(step, [echo.unfinished.pop(step)], info.total > 1)
+                    self._show(event, labelled)
+        if finish:
+            for step in list(echo.unfinished):
+                self._print(step, [echo.unfinished.pop(step)], labelled)
 
     def _show(self, event: Event, labelled: bool) -> None:
         echo, step = self._echo, event.step
         if event.kind == OUTPUT:
             *lines, rest = (echo.unfinished.pop(step, "") + event.data.decode(errors="replace")).split("\n")
-            echo.unfinished.update({step: rest} if rest else {})
+            if rest:
+                echo.unfinished[step] = rest
             self._print(step, lines, labelled)
             return
         bundle = bundles.unpack(event.data, self.reader.codec)
         if in_kernel() and len(bundle) > 1:
-            from nbtasks.display.stage import publish
+            from nbtasks.display.saved_copy import publish
 
-            self._print(step, [""] if labelled and step != self._latest else [], labelled)
+            if labelled and step != self._latest:
+                self._print(step, [""], labelled)
             publish({mime: words.encodable(form) for mime, form in bundle.items()})
             self._count(20)
         else:
