@@ -131,16 +131,48 @@ def globals_rebound(code: CodeType) -> set[str]:
     return _globals_of(code, "STORE_GLOBAL")
 
 
-def globals_kept_up(code: CodeType) -> set[str]:
+def globals_kept_up(module: CodeType) -> set[str]:
     """Those that it rebinds after a look at one of them, as a counter or a lazy loader does and a setter does not."""
     kept: set[str] = set()
-    for part in nested(code):
-        steps = [step for step in dis.get_instructions(part) if step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")]
-        rebound = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
-        first_use = next((step for step in steps if step.argval in rebound), None)
-        if first_use and first_use.opname == "LOAD_GLOBAL":
+    for uses in _global_uses(module):
+        rebound = {name for operation, name in uses if operation == "STORE_GLOBAL"}
+        first_use = next((operation for operation, name in uses if name in rebound), None)
+        if first_use == "LOAD_GLOBAL":
             kept |= rebound
+    for part in nested(module):
+        if part.co_name == "__getattr__" and "globals" in part.co_names:  # it stores what it makes
+            kept.update(_keywords(part), (constant for constant in part.co_consts if type(constant) is str))
     return kept
+
+
+def names_set_together(module: CodeType) -> list[set[str]]:
+    """For each of its functions but constructors, the globals or the attributes that it sets."""
+    groups = [{name for operation, name in uses if operation == "STORE_GLOBAL"} for uses in _global_uses(module)]
+    return groups + [_globals_of(part, "STORE_ATTR") for part in _functions(module) if part.co_name != "__init__"]
+
+
+def _functions(module: CodeType) -> list[CodeType]:
+    return [part for part in nested(module) if part.co_flags & inspect.CO_NEWLOCALS]
+
+
+def _global_uses(module: CodeType) -> list[list[tuple[str, str]]]:
+    """Each function's loads and stores of globals, in order. A loader's stores count as those of its callers too."""
+    own = {
+        part: [
+            (step.opname, step.argval)
+            for step in dis.get_instructions(part)
+            if step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")
+        ]
+        for part in _functions(module)
+    }
+    stores = {part.co_qualname: [use for use in uses if use[0] == "STORE_GLOBAL"] for part, uses in own.items()}
+    found = []
+    for uses in own.values():
+        with_callees = []
+        for operation, name in uses:
+            with_callees += [(operation, name), *stores.get(name, ())]
+        found.append(with_callees)
+    return found
 
 
 def globals_filled(code: CodeType) -> set[str]:

@@ -17,7 +17,7 @@ from typing import Any, Final
 from nbtasks.codec import bytecode
 from nbtasks.codec.sources import is_user_path, user_file
 from nbtasks.codec.values import digest_of
-from nbtasks.snapshot.state import Node, State
+from nbtasks.snapshot.state import MISSING, Node, State
 
 RECENT: Final = 3.0  # seconds
 
@@ -57,6 +57,7 @@ class Imported:
     def __init__(self, module: ModuleType, file: str, source: bytes, was_watched: bool) -> None:
         self.module = module
         self.spec = module.__spec__
+        self.failed_spec: Any = MISSING  # that of a reload which raised, and so left this version in place
         self.file = file
         self.source = source
         self.was_watched = was_watched
@@ -77,7 +78,10 @@ class Imported:
             return True
         # Code that a library generates, as for a dataclass, is in no source.
         written = [code for code in functions if code.co_filename == self.file or _is_autoreloaded(code)]
-        for source in (self.source, read_source(self.file)):
+        sources: list[bytes | None] = [self.source]
+        if self.module.__spec__ is not self.failed_spec:  # an executor's import of that file would fail too
+            sources.append(read_source(self.file))
+        for source in sources:
             if source is not None and self._fits(source, written):
                 self.source, self.own_code = source, set(functions)
                 _note_new_source()
@@ -113,7 +117,7 @@ def imported(name: str) -> Imported | None:
     """None for a library's module, and for one that is not plain source, such as an extension or a test module."""
     module = sys.modules.get(name)
     known = _imported.get(name)
-    if known and known.module is module and known.spec is module.__spec__:
+    if known and known.module is module and (known.spec is module.__spec__ or known.failed_spec is module.__spec__):
         return known
     file = user_file(module)
     if module is None or file is None or name in ("__main__", "__mp_main__"):
@@ -136,8 +140,16 @@ def is_plain_source(spec: Any) -> bool:
 
 class _WatchingLoader(importlib.machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        source = self.get_data(self.path)
         earlier = _imported_before(module)
+        try:
+            self._execute(module, earlier)
+        except BaseException:
+            if earlier:
+                earlier.failed_spec = module.__spec__
+            raise
+
+    def _execute(self, module: ModuleType, earlier: Imported | None) -> None:
+        source = self.get_data(self.path)
         # Python's cached bytecode misses an edit that keeps a file's size, within the same second.
         if earlier or time.time() - os.path.getmtime(self.path) < RECENT:
             code = compiled(source, self.path)

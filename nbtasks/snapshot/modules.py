@@ -20,16 +20,16 @@ from nbtasks.snapshot.state import State
 class LoadedModule:
     """One that this process has imported. It is sent as it was imported, with what has changed in it since."""
 
-    def __init__(self, name: str, known: imported.Imported) -> None:
+    def __init__(self, name: str, known: imported.Imported, earlier: "UserModule | None") -> None:
         self._name = name
         self._known = known
         if known.baseline is None:
             known.note_baseline()
-        self._state = State(known.module)
+        self._state: State = State(known.module, earlier._state if isinstance(earlier, LoadedModule) else None)
         if not known.catch_up(self._state):
             raise EncodeError(
-                f"The module {name} runs code that {known.file} no longer has, so workers cannot be given the same. "
-                f"Take the file in with importlib.reload({name})."
+                f"The module {name} runs code that an import of {known.file} no longer gives, so workers cannot be "
+                f"given the same. Take the file in with importlib.reload({name})."
             )
         self._stamp: imported.Stamp = (0, 0, 0)
         code = imported.compiled(known.source, known.file)
@@ -38,7 +38,8 @@ class LoadedModule:
         self.imports = frozenset(self.reach.modules)
         self._patches = Patches(known, self._state)
         self.reach.update(self._patches.reach)
-        self.sent = SentModule(known.file, known.source, "__path__" in vars(known.module), self._patches.all)
+        is_package = "__path__" in vars(known.module)
+        self.sent = SentModule(known.file, known.source, is_package, self._patches.all, was_imported=True)
         self._tell_of_an_edit()
 
     def is_current(self) -> bool:
@@ -128,7 +129,7 @@ def _user_module(name: str) -> UserModule | None:
 
 def _look_up(name: str) -> UserModule | None:
     if known := imported.imported(name):
-        return LoadedModule(name, known)
+        return LoadedModule(name, known, _modules.get(name))
     spec = _spec_of(name)
     if spec is None:
         return None

@@ -3,11 +3,12 @@
 import functools
 import inspect
 import io
+import math
 import pickle
 import sys
 import types
 from collections.abc import Collection, Iterator
-from typing import Any, Final, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from nbtasks.codec import bytecode
 from nbtasks.codec.generators import is_generator
@@ -17,16 +18,15 @@ from nbtasks.codec.shared import attribute
 from nbtasks.core import credentials
 from nbtasks.exceptions import EncodeError
 from nbtasks.snapshot.imported import Imported, compiled, imported
-from nbtasks.snapshot.record import Patch, Path
-from nbtasks.snapshot.state import MISSING, Node, State, attributes_of, differences
-
-SMALL: Final = 1 << 16  # bytes
+from nbtasks.snapshot.record import SMALL, Patch, Path
+from nbtasks.snapshot.state import DEFAULTS, MISSING, Node, State, attributes_of, differences
 
 
 class Patches:
     """Of one module. `reach` is what their values lead to.
 
-    Plain data goes even where it is unchanged, since an import may read the clock, a file or another module.
+    Plain data and small arrays go even where they are unchanged, since an import may draw random numbers, or read
+    the clock, a file or another module.
     """
 
     def __init__(self, known: Imported, state: State) -> None:
@@ -37,6 +37,7 @@ class Patches:
         self._code = compiled(known.source, known.file)
         self._writes = _writes_of(self._code)
         self._lent: list[tuple[dict[str, Any], str, Any]] = []  # what other modules had under the names that it took
+        self._left_behind: list[Path] = []  # what the module has made for itself, and does not pickle
         found = self._for_borrowed(state)
         for path, before, now in differences(known.baseline, state.root):
             if not _is_covered(path, found) and (patch := self._for_change(path, before, now)):
@@ -44,7 +45,8 @@ class Patches:
         for path, node in _values_that_an_import_may_not_repeat(known, state.root, (), set()):
             if not _is_covered(path, found) and (patch := self._for_unchanged(path, node)):
                 found[path] = patch
-        self.all = tuple(sorted(filter(None, found.values()), key=lambda patch: len(patch.path)))
+        patches = [patch for patch in found.values() if patch and not self._is_flag_of_what_is_left_behind(patch)]
+        self.all = tuple(sorted(patches, key=lambda patch: len(patch.path)))
 
     def are_current(self) -> bool:
         """Given that the module's state is. A function among them carries its globals, for one."""
@@ -80,6 +82,8 @@ class Patches:
         return found
 
     def _for_change(self, path: Path, before: Node, now: Node) -> Patch | None:
+        if path[-1] in DEFAULTS:  # `%autoreload` replaces them, and the plain ones go in any case
+            return None
         if now.value is MISSING:
             return Patch(path, None, "cell", False, True)
         if self._is_submodule(path, now.value):
@@ -97,7 +101,9 @@ class Patches:
         try:
             pickled = self._pickled(now)
         except Exception as error:
-            if len(path) > 1 or in_place or path[0] in self._writes.rebound:  # such as a connection that it has opened
+            is_first = path[0] in self._writes.rebound and (before.value is None or before.value is MISSING)
+            if len(path) > 1 or in_place or is_first or path[0] in self._writes.kept_up:  # such as a connection
+                self._left_behind.append(path)
                 return None
             raise EncodeError(
                 f"{name} was set to a {type(now.value).__name__}, which cannot be sent ({error}). "
@@ -111,9 +117,17 @@ class Patches:
             pickled = self._pickled(node)
         except Exception:
             return None
-        if credentials.are_in(pickled) or (node.is_plain and len(pickled) > SMALL and self._known.was_watched):
+        is_data = node.is_plain or _is_small_array(node)
+        if credentials.are_in(pickled) or (is_data and len(pickled) > SMALL and self._known.was_watched):
             return None
         return Patch(path, pickled, "import", True, node.is_plain)
+
+    def _is_flag_of_what_is_left_behind(self, patch: Patch) -> bool:
+        """Such as `is_connected`, which would keep an executor from making its own connection."""
+        beside = [path[-1] for path in self._left_behind if path[:-1] == patch.path[:-1]]
+        if not beside or not patch.is_plain or type(pickle.loads(patch.pickled or pickle.dumps(None))) is not bool:
+            return False
+        return any(patch.path[-1] in names and not names.isdisjoint(beside) for names in self._writes.together)
 
     def _is_submodule(self, path: Path, value: Any) -> bool:
         return len(path) == 1 and sys.modules.get(f"{self._known.module.__name__}.{path[0]}") is value
@@ -150,13 +164,18 @@ class _Writes(NamedTuple):
     rebound: set[str]
     kept_up: set[str]
     filled: set[str]
+    together: list[set[str]]  # the globals and attributes that each one sets
 
 
 @functools.lru_cache(maxsize=64)
 def _writes_of(module: types.CodeType) -> _Writes:
     functions = [constant for constant in module.co_consts if isinstance(constant, types.CodeType)]
-    scans = bytecode.globals_rebound, bytecode.globals_kept_up, bytecode.globals_filled
-    return _Writes(*(set().union(*map(scan, functions)) for scan in scans))
+    return _Writes(
+        rebound=set().union(*map(bytecode.globals_rebound, functions)),
+        kept_up=bytecode.globals_kept_up(module),
+        filled=set().union(*map(bytecode.globals_filled, functions)),
+        together=bytecode.names_set_together(module),
+    )
 
 
 def _dump(value: Any) -> tuple[bytes, Pickler]:
@@ -172,11 +191,22 @@ def _values_that_an_import_may_not_repeat(
     for key, node in (parent.children or {}).items():
         if type(key) not in (str, int):
             continue
-        if node.is_plain or (not known.was_watched and _may_be_a_cells(key, node)):
+        if node.is_plain or _is_small_array(node) or (not known.was_watched and _may_be_a_cells(key, node)):
             yield (*path, key), node
-        elif node.children and _takes_patches(node.value) and id(node) not in seen:
+        elif node.children and (key in DEFAULTS or _takes_patches(node.value)) and id(node) not in seen:
             seen.add(id(node))
             yield from _values_that_an_import_may_not_repeat(known, node, (*path, key), seen)
+
+
+def _is_small_array(node: Node) -> bool:
+    """Or a table. Not a model's parameter, which its optimizer holds too."""
+    kind = type(node.value)
+    if node.digest is None or not (hasattr(kind, "__array__") or hasattr(kind, "__arrow_c_stream__")):
+        return False
+    if hasattr(kind, "requires_grad") and node.value.requires_grad:
+        return False
+    shape = getattr(node.value, "shape", None)
+    return isinstance(shape, tuple) and None not in shape and math.prod(shape) <= SMALL
 
 
 def _takes_patches(value: Any) -> bool:

@@ -6,8 +6,8 @@ import types
 from collections.abc import MutableMapping, MutableSequence
 from typing import Any
 
-from nbtasks.snapshot.record import Patch, Path
-from nbtasks.snapshot.state import MISSING
+from nbtasks.snapshot.record import SMALL, Patch, Path
+from nbtasks.snapshot.state import DEFAULTS, MISSING
 
 
 def apply_patch(module: types.ModuleType, patch: Patch) -> None:
@@ -19,13 +19,25 @@ def apply_patch(module: types.ModuleType, patch: Patch) -> None:
             raise
 
 
+def value_at(module: types.ModuleType, path: Path) -> Any:
+    value: Any = module
+    for key in path:
+        value = getattr(value, key) if _names_defaults(value, key) else _places(value)[key]
+    return value
+
+
 def set_at(module: types.ModuleType, path: Path, value: Any, in_place: bool = False) -> None:
-    holder: Any = module
-    for key in path[:-1]:
-        holder = _places(holder)[key]
-    key = path[-1]
+    holder, key = value_at(module, path[:-1]), path[-1]
+    if _names_defaults(holder, key):
+        setattr(holder, key, None if value is MISSING else value)
+        return
+    if type(holder) is tuple and len(path) > 2 and path[-2] == "__defaults__":
+        set_at(module, path[:-1], (*holder[:key], value, *holder[key + 1 :]))
+        return
     places = _places(holder)
     current = places.get(key) if hasattr(places, "get") else places[key]
+    if current is value:
+        return
     if in_place and type(current) is type(value) and _refill(current, value):
         return
     if value is MISSING:
@@ -35,6 +47,10 @@ def set_at(module: types.ModuleType, path: Path, value: Any, in_place: bool = Fa
         type.__setattr__(holder, key, value)
     else:
         places[key] = value
+
+
+def _names_defaults(holder: Any, key: Any) -> bool:
+    return type(holder) is types.FunctionType and key in DEFAULTS
 
 
 def _places(holder: Any) -> Any:
@@ -47,12 +63,21 @@ def _refill(current: Any, value: Any) -> bool:
         current.update(value)
     elif isinstance(current, list):
         current[:] = value
+    elif _is_small_array(current) and (current.shape, current.dtype) == (value.shape, value.dtype):
+        current[...] = value
     elif not isinstance(current, type | types.FunctionType | MutableMapping | MutableSequence) and _is_model(current):
         vars(current).clear()
         vars(current).update(vars(value))
     else:
         return False
     return True
+
+
+def _is_small_array(value: Any) -> bool:
+    """One that every snapshot has a patch for, so that the import's own numbers are never wanted back."""
+    if (type(value).__module__, type(value).__name__) != ("numpy", "ndarray"):
+        return False
+    return bool(value.flags.writeable and not value.dtype.hasobject and value.nbytes <= SMALL // 2)
 
 
 def _is_model(value: Any) -> bool:

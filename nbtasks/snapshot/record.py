@@ -7,6 +7,8 @@ from nbtasks.codec.values import Codec
 
 SNAPSHOT: Final = b"snapshot"
 
+SMALL: Final = 1 << 16  # bytes: data up to this size is sent even where it is unchanged
+
 Path: TypeAlias = tuple[Any, ...]  # a global's name, then attributes, keys and indices
 Settings: TypeAlias = dict[str, bytes]  # pickled, by name
 
@@ -28,6 +30,7 @@ class SentModule(NamedTuple):
     patches: tuple[Patch, ...]
     version: str = ""  # a digest of its source, and of the sources of all that it imports
     state: str = ""  # the same, with their patches
+    was_imported: bool = False  # by the sender, so other modules' patches hold what its import does to them
 
 
 class Snapshot(NamedTuple):

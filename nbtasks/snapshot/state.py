@@ -6,10 +6,12 @@ import datetime
 import decimal
 import fractions
 import functools
+import hashlib
 import itertools
 import operator
 import os
 import pathlib
+import pickle
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
@@ -20,6 +22,7 @@ from nbtasks.codec.sources import is_users
 from nbtasks.snapshot.record import Path
 
 MOST_ITEMS: Final = 2000  # a larger container is compared by its digest
+MOST_NESTED_ITEMS: Final = 20_000  # as is one with more than this in all, if they are all plain
 DEEPEST: Final = 12
 LARGE: Final = 1 << 20  # bytes; see `State.is_current`
 
@@ -31,6 +34,7 @@ _ATOMS: Final = frozenset(
 _DICTS: Final = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 _PLAIN_CONTAINERS: Final = (dict, list, tuple, set, frozenset)
 _DATA_PROTOCOLS: Final = ("__array__", "__arrow_c_stream__", "get_params", "state_dict")
+DEFAULTS: Final = ("__defaults__", "__kwdefaults__")
 _CLASS_CACHES: Final = frozenset({"_abc_impl", "_value2member_map_", "_member_map_", "_member_names_"})
 
 
@@ -42,9 +46,12 @@ class Node(NamedTuple):
 
 
 class State:
-    """A module as it is now. It refers to the module's values, and copies none."""
+    """A module as it is now. It refers to the module's values, and copies none.
 
-    def __init__(self, module: types.ModuleType) -> None:
+    Large data that an `earlier` state has read through in the running cell is not read again.
+    """
+
+    def __init__(self, module: types.ModuleType, earlier: "State | None" = None) -> None:
         self.module = module
         self.functions: list[types.FunctionType] = []  # those that are defined in its file
         self.referred: set[str] = set()  # the modules that its values are from
@@ -52,9 +59,13 @@ class State:
         self._small_data: list[Node] = []
         self._large_data: list[Node] = []
         self._seen: dict[int, Node] = {}
+        self._already_read: dict[int, Node] = {}
+        if earlier and earlier._cell == _running_cell():
+            self._already_read = {id(node.value): node for node in earlier._large_data}
         self.root = Node(module, self._namespace(vars(module), 0))
+        self._already_read.clear()
         self._items = self._current_items()
-        self._cell = _running_cell()
+        self._cell: int = _running_cell()
 
     def _current_items(self) -> list[Any]:
         return [*itertools.chain.from_iterable(self._views), *map(operator.attrgetter("__code__"), self.functions)]
@@ -93,7 +104,9 @@ class State:
         """It goes by `type(value)`: asking a lazy proxy for anything would wake it."""
         kind = type(value)
         if kind in _DICTS or kind in _PLAIN_CONTAINERS:
-            return self._container(value, depth) if len(value) <= MOST_ITEMS else self._data(value)
+            if id(value) in self._already_read or len(value) > MOST_ITEMS or _is_large_table(value):
+                return self._data(value)
+            return self._container(value, depth)
         if issubclass(kind, types.ModuleType):
             self.referred.add(str(object.__getattribute__(value, "__dict__").get("__name__")))
         elif issubclass(kind, type):
@@ -101,7 +114,7 @@ class State:
             if value.__module__ == self.module.__name__:
                 return Node(value, self._namespace(vars(value), depth))
         elif kind is types.FunctionType:
-            self._note_function(value, depth)
+            return self._function(value, depth)
         elif kind in (staticmethod, classmethod, types.MethodType):
             self._node(value.__func__, depth)
         elif kind in (functools.partial, functools.cached_property):
@@ -112,11 +125,16 @@ class State:
             return self._instance(value, depth)
         return Node(value)
 
-    def _note_function(self, function: types.FunctionType, depth: int) -> None:
+    def _function(self, function: types.FunctionType, depth: int) -> Node:
         self.referred.add(function.__module__)
+        children = {}
         if function.__globals__ is vars(self.module):
             self.functions.append(function)
-        self._node(vars(function).get("__wrapped__"), depth)
+            children = _plain_defaults(function)
+        wrapped = self._node(vars(function).get("__wrapped__"), depth)
+        if wrapped.children:
+            children["__wrapped__"] = wrapped
+        return Node(function, children or None)
 
     def _container(self, value: Any, depth: int) -> Node:
         kind = type(value)
@@ -150,10 +168,37 @@ class State:
         return Node(value)  # an engine, a lock, a logger: the module's own
 
     def _data(self, value: Any) -> Node:
-        node = Node(value, digest=_digest(value))
+        node = self._already_read.get(id(value)) or Node(value, digest=_digest(value))
         if node.digest:
             (self._large_data if _is_large(value) else self._small_data).append(node)
         return node
+
+
+def _plain_defaults(function: types.FunctionType) -> dict[str, Node]:
+    """As in `def price(rate=config.RATE)`, which keeps the value that it had at the import."""
+    found = {}
+    for name in DEFAULTS:
+        defaults = getattr(function, name) or ()
+        items = dict(defaults) if isinstance(defaults, dict) else dict(enumerate(defaults))
+        children = {key: Node(item, is_plain=type(item) in _ATOMS) for key, item in items.items()}
+        if children:
+            found[name] = Node(defaults, children)
+    return found
+
+
+def _is_large_table(container: Any) -> bool:
+    """Such as a list of many rows, each of them short."""
+    level, count = [container], 0
+    for _ in range(DEEPEST):
+        inner: list[Any] = []
+        for value in level:
+            if type(value) in _DICTS or type(value) in _PLAIN_CONTAINERS:
+                count += len(value)
+                if count > MOST_NESTED_ITEMS:
+                    return _digest_of_builtins(container) is not None
+                inner += value.values() if type(value) in _DICTS else value
+        level = inner
+    return False
 
 
 def attributes_of(value: Any) -> dict[str, Any] | None:
@@ -170,7 +215,24 @@ def _is_pythons(name: Any, value: Any) -> bool:
     return (is_special and type(value) is not types.FunctionType) or name in _CLASS_CACHES
 
 
+class _BuiltinsPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        raise pickle.PicklingError
+
+
+def _digest_of_builtins(container: Any) -> bytes | None:
+    """Far quicker than a fingerprint, and good within one process. None if it holds any other kind of object."""
+    whole = hashlib.sha256()
+    try:
+        _BuiltinsPickler(types.SimpleNamespace(write=whole.update)).dump(container)
+    except (pickle.PicklingError, RuntimeError):
+        return None
+    return whole.digest()
+
+
 def _digest(value: Any) -> bytes | None:
+    if type(value) in _PLAIN_CONTAINERS and (digest := _digest_of_builtins(value)):
+        return digest
     try:
         return Fingerprinter(code=False).digest(value)
     except (CannotFingerprint, RecursionError):
@@ -223,7 +285,8 @@ def _has_same_places(before: Node, now: Node) -> bool:
     assert before.children is not None and now.children is not None
     kind = type(now.value)
     if kind in _DICTS and all(type(key) in _ATOMS for key in (*before.children, *now.children)):
-        return True
+        order_once_patched = [key for key in {**before.children, **now.children} if key in now.children]
+        return order_once_patched == list(now.children)
     if kind not in _DICTS and kind not in _PLAIN_CONTAINERS:
         return True
     pairs = zip(before.children.values(), now.children.values(), strict=False)

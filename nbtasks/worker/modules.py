@@ -1,18 +1,21 @@
 """An executor imports the user's modules from each step's snapshot, in the version that the step's sender had."""
 
+import contextlib
+import copy
 import importlib.machinery
 import importlib.util
 import linecache
 import os
+import pickle
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from types import ModuleType
 from typing import Any, Final
 
 from nbtasks.codec import bytecode
 from nbtasks.codec.pickling import CACHED_FUNCTION
 from nbtasks.snapshot import imported
-from nbtasks.snapshot.patching import apply_patch, set_at
+from nbtasks.snapshot.patching import apply_patch, set_at, value_at
 from nbtasks.snapshot.record import Patch, Path, SentModule
 from nbtasks.snapshot.state import MISSING, Node, State
 
@@ -27,7 +30,11 @@ class HeldModule:
         self.sent = sent
         self._baseline = baseline
         self._applied: dict[Path, Patch] = {}
+        self._refilled: dict[Path, Any] = {}  # copies of large containers, whose items the baseline lacks
         self._kept_up = bytecode.globals_kept_up(imported.compiled(sent.source, sent.file or ""))
+        for value in _with_class_attributes(module):
+            if type(value) is CACHED_FUNCTION and hasattr(value.__wrapped__, "__code__"):  # it will not run again
+                self._kept_up |= bytecode.globals_rebound(value.__wrapped__.__code__)
         self._bindings = dict(vars(module))
 
     def assume(self, patches: Collection[Patch]) -> None:
@@ -36,6 +43,7 @@ class HeldModule:
     def apply(self, patches: Collection[Patch]) -> None:
         for patch in patches:
             if self._applied.get(patch.path) != patch:
+                self._keep_items(patch)
                 apply_patch(self.module, patch)
                 self._applied[patch.path] = patch
         self.note_bindings()
@@ -55,10 +63,35 @@ class HeldModule:
 
     def _undo(self, path: Path) -> None:
         del self._applied[path]
+        value = self._refilled.pop(path) if path in self._refilled else _as_it_was(self._at_import(path))
+        set_at(self.module, path, value, in_place=True)
+
+    def _keep_items(self, patch: Patch) -> None:
+        node = self._at_import(patch.path)
+        if patch.in_place and node.digest and isinstance(node.value, dict | list | set):
+            self._refilled.setdefault(patch.path, copy.copy(node.value))
+
+    def _at_import(self, path: Path) -> Node:
         node = self._baseline
         for key in path:
             node = (node.children or {}).get(key, Node(MISSING))
-        set_at(self.module, path, _as_it_was(node), in_place=True)
+        return node
+
+    def changed_data(self) -> dict[Path, bytes]:
+        """What is now in each place where the sender had other plain data than the module's import gave, pickled."""
+        found = {}
+        for path, patch in self._applied.items():
+            if patch.is_plain and patch.pickled and patch.set_by != "import":
+                with contextlib.suppress(Exception):  # a step has put something else there
+                    found[path] = pickle.dumps(value_at(self.module, path))
+        return found
+
+    def restore_data(self, earlier: dict[Path, bytes]) -> None:
+        """To an earlier `changed_data`, or else to its patch."""
+        for path, now in self.changed_data().items():
+            pickled = earlier.get(path) or self._applied[path].pickled
+            if pickled and pickle.loads(pickled) != pickle.loads(now):
+                set_at(self.module, path, pickle.loads(pickled), in_place=True)
 
     def note_bindings(self) -> None:
         self._bindings = dict(vars(self.module))
@@ -205,7 +238,8 @@ class ModuleSwitcher:
         _show_source(sent)
         self._importing += 1
         try:
-            exec(imported.compiled(sent.source, sent.file or ""), vars(module))
+            with self._sparing_other_modules() if sent.was_imported else contextlib.nullcontext():
+                exec(imported.compiled(sent.source, sent.file or ""), vars(module))
             held = self.live[module.__name__] = HeldModule(module, sent, State(module).root)
             held.apply([patch for patch in sent.patches if patch.is_plain])
             self._unfinished.append(held)
@@ -214,6 +248,14 @@ class ModuleSwitcher:
         while self._unfinished and not self._importing:
             held = self._unfinished.pop(0)
             held.apply(held.sent.patches)
+
+    @contextlib.contextmanager
+    def _sparing_other_modules(self) -> Iterator[None]:
+        """What an import adds to another module's registry is in that one's patches already."""
+        before = {name: held.changed_data() for name, held in list(self.live.items())}
+        yield
+        for name, held in list(self.live.items()):
+            held.restore_data(before.get(name, {}))
 
 
 class SnapshotLoader(importlib.machinery.SourceFileLoader):
