@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.snapshot.conftest import START
+
 CALL = "import LIB\n@task\ndef f():\n    return LIB.f()"
 
 STYLES = {
@@ -26,7 +28,8 @@ STYLES = {
         def f():
             return KIND, PAIR, FROZEN, SLOTTED, Base.size
         """,
-        "LIB.KIND |= LIB.Kind.B\nLIB.PAIR, LIB.FROZEN, LIB.SLOTTED.a = LIB.Pair(2), LIB.Frozen(2), 2\nLIB.Base.size = 2",
+        "LIB.KIND |= LIB.Kind.B\nLIB.PAIR, LIB.FROZEN, LIB.SLOTTED.a = LIB.Pair(2), LIB.Frozen(2), 2\n"
+        "LIB.Base.size = 2",
     ),
     "an array drawn at import": ("import numpy as np\nW = np.random.rand(3)\ndef f():\n    return W.tolist()", ""),
     "an array that is a default": (
@@ -203,3 +206,16 @@ def test_a_connection_that_a_setter_put_in_the_place_of_the_modules_own_is_refus
         assert "LIB.database" in notebook.refusal("f.delay()")
     finally:
         notebook.run("importlib.reload(LIB)")
+
+
+def test_autoreload_takes_in_an_edit_to_what_a_module_makes_for_itself(new_notebook):
+    notebook = new_notebook()
+    source = (
+        "import sqlite3\ndb = sqlite3.connect({!r})\ndef f():\n    return db.execute('pragma database_list').fetchone()"
+    )
+    notebook.write(source.format("old.db"))
+    notebook.run(f"{START}\n%load_ext autoreload\n%autoreload 2")
+    notebook.run(CALL)
+    notebook.write(source.format("new.db"))
+    assert notebook.run("f.delay();").stderr == ""
+    assert "new.db" in notebook.both("f()")
