@@ -106,12 +106,20 @@ def _sentinel(name: str, kind: type) -> Any:
 # Arrays that are a file
 
 
-def reduce_writable_map(array: Any, is_same_machine: bool) -> Any:
-    """For a NumPy array: one that writes to a file is opened again, or else arrives read-only, so no write is lost."""
+def writable_map_behind(array: Any) -> Any:
+    """The `numpy.memmap` that a write to this NumPy array goes to, or None."""
     mapped = array
     while type(mapped.base).__name__ in ("memmap", "ndarray"):
         mapped = mapped.base
     if type(mapped).__name__ != "memmap" or mapped.mode not in ("r+", "w+", "readwrite", "write"):
+        return None
+    return mapped
+
+
+def reduce_writable_map(array: Any, is_same_machine: bool) -> Any:
+    """For a NumPy array: one that writes to a file is opened again, or else arrives read-only, so no write is lost."""
+    mapped = writable_map_behind(array)
+    if mapped is None:
         return NotImplemented
     if not (is_same_machine and array.size and mapped.filename and os.path.exists(mapped.filename)):
         return _read_only, (array.copy(),)

@@ -13,6 +13,7 @@ from typing import Any, Final
 
 from nbtasks.codec.fingerprint import CannotFingerprint, Fingerprinter, names_in
 from nbtasks.codec.pickling import PYTHON
+from nbtasks.codec.shared import writable_map_behind
 
 MOST_NUMBERS: Final = 10_000
 
@@ -26,6 +27,7 @@ class Survey(Fingerprinter):
         self.numbers: set[str] = set()  # and dates, as they would be written into a file's name
         self.identifiers: set[str] = set()  # the globals and attributes that users' code names
         self.libraries: set[str] = set()
+        self.mapped: set[str] = set()  # the files that its arrays write to
         self.functions: list[types.FunctionType] = []  # the users' own
 
     def digest_variables(self, skip_failures: bool = False) -> dict[str, bytes]:
@@ -62,6 +64,12 @@ class Survey(Fingerprinter):
         self.texts.update(text for text in _packed_strings(value) if text)
         if type(value) is types.BuiltinFunctionType:
             self._library(value.__module__ or "builtins")
+        if type(value).__name__ in ("ndarray", "memmap"):
+            mapped = writable_map_behind(value)
+            if mapped is not None and mapped.filename:  # where it writes counts too
+                self.mapped.add(str(mapped.filename))
+                start = mapped.offset + value.ctypes.data - mapped.ctypes.data
+                return [str(mapped.filename), start, value.strides, *super()._object(value)]
         return super()._object(value)
 
     # Identifiers are digested as bytes, or a variable called `data` would be taken for the folder.

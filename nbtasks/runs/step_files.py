@@ -15,6 +15,7 @@ from nbtasks.core.settings import import_object
 from nbtasks.exceptions import TrustError
 from nbtasks.results.reader import Reader
 from nbtasks.store.records import FILES, Record
+from nbtasks.tasks.files.leads import leads_in_files
 from nbtasks.tasks.files.mentions import Mentions, survey_of
 from nbtasks.tasks.files.net import Lister, Tie, TooManyFiles, cast_net, declared_net, declared_paths
 from nbtasks.tasks.files.stamps import TICK, Stamp, changed_at, is_current
@@ -36,6 +37,7 @@ class StepFiles:
         self._lister = Lister(MOST_LISTED)
         self._tasks: dict[str | None, tuple[Any, Survey]] = {}
         self._named: dict[int, set[str]] = {}
+        self._leads: dict[frozenset[str], set[str]] = {}
         for event in reader.events():
             if event.kind == FILES:
                 with contextlib.suppress(TrustError, ValueError):
@@ -89,8 +91,18 @@ class StepFiles:
             except TooManyFiles:  # what it names in full can still be checked
                 paths = (os.path.abspath(os.path.join(self.folder, path)) for path in mentions.paths)
                 net = dict.fromkeys(filter(os.path.isfile, paths), Tie.NAMED)
-            self._named[step.number] = {path for path, tie in net.items() if tie is Tie.NAMED}
+            named = {path for path, tie in net.items() if tie is Tie.NAMED}
+            if mentions.reaches_native_code:
+                named |= self._named_in_files([*named, *self.usages.get(step.number, Usage()).read])
+            self._named[step.number] = named
         return self._named[step.number]
+
+    def _named_in_files(self, paths: list[str]) -> set[str]:
+        """The files whose whole paths these hold, as a settings file does."""
+        key = frozenset(paths)
+        if key not in self._leads:
+            self._leads[key] = set(filter(os.path.isfile, leads_in_files(key, self.folder)))
+        return self._leads[key]
 
     def _task(self, step: Record) -> tuple[Any, Survey]:
         call, codec = read_call(step.call), self.reader.codec

@@ -110,3 +110,12 @@ def test_a_resumed_run_builds_a_resource_again_if_its_file_changed(app, tmp_path
     next_tick()
     put(path, 2)
     assert run.resume(stale=True).get(60) == [0, 2, 4, 6]
+
+
+def test_a_file_that_only_the_settings_name_is_changed_data(failed, tmp_path):
+    put("source.txt", tmp_path / "other" / "rates.dat")
+    put("other/rates.dat", 1)
+    run = failed("polars.read_csv(Path('source.txt').read_text(), has_header=False).item()")
+    put("other/rates.dat", 2)
+    with pytest.raises(ResumeError, match=r"rates\.dat' changed after 2 steps"):
+        run.resume()

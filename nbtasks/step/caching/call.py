@@ -37,13 +37,17 @@ def look_up(task: Task[Any, Any], request: Request, attempt: Attempt) -> "Cached
     except CannotFingerprint as part:
         reason = f"{part} cannot be compared with an earlier one"
     except TooManyFiles as folder:
-        reason = f"{folder} has too many files to watch. Say which it reads with inputs=, or inputs=[] for none"
+        reason = _too_many(str(folder))
     except TypeError:
         reason = "its arguments do not fit its parameters"
     except FileNotFoundError:
         reason = "its working folder is gone"
     _explain(attempt, Explanation(False, f"It ran, and was not cached: {reason}."))
     return None
+
+
+def _too_many(folder: str) -> str:
+    return f"{folder} has too many files to watch. Say which it reads with inputs=, or inputs=[] for none"
 
 
 def _explain(attempt: Attempt, explanation: Explanation) -> None:
@@ -76,6 +80,8 @@ class CachedCall:
         self.watch = Watch()
         self.watch.is_cached = True
         self.watch.stamper = Stamper(NAMED_BUDGET)
+        for path in self.key.mapped:  # they were opened before the step
+            self.watch.write(path)
         self._longest = internals_of(task).cache_seconds
         self._conditions = Conditions(attempt, self.key.libraries)
         self._reason = ""
@@ -145,6 +151,8 @@ class CachedCall:
             reason += f" {listed(unsettled)} changed while it ran and may be an input, so the next call runs too."
         if self.watch.overflowed:
             reason += f" It was not cached, since it used more than {MOST_FILES:,} files."
+        elif self.evidence.too_large:
+            reason += f" It was not cached: {_too_many(self.evidence.too_large)}."
         elif outcome.state == SUCCESS and outcome.value and not self.attempt.additions:
             entry = Entry(
                 value=outcome.value,
@@ -155,6 +163,7 @@ class CachedCall:
                 appended=[path for path, appends in self.watch.writes.items() if appends],
                 others=others,
                 started_child=self.watch.started_child,
+                leads=sorted(self.evidence.leads),
             )
             self.entries.put(self.key.whole, entry)
             for similar in (self.key.of_arguments, _LATEST):

@@ -1,6 +1,6 @@
 """A task's cache in the store. Each entry lasts as long as the run that it names, which holds its value's blobs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Final
 
 from nbtasks.codec.values import join_parts, split_parts
@@ -28,6 +28,7 @@ class Entry:
     appended: list[str]  # those of the written ones that others may add to
     others: dict[str, Stamp]  # the rest of its net
     started_child: bool
+    leads: list[str] = field(default_factory=list)  # the paths that it learned as it ran
 
 
 class Entries:

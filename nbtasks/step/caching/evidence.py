@@ -7,10 +7,11 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Final
 
 from nbtasks.step.caching.entries import Entries, Entry
+from nbtasks.tasks.files.leads import leads_among, leads_in_files
 from nbtasks.tasks.files.mentions import Mentions
-from nbtasks.tasks.files.net import Lister, Tie, TooManyFiles, cast_net, declared_net
+from nbtasks.tasks.files.net import Lister, Tie, TooManyFiles, cast_net, declared_net, lead_net
 from nbtasks.tasks.files.places import listed, shown
-from nbtasks.tasks.files.stamps import ABSENT, Stamp, Stamper, begins_with, changed_at, is_current
+from nbtasks.tasks.files.stamps import ABSENT, TICK, UNKNOWN, Stamp, Stamper, begins_with, changed_at, is_current
 from nbtasks.tasks.files.usage import Usage
 from nbtasks.tasks.files.watching import Watch, matches
 
@@ -24,6 +25,10 @@ def _folder_and_suffix(path: str) -> tuple[str, str]:
     return os.path.dirname(path), os.path.splitext(path)[1]
 
 
+def _closest(ties: dict[str, Tie], more: dict[str, Tie]) -> dict[str, Tie]:
+    return ties | {path: max(tie, ties.get(path, tie)) for path, tie in more.items()}
+
+
 class Evidence:
     """`declared` is the task's `inputs=`. Raises `TooManyFiles`."""
 
@@ -34,16 +39,32 @@ class Evidence:
         self._began = time.time()
         self._before: dict[str, Stamp] = {}
         self._times: dict[str, float | None] = {}
+        self._follows_leads = declared is None and mentions.reaches_native_code
+        self.leads: set[str] = set()  # the paths that it learns as it runs
+        self.too_large = ""  # a folder among them that cannot be listed
         if declared is None:
             self.net = cast_net(mentions, self.folder, Lister())
         else:
             self.net = declared_net(declared, self.folder, Lister())
+
+    def _net_of(self, leads: Collection[str]) -> dict[str, Tie]:
+        try:
+            return lead_net(leads, self._mentions, self.folder, Lister())
+        except TooManyFiles as folder:
+            self.too_large = str(folder)
+            return {}
+
+    def _widen(self, ties: dict[str, Tie]) -> None:
+        self.net.update(_closest(self.net, ties))
 
     # Before a hit
 
     def changes(self, entry: Entry, pipeline_wrote: Callable[[str], bool]) -> Iterator[str]:
         """How the files differ from the entry's. What its own pipeline wrote later is excused, unless it names it."""
         usage = entry.usage
+        self._widen(self._net_of(entry.leads))
+        if self.too_large:
+            yield f"{self.too_large} has grown"
         for path, stamp in usage.read.items():
             if not is_current(path, stamp):
                 yield self._change(path, stamp)
@@ -74,6 +95,8 @@ class Evidence:
     def _change(self, path: str, before: Stamp) -> str:
         if before == ABSENT:
             return f"{shown(path, self.folder)} is new"
+        if before == UNKNOWN:
+            return f"{shown(path, self.folder)} may have changed during the last call"
         return f"{shown(path, self.folder)} {'changed' if os.path.exists(path) else 'is gone'}"
 
     def refresh(self, entry: Entry) -> None:
@@ -97,6 +120,10 @@ class Evidence:
             return dict.fromkeys(filter(os.path.isfile, paths), Tie.NAMED)
 
     def before_step(self) -> None:
+        if self._follows_leads:
+            self.too_large = ""
+            self.leads = leads_in_files((path for path, tie in self.net.items() if tie is Tie.NAMED), self.folder)
+            self._widen(self._net_of(self.leads))
         named, others = Stamper(NAMED_BUDGET), Stamper(OTHERS_BUDGET)
         for path, tie in self._ties.items():
             self._before[path] = (named if tie is Tie.NAMED else others).stamp(path)
@@ -108,6 +135,9 @@ class Evidence:
         usage = watch.usage()
         usage.covers_native = True
         after = self._wide_net()
+        if self._follows_leads:
+            after = _closest(after, self._net_of(self.leads))
+            after = _closest(after, self._follow_late_leads(watch, usage, after))
         others = {}
         for path in self._native_outputs(after, usage, entries, watch.started_child):
             stamp = watch.stamper.stamp(path)
@@ -125,6 +155,22 @@ class Evidence:
             if stamp == ABSENT and path not in self._before:  # a temporary file
                 del usage.written[path]
         return usage, others
+
+    def _follow_late_leads(self, watch: Watch, usage: Usage, known: dict[str, Tie]) -> dict[str, Tie]:
+        """Add the files that only the step's run has led to. One that has changed since it began is not vouched for."""
+        unsearched = [path for path in usage.read if self.net.get(path) is not Tie.NAMED]
+        leads = leads_in_files(unsearched, self.folder) | leads_among(watch.handed_over, self.folder)
+        for found in usage.listings.values():
+            leads.update(path for path in found if os.path.dirname(path) != self.folder and os.path.isfile(path))
+        ties = self._net_of(leads - self.leads)
+        self.leads |= leads
+        stamper = Stamper(OTHERS_BUDGET)
+        for path in ties.keys() - known.keys() - self._before.keys():
+            stamp = stamper.stamp(path)
+            when = self._times[path] = changed_at(path)
+            self._before[path] = stamp if when and when < self._began - TICK else UNKNOWN
+            self.net[path] = ties[path]
+        return ties
 
     def _native_outputs(self, after: dict[str, Tie], usage: Usage, entries: Entries, by_child: bool) -> Iterator[str]:
         """Of the files that changed unseen while it ran, those that it wrote itself.

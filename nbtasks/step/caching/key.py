@@ -33,6 +33,7 @@ class Key:
         receivers = _receivers(code)
         self.mentions = Mentions(code, arguments)
         self.libraries = code.libraries | arguments.libraries
+        self.mapped = code.mapped | arguments.mapped
         self.parts: dict[str, str] = {
             **given,
             **reached,

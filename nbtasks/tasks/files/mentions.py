@@ -9,6 +9,7 @@ import fnmatch
 import os
 import pickle
 import re
+import tempfile
 from collections.abc import Iterable
 from typing import Any, Final
 
@@ -23,6 +24,7 @@ _PIECE: Final = re.compile(r"[^\W\d_]+|\d+")
 _QUOTED: Final = re.compile(r"'([^'\n]+)'|\"([^\"\n]+)\"")
 _WORD: Final = re.compile(r"[^\s'\"`,;()<>|=]+")
 _PLACEHOLDER: Final = re.compile(r"[{%$*?\[]")
+_VARIABLE: Final = re.compile(r"\$\{?(\w+)")
 _OUTSIDE: Final = re.compile(r"/|\\\\|(~\w*|\.\.|[A-Za-z]:)[/\\]|\.\.$")
 _URL_OF_A_FILE: Final = re.compile(r"file:(//)?|[\w+]+:///")
 # These cannot reach a file without Python's `open`. Any other library might.
@@ -37,12 +39,26 @@ def pieces_of(text: str) -> set[str]:
     return {piece.lstrip("0") or "0" for piece in _PIECE.findall(text.casefold())}
 
 
+def words_in(text: str) -> set[str]:
+    """Its words and quoted parts, any of which may be a path."""
+    words = {word for word in _WORD.findall(text) if word != ".."}  # that one is prose
+    words.update(single or double for single, double in _QUOTED.findall(text))
+    return {_without_scheme(word) for word in words if len(word) < LONGEST_PATH}
+
+
+def fixed_part(path: str) -> str:
+    """As far as its first wildcard or placeholder."""
+    return _PLACEHOLDER.split(path)[0]
+
+
 class Mentions:
     def __init__(self, code: Survey, arguments: Survey) -> None:
         self.identifiers = code.identifiers | arguments.identifiers
         texts = code.texts | arguments.texts
-        self.variables = {name: value for name, value in os.environ.items() if name in texts}
-        texts.update(self.variables.values())
+        expanded = {text: _VARIABLE.findall(text) for text in texts if "$" in text and len(text) < LONGEST_PATH}
+        names = texts.union(*expanded.values())
+        self.variables = {name: value for name, value in os.environ.items() if name in names}
+        texts.update(self.variables.values(), map(os.path.expandvars, expanded))
         self.reaches_native_code = not (
             (code.libraries | arguments.libraries) <= _INERT
             and self.identifiers.isdisjoint(("eval", "exec", "__import__"))
@@ -57,9 +73,7 @@ class Mentions:
         else:
             self._given = pieces_of(" ".join([*arguments.texts, *arguments.numbers]))
             self.pieces = self._given | pieces_of(" ".join([*code.texts, *self.variables.values()]))
-        whole = "\n".join(texts)
-        self.paths.update(word for word in _WORD.findall(whole) if word != "..")  # that one is prose
-        self.paths.update(single or double for single, double in _QUOTED.findall(whole))
+        self.paths.update(words_in("\n".join(texts)))
         self.paths = {_without_scheme(path) for path in self.paths if "\0" not in path and len(path) < LONGEST_PATH}
         self.components = {part for path in self.paths for part in re.split(r"[/\\]", path)}
         self._patterns = _compiled(path for path in self.paths if _is_pattern(path) and _has_folder(path))
@@ -92,6 +106,8 @@ class Mentions:
         starts = [folder]
         if not self.identifiers.isdisjoint(("home", "expanduser")):  # as in `Path.home() / "data"`
             starts.append(os.path.expanduser("~"))
+        if "gettempdir" in self.identifiers:
+            starts.append(tempfile.gettempdir())
         if not self.identifiers.isdisjoint(("parent", "parents", "dirname", "pardir")):
             absolute = sorted(filter(os.path.isabs, self.paths))[:MOST_STARTS]
             parents = {os.path.dirname(path) for path in (folder, *filter(os.path.exists, absolute))}
@@ -100,7 +116,7 @@ class Mentions:
         for path in self.paths:
             if not path.strip("/\\~.") and ".." not in path:
                 continue  # a separator, to join or split by
-            for fixed in {path, _PLACEHOLDER.split(path)[0]}:
+            for fixed in {path, fixed_part(path)}:
                 if _OUTSIDE.match(fixed):
                     found.add(os.path.join(folder, os.path.expanduser(fixed)))
                 if fixed.strip("/\\."):

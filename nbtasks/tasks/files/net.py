@@ -1,5 +1,6 @@
 """The files that native code or a child process could have read for a step, and how likely each is."""
 
+import contextlib
 import enum
 import glob
 import os
@@ -19,6 +20,7 @@ MOST_SECONDS: Final = 5.0
 _NOT_DATA: Final = frozenset(
     {".ipynb", ".md", ".rst", ".html", ".pdf", ".png", ".jpg", ".jpeg", ".svg", ".gif", ".log", ".pyc", ".swp"}
 )
+_LOGS: Final = ("-wal", ".wal")
 
 
 class TooManyFiles(Exception):
@@ -108,7 +110,31 @@ def cast_net(mentions: Mentions, folder: str, lister: Lister, only_named: bool =
         found = list(lister.walk(root, mentions, only_named and root == folder))
         for path, tie in _ties_in(root, found, mentions, folder).items():
             ties[path] = max(tie, ties.get(path, Tie.FAR))
-    return {path: tie for path, tie in ties.items() if not is_module(path)}
+    return _with_logs(ties)
+
+
+def lead_net(leads: Iterable[str], mentions: Mentions, folder: str, lister: Lister) -> dict[str, Tie]:
+    """The files that these absolute paths lead to. Raises `TooManyFiles`."""
+    ties: dict[str, Tie] = {}
+    for lead in leads:
+        for root in _roots_for(lead, ties, lister):
+            holds_notebook = os.path.join(folder, "").startswith(os.path.join(root, ""))
+            for path in lister.walk(root, mentions):
+                if not path.endswith(os.sep) and (_may_be_data(path, mentions) or not holds_notebook):
+                    ties[path] = Tie.NEAR
+    # A settings file also names what other steps write, so these are not taken for named.
+    return _with_logs(dict.fromkeys(ties, Tie.NEAR))
+
+
+def _with_logs(ties: dict[str, Tie]) -> dict[str, Tie]:
+    """A database's latest rows are in its write-ahead log. SQLite's readers touch its index, and make an empty log."""
+    kept = {path: tie for path, tie in ties.items() if not is_module(path) and not path.endswith("-shm")}
+    for path in [path for path in kept if path.endswith(_LOGS)]:
+        kept[path] = max(kept[path], kept.get(path[:-4], Tie.FAR))
+        with contextlib.suppress(OSError):
+            if not os.path.getsize(path):
+                del kept[path]
+    return kept
 
 
 def _roots_for(mentioned: str, ties: dict[str, Tie], lister: Lister) -> list[str]:
@@ -121,6 +147,7 @@ def _roots_for(mentioned: str, ties: dict[str, Tie], lister: Lister) -> list[str
         return [path]
     if os.path.exists(path):
         ties[path] = Tie.NAMED
+        ties.update({path + suffix: Tie.NAMED for suffix in _LOGS if os.path.exists(path + suffix)})
         return []
     if parent == os.path.dirname(parent):  # such as "/x.csv", the end of a path
         return []

@@ -1,12 +1,14 @@
 """The files that a `@resource` was built from. They count for every step that uses its value."""
 
+import contextlib
 import os
 import weakref
 from typing import Any
 
+from nbtasks.tasks.files.leads import leads_in_files
 from nbtasks.tasks.files.mentions import Mentions, survey_of
-from nbtasks.tasks.files.net import Lister, Tie, TooManyFiles, cast_net
-from nbtasks.tasks.files.stamps import is_current, unwatched
+from nbtasks.tasks.files.net import Lister, Tie, TooManyFiles, cast_net, lead_net
+from nbtasks.tasks.files.stamps import Stamp, is_current, unwatched
 from nbtasks.tasks.files.watching import Watch, matches, watches
 
 
@@ -18,6 +20,7 @@ class Sources:
         self._counted_by: weakref.WeakSet[Watch] = weakref.WeakSet()
         self._mentions: Mentions | None = None
         self._named: set[str] = set()
+        self._led_to: dict[str, Stamp] = {}  # by the paths in the files that it read
         if watches:  # in a step
             with unwatched():
                 self._mentions = Mentions(survey_of([function]), survey_of([*args, *kwargs.values()]))
@@ -41,6 +44,11 @@ class Sources:
 
     def __exit__(self, *error: object) -> None:
         watches.remove(self._watch)
+        if self._mentions and self._mentions.reaches_native_code and any(watch.is_cached for watch in watches):
+            leads = leads_in_files(self._watch.seen.read, self._folder)
+            with contextlib.suppress(TooManyFiles):  # nor can the step be cached
+                for path in lead_net(leads, self._mentions, self._folder, Lister()):
+                    self._led_to[path] = self._watch.stamper.stamp(path)
 
     def have_changed(self) -> bool:
         if self._counted_by.issuperset(watches):  # once a step is enough
@@ -48,7 +56,7 @@ class Sources:
         seen = self._watch.seen
         return (
             self._mentions is None  # it was built outside a step, unseen
-            or not all(is_current(path, stamp) for path, stamp in seen.read.items())
+            or not all(is_current(path, stamp) for path, stamp in (self._led_to | seen.read).items())
             or any(matches(pattern) != found for pattern, found in seen.listings.items())
             or self._named_files() != self._named
         )
@@ -58,6 +66,7 @@ class Sources:
         for watch in watches[:]:
             if watch not in self._counted_by:
                 self._counted_by.add(watch)
+                watch.handed_over.update(self._watch.handed_over)
                 for path, stamp in seen.read.items():
                     watch.read(path, stamp)
                 for pattern, found in seen.listings.items():

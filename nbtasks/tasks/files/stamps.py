@@ -4,11 +4,16 @@ import contextlib
 import functools
 import hashlib
 import os
+import signal
 import stat
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from typing import Final, NamedTuple
+
+if sys.platform == "linux":
+    import fcntl
 
 TICK: Final = 0.02  # seconds: two writes this close together may leave the same times on a file
 WHOLE_TICK: Final = 2.0  # on a file system that keeps whole seconds
@@ -23,6 +28,7 @@ class Stamp(NamedTuple):
 
 ABSENT: Final = Stamp(-1, "absent", "")
 NOT_A_FILE: Final = Stamp(-1, "not a file", "")
+UNKNOWN: Final = Stamp(-1, "unknown", "")  # no file is ever as this says
 
 
 class _OwnWork(threading.local):
@@ -75,6 +81,26 @@ def _settled_digest(path: str, size: int, status: str) -> str:
     return digest_of(path, size)
 
 
+def _is_open_for_writing(path: str) -> bool:
+    """By any process. Linux tells, by refusing a read lease."""
+    if sys.platform != "linux":
+        return False
+    try:
+        with unwatched(), open(path, "rb", buffering=0) as file:
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # a writer that comes now would send SIGIO, which kills
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _write_back(path: str) -> None:
+    """After this, the next write through a memory map changes the file's times again."""
+    with contextlib.suppress(OSError), unwatched(), open(path, "rb", buffering=0) as file:
+        os.fsync(file)
+
+
 class Stamper:
     """Reads at most `budget` bytes for digests. With `waits`, a new file that it cannot afford is left to settle."""
 
@@ -94,13 +120,16 @@ class Stamper:
             return NOT_A_FILE
         tick = TICK if status.st_ctime_ns % 10**9 else WHOLE_TICK
         unsettled_for = _change_time(status) + tick - now
+        # A memory map changes a file's times only with its first write to each page.
         if status.st_size > self.budget:
+            if self.waits and _is_open_for_writing(path):
+                _write_back(path)
             if unsettled_for > 0 and self.waits:
                 time.sleep(min(unsettled_for, tick))
                 status = os.stat(path)
             return Stamp(status.st_size, _summary(status), "")
         self.budget -= status.st_size
-        if unsettled_for > 0 or not _HAS_CHANGE_TIME:
+        if unsettled_for > 0 or not _HAS_CHANGE_TIME or _is_open_for_writing(path):
             digest = digest_of(path, status.st_size)
             return Stamp(status.st_size, "" if digest else _summary(status), digest)
         return Stamp(status.st_size, _summary(status), _settled_digest(path, status.st_size, _summary(status)))

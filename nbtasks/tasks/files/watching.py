@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, Final
 
+from nbtasks.tasks.files.mentions import words_in
 from nbtasks.tasks.files.places import MOST_FILES, ignore_store, is_ignored, is_module
 from nbtasks.tasks.files.stamps import Stamp, Stamper, own_work, unwatched
 from nbtasks.tasks.files.usage import Usage
@@ -40,6 +41,11 @@ class Watch:
         """For each file, whether it was only appended to."""
         self.is_used = True
         return {}
+
+    @functools.cached_property
+    def handed_over(self) -> set[str]:
+        """Words that it was seen to give to SQLite or to a child process, which may be paths."""
+        return set()
 
     def _has_room(self) -> bool:
         if len(self.seen.read) + len(self.seen.listings) + len(self.writes) >= MOST_FILES:
@@ -141,6 +147,18 @@ def _started_child(watch: Watch, *details: Any) -> None:
         watch.started_child = True
 
 
+def _ran_command(watch: Watch, program: Any, arguments: Any, folder: Any = None, environment: Any = None) -> None:
+    _started_child(watch)
+    if not isinstance(arguments, list | tuple):
+        arguments = [arguments]
+    for argument in map(os.fsdecode, [*arguments, folder or ""]):
+        watch.handed_over.update([argument], words_in(argument))
+
+
+def _connected(watch: Watch, database: Any) -> None:
+    watch.handed_over.add(os.path.abspath(os.fsdecode(database).removeprefix("file:").partition("?")[0]))
+
+
 _HANDLERS: Final[dict[str, Callable[..., None]]] = {
     "open": _opened,
     "os.remove": _removed,
@@ -150,7 +168,10 @@ _HANDLERS: Final[dict[str, Callable[..., None]]] = {
     "glob.glob/2": _globbed,
     "pathlib.Path.glob": lambda watch, root, pattern: _globbed(watch, pattern, True, root, None),
     "pathlib.Path.rglob": lambda watch, root, pattern: _globbed(watch, f"**/{pattern}", True, root, None),
-    **dict.fromkeys(("subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "os.spawn"), _started_child),
+    "sqlite3.connect": _connected,
+    "subprocess.Popen": _ran_command,
+    "os.system": lambda watch, command: _ran_command(watch, None, command),
+    **dict.fromkeys(("os.fork", "os.posix_spawn", "os.spawn"), _started_child),
 }
 
 
