@@ -12,7 +12,7 @@ from pathlib import PurePath
 from typing import Any, Final
 
 from nbtasks.codec.fingerprint import CannotFingerprint, Fingerprinter, names_in
-from nbtasks.codec.pickling import PYTHON
+from nbtasks.codec.pickling import CACHED_FUNCTION, PYTHON
 from nbtasks.codec.shared import writable_map_behind
 
 MOST_NUMBERS: Final = 10_000
@@ -27,6 +27,7 @@ class Survey(Fingerprinter):
         self.numbers: set[str] = set()  # and dates, as they would be written into a file's name
         self.identifiers: set[str] = set()  # the globals and attributes that users' code names
         self.libraries: set[str] = set()
+        self.memoizes = False  # whether it has met a function under `functools.cache`
         self.mapped: set[str] = set()  # the files that its arrays write to
         self.functions: list[types.FunctionType] = []  # the users' own
 
@@ -49,6 +50,8 @@ class Survey(Fingerprinter):
             self.texts.add(str.__str__(value))
         elif issubclass(kind, PurePath):
             self._library("pathlib")
+        elif kind is CACHED_FUNCTION:
+            self.memoizes = True
         elif len(self.numbers) < MOST_NUMBERS:
             self._note_number(value)
         return super()._digest(value)

@@ -126,3 +126,37 @@ def test_a_link_that_is_pointed_at_another_file_counts(cell):
         Path("latest.parquet").symlink_to(f"../{name}")
         results += [call(task), call(task)]
     assert results == [(0, False), (0, True), (1, False), (1, True)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which files were opened")
+def test_a_file_that_a_step_neither_names_nor_opens_may_change(cell):
+    task = cell(IMPORTS + TOTAL + "def f(): return total('teuqrap.a'[::-1])")
+    put("../real.parquet", 1)
+    Path("a.parquet").symlink_to("../real.parquet")
+    results = []
+    for number in (1, 2, 3):
+        put("results.csv", number)
+        results.append(call(task))
+    assert results == [(1, False), (1, True), (1, True)]
+    put("../real.parquet", 2)
+    assert call(task) == (2, False)
+
+
+def test_a_file_that_an_earlier_step_read_into_memory_counts(make_app, folder, monkeypatch):
+    put(
+        "loading.py",
+        "import functools, polars\n@functools.cache\n"
+        "def load(): return polars.read_parquet('teuqrap.a'[::-1])['n'].sum()",
+    )
+    monkeypatch.syspath_prepend(folder)
+
+    def f(step):
+        import loading
+
+        return loading.load()
+
+    for number in (1, 2):
+        put("a.parquet", number)
+        with make_app(worker_concurrency=1) as app:
+            task = app.task(f, cache=True)
+            assert [call(task, step)[0] for step in range(2)] == [number] * 2

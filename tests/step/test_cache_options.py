@@ -12,6 +12,7 @@ from nbtasks.step.caching import cache_space
 from nbtasks.store.records import FILES, WHY
 from tests.support import eventually, in_cell
 from tests.support.files import put
+from tests.support.kernels import Kernel
 
 
 def why(task, *args, **kwargs):
@@ -206,3 +207,18 @@ def test_what_the_cache_stores_in_redis_is_encrypted(make_fleet, folder):
     stored = [*notes, *store.entries(cache_space("read", None)).values()]
     assert len(notes) == 2
     assert {data[:1] for data in stored} == {ENCRYPTED}
+
+
+@pytest.mark.parametrize("library", COMPILED)
+def test_unchanged_tensors_and_compiled_functions_hit_and_resume_in_a_restarted_kernel(folder, library):
+    pytest.importorskip(library)
+    source = "from nbtasks import App\napp = App('compiled', worker_concurrency=1)\ntask = app.task\n"
+    source += COMPILED[library].format(1) + USING
+    with Kernel(folder) as kernel:
+        kernel.run(f"{source}READY = False\ncached.delay(GIVEN).get(60)")
+        kernel.run("failed = (plain.s(GIVEN) | last.s()).delay()\nfailed.get(60, propagate=False)")
+        failed = kernel.value("failed.id")
+        kernel.restart()
+        kernel.run(f"{source}READY = True\nagain = cached.delay(GIVEN)\nagain.get(60)")
+        assert kernel.value("again.why().hit") == "True"
+        assert kernel.value(f"bool(app.AsyncResult({failed}).resume().get(60) == again.get())") == "True"

@@ -1,7 +1,6 @@
 """One call of a cached task: a hit, or a run that is remembered."""
 
 import functools
-import itertools
 import time
 from typing import Any, Final
 
@@ -26,7 +25,6 @@ from nbtasks.tasks.internals import internals_of
 from nbtasks.tasks.request import Attempt, Request
 from nbtasks.tasks.task import Task
 
-MOST_CHANGES: Final = 5  # that an explanation names
 _LATEST: Final = "latest"
 
 
@@ -129,7 +127,7 @@ class CachedCall:
             except UnknownResultError:
                 return False
 
-        return ", ".join(itertools.islice(self.evidence.changes(entry, pipeline_wrote), MOST_CHANGES))
+        return self.evidence.objection(entry, pipeline_wrote)
 
     def _hold_value(self, entry: Entry) -> str:
         """Make its blobs this run's too. Returns what is wrong, if anything."""

@@ -1,6 +1,7 @@
 """A cached step's files: what they were when it ran, and whether they still are."""
 
 import functools
+import itertools
 import os
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -10,8 +11,19 @@ from nbtasks.step.caching.entries import Entries, Entry
 from nbtasks.tasks.files.leads import leads_among, leads_in_files
 from nbtasks.tasks.files.mentions import Mentions
 from nbtasks.tasks.files.net import Lister, Tie, TooManyFiles, cast_net, declared_net, lead_net
+from nbtasks.tasks.files.opens import OpenMonitor
 from nbtasks.tasks.files.places import listed, shown
-from nbtasks.tasks.files.stamps import ABSENT, TICK, UNKNOWN, Stamp, Stamper, begins_with, changed_at, is_current
+from nbtasks.tasks.files.stamps import (
+    ABSENT,
+    PRESENT,
+    TICK,
+    UNKNOWN,
+    Stamp,
+    Stamper,
+    begins_with,
+    changed_at,
+    is_current,
+)
 from nbtasks.tasks.files.usage import Usage
 from nbtasks.tasks.files.watching import Watch, matches
 
@@ -19,6 +31,7 @@ from nbtasks.tasks.files.watching import Watch, matches
 NAMED_BUDGET: Final = 256 << 20
 OTHERS_BUDGET: Final = 32 << 20
 MOST_OVERWRITTEN: Final = 100
+MOST_CHANGES: Final = 5  # that an explanation names
 
 
 def _folder_and_suffix(path: str) -> tuple[str, str]:
@@ -39,8 +52,10 @@ class Evidence:
         self._began = time.time()
         self._before: dict[str, Stamp] = {}
         self._times: dict[str, float | None] = {}
+        self._monitor = OpenMonitor(())
         self._follows_leads = declared is None and mentions.reaches_native_code
         self.leads: set[str] = set()  # the paths that it learns as it runs
+        self._led_to: set[str] = set()
         self.too_large = ""  # a folder among them that cannot be listed
         if declared is None:
             self.net = cast_net(mentions, self.folder, Lister())
@@ -49,22 +64,31 @@ class Evidence:
 
     def _net_of(self, leads: Collection[str]) -> dict[str, Tie]:
         try:
-            return lead_net(leads, self._mentions, self.folder, Lister())
+            ties = lead_net(leads, self._mentions, self.folder, Lister())
         except TooManyFiles as folder:
             self.too_large = str(folder)
             return {}
+        self._led_to.update(ties)
+        return ties
 
     def _widen(self, ties: dict[str, Tie]) -> None:
         self.net.update(_closest(self.net, ties))
 
     # Before a hit
 
-    def changes(self, entry: Entry, pipeline_wrote: Callable[[str], bool]) -> Iterator[str]:
+    def objection(self, entry: Entry, pipeline_wrote: Callable[[str], bool]) -> str:
         """How the files differ from the entry's. What its own pipeline wrote later is excused, unless it names it."""
-        usage = entry.usage
         self._widen(self._net_of(entry.leads))
         if self.too_large:
-            yield f"{self.too_large} has grown"
+            return f"{self.too_large} has grown"
+        sure = ", ".join(itertools.islice(self._changes_to_used(entry), MOST_CHANGES))
+        if sure:
+            return sure
+        unsure = ", ".join(itertools.islice(self._changes_to_others(entry, pipeline_wrote), MOST_CHANGES))
+        return unsure and f"{unsure}. Native code may read such files; inputs= can say which ones count"
+
+    def _changes_to_used(self, entry: Entry) -> Iterator[str]:
+        usage = entry.usage
         for path, stamp in usage.read.items():
             if not is_current(path, stamp):
                 yield self._change(path, stamp)
@@ -75,11 +99,16 @@ class Evidence:
         for pattern, before in usage.listings.items():
             for path in sorted(set(before) ^ set(matches(pattern))):
                 yield f"{shown(path, self.folder)} {'is gone' if path in before else 'is new'}"
-        for path, stamp in entry.others.items():
+        for path in self._new_files(entry):
+            if self.net[path] is Tie.NAMED:
+                yield self._change(path, ABSENT)
+
+    def _changes_to_others(self, entry: Entry, pipeline_wrote: Callable[[str], bool]) -> Iterator[str]:
+        for path, stamp in sorted(entry.others.items()):
             if not is_current(path, stamp) and not pipeline_wrote(path):
                 yield self._change(path, stamp)
         for path in self._new_files(entry):
-            if self.net[path] is Tie.NAMED or not pipeline_wrote(path):
+            if not pipeline_wrote(path):
                 yield self._change(path, ABSENT)
 
     def _new_files(self, entry: Entry) -> Iterator[str]:
@@ -103,7 +132,8 @@ class Evidence:
         """After a hit: take in what was excused, so that the entry goes on from this run."""
         stamper = Stamper(OTHERS_BUDGET)
         for path in entry.others.keys() | set(self._new_files(entry)):
-            entry.others[path] = stamper.stamp(path)
+            if entry.others.get(path) != PRESENT:
+                entry.others[path] = stamper.stamp(path)
 
     # Around a step that runs
 
@@ -128,10 +158,14 @@ class Evidence:
         for path, tie in self._ties.items():
             self._before[path] = (named if tie is Tie.NAMED else others).stamp(path)
             self._times[path] = changed_at(path)
+        if not self._mentions.memoizes:  # or it may use what an earlier step read
+            unnamed = [path for path, tie in self.net.items() if tie is not Tie.NAMED]
+            self._monitor = OpenMonitor([path for path in unnamed if self._before[path].size >= 0])
         self._began = time.time()
 
     def after_step(self, watch: Watch, entries: Entries) -> tuple[Usage, dict[str, Stamp]]:
         """What it used, and the rest of its net."""
+        unopened = self._monitor.unopened()
         usage = watch.usage()
         usage.covers_native = True
         after = self._wide_net()
@@ -151,6 +185,11 @@ class Evidence:
                 usage.read.setdefault(path, self._before[path])
             elif path not in usage.read and (watch.started_child or not path.endswith(".py")):
                 others[path] = self._before[path]
+        if not watch.used_resource:
+            unopened.difference_update(self._led_to, *usage.listings.values())  # it may have asked for their sizes
+            for path in unopened & others.keys():
+                if changed_at(path) == self._times[path]:
+                    others[path] = PRESENT
         for path, stamp in list(usage.written.items()):
             if stamp == ABSENT and path not in self._before:  # a temporary file
                 del usage.written[path]
@@ -211,6 +250,7 @@ class Evidence:
         groups: dict[str, Collection[str]]
         groups = {"read or named": usage.read, "listed": usage.listings, "written": usage.written}
         said = [f"{listed([shown(it, self.folder) for it in paths])} ({how})" for how, paths in groups.items() if paths]
+        others = {path: stamp for path, stamp in others.items() if stamp != PRESENT}
         if others:
             folders = {shown(os.path.join(os.path.dirname(path), ""), self.folder) or "./" for path in others}
             said.append(f"{len(others):,} more in {listed(folders)}, which native code could have read")

@@ -54,10 +54,10 @@ def fixed_part(path: str) -> str:
 class Mentions:
     def __init__(self, code: Survey, arguments: Survey) -> None:
         self.identifiers = code.identifiers | arguments.identifiers
+        self.memoizes = code.memoizes or arguments.memoizes
         texts = code.texts | arguments.texts
         expanded = {text: _VARIABLE.findall(text) for text in texts if "$" in text and len(text) < LONGEST_PATH}
-        names = texts.union(*expanded.values())
-        self.variables = {name: value for name, value in os.environ.items() if name in names}
+        self.variables = _variables_among(texts.union(*expanded.values()))
         texts.update(self.variables.values(), map(os.path.expandvars, expanded))
         self.reaches_native_code = not (
             (code.libraries | arguments.libraries) <= _INERT
@@ -123,6 +123,12 @@ class Mentions:
                     joined = (os.path.join(start, fixed.lstrip("/\\")) for start in starts[1:])
                     found.update(filter(os.path.exists, joined))
         return found
+
+
+def _variables_among(names: set[str]) -> dict[str, str]:
+    if len(names) > len(os.environ):
+        return {name: value for name, value in os.environ.items() if name in names}
+    return {name: os.environ[name] for name in names if name.isprintable() and name in os.environ}
 
 
 def _without_scheme(path: str) -> str:

@@ -66,6 +66,7 @@ class Sources:
         for watch in watches[:]:
             if watch not in self._counted_by:
                 self._counted_by.add(watch)
+                watch.used_resource = True
                 watch.handed_over.update(self._watch.handed_over)
                 for path, stamp in seen.read.items():
                     watch.read(path, stamp)

@@ -17,6 +17,7 @@ if sys.platform == "linux":
 
 TICK: Final = 0.02  # seconds: two writes this close together may leave the same times on a file
 WHOLE_TICK: Final = 2.0  # on a file system that keeps whole seconds
+MOST_REMEMBERED: Final = 20_000  # files
 _HAS_CHANGE_TIME: Final = os.name != "nt"  # there `st_ctime` is when the file was created
 
 
@@ -28,6 +29,7 @@ class Stamp(NamedTuple):
 
 ABSENT: Final = Stamp(-1, "absent", "")
 NOT_A_FILE: Final = Stamp(-1, "not a file", "")
+PRESENT: Final = Stamp(-1, "present", "")  # whatever its content
 UNKNOWN: Final = Stamp(-1, "unknown", "")  # no file is ever as this says
 
 
@@ -76,14 +78,17 @@ def digest_of(path: str, size: int) -> str:
     return digest.hexdigest()[:32]
 
 
-@functools.lru_cache(maxsize=20_000)
+@functools.lru_cache(maxsize=MOST_REMEMBERED)
 def _settled_digest(path: str, size: int, status: str) -> str:
     return digest_of(path, size)
 
 
-def _is_open_for_writing(path: str) -> bool:
+_closed: Final[dict[str, str]] = {}  # the status that each file had when nobody was writing to it
+
+
+def _is_open_for_writing(path: str, status: os.stat_result) -> bool:
     """By any process. Linux tells, by refusing a read lease."""
-    if sys.platform != "linux":
+    if sys.platform != "linux" or _closed.get(path) == _summary(status):
         return False
     try:
         with unwatched(), open(path, "rb", buffering=0) as file:
@@ -92,6 +97,9 @@ def _is_open_for_writing(path: str) -> bool:
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     except OSError as error:
         return isinstance(error, BlockingIOError)
+    if len(_closed) >= MOST_REMEMBERED:
+        _closed.clear()
+    _closed[path] = _summary(status)
     return False
 
 
@@ -122,14 +130,14 @@ class Stamper:
         unsettled_for = _change_time(status) + tick - now
         # A memory map changes a file's times only with its first write to each page.
         if status.st_size > self.budget:
-            if self.waits and _is_open_for_writing(path):
+            if self.waits and _is_open_for_writing(path, status):
                 _write_back(path)
             if unsettled_for > 0 and self.waits:
                 time.sleep(min(unsettled_for, tick))
                 status = os.stat(path)
             return Stamp(status.st_size, _summary(status), "")
         self.budget -= status.st_size
-        if unsettled_for > 0 or not _HAS_CHANGE_TIME or _is_open_for_writing(path):
+        if unsettled_for > 0 or not _HAS_CHANGE_TIME or _is_open_for_writing(path, status):
             digest = digest_of(path, status.st_size)
             return Stamp(status.st_size, "" if digest else _summary(status), digest)
         return Stamp(status.st_size, _summary(status), _settled_digest(path, status.st_size, _summary(status)))
@@ -144,7 +152,7 @@ def is_current(path: str, stamp: Stamp) -> bool:
     if not stat.S_ISREG(status.st_mode):
         return stamp == NOT_A_FILE
     if status.st_size != stamp.size:
-        return False
+        return stamp == PRESENT
     if _summary(status) == stamp.status:
         return True
     return bool(stamp.digest) and Stamper(stamp.size).stamp(path).digest == stamp.digest

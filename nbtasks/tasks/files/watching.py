@@ -24,6 +24,7 @@ class Watch:
     is_cached = False
     is_used = False
     started_child = False
+    used_resource = False
     overflowed = False
 
     @functools.cached_property
