@@ -16,6 +16,10 @@ from nbtasks.codec.pickling import CACHED_FUNCTION, PYTHON
 from nbtasks.codec.shared import writable_map_behind
 
 MOST_NUMBERS: Final = 10_000
+MOST_BYTES: Final = 256 << 10  # of a `bytes` that is searched for strings
+
+_RUN_OF_TEXT: Final = re.compile(r"[\w ./\\:*?=~+@-]{3,}")
+_LETTERS: Final = re.compile(r"[A-Za-z]{3}")
 
 
 class Survey(Fingerprinter):
@@ -50,6 +54,8 @@ class Survey(Fingerprinter):
             self.texts.add(str.__str__(value))
         elif issubclass(kind, PurePath):
             self._library("pathlib")
+        elif kind is bytes:
+            self.texts.update(strings_in(value))
         elif kind is CACHED_FUNCTION:
             self.memoizes = True
         elif len(self.numbers) < MOST_NUMBERS:
@@ -75,16 +81,17 @@ class Survey(Fingerprinter):
                 return [str(mapped.filename), start, value.strides, *super()._object(value)]
         return super()._object(value)
 
-    # Identifiers are digested as bytes, or a variable called `data` would be taken for the folder.
+    # Identifiers are digested as bytearrays, or a variable called `data` would be taken for the folder.
 
     def _code(self, code: types.CodeType) -> Any:
         self.identifiers.update(code.co_names)
         names = repr((code.co_names, code.co_varnames, code.co_freevars)).encode()
-        return code.co_code, code.co_consts, names, code.co_argcount, code.co_kwonlyargcount, code.co_exceptiontable
+        opaque = map(bytearray, (code.co_code, names, code.co_exceptiontable))
+        return *opaque, code.co_consts, code.co_argcount, code.co_kwonlyargcount
 
     def _data(self, name: str, value: Any) -> Iterator[Any]:
         _, *rest = super()._data(name, value)
-        yield name.encode()
+        yield bytearray(name.encode())
         yield from rest
 
     def _function(self, function: types.FunctionType) -> Iterator[Any]:
@@ -111,6 +118,18 @@ class Survey(Fingerprinter):
 
     def _library(self, module: str | None) -> None:
         self.libraries.add(str(module).partition(".")[0])
+
+
+def strings_in(data: bytes) -> set[str]:
+    """A native object, such as a lazy query, pickles its paths inside bytes. Each may follow a byte for its length."""
+    if len(data) > MOST_BYTES:
+        return set()
+    text = data.decode(errors="replace")
+    if text.isascii() and text.isprintable():
+        return {text}
+    runs = set(filter(_LETTERS.search, _RUN_OF_TEXT.findall(text)))
+    runs |= {run[1:] for run in runs if "/" in run[1:]}
+    return {run for run in runs if len(run) > 4 or run[0] != "/"}  # Arrow repeats a string's first four bytes
 
 
 def _packed_strings(value: Any) -> list[str]:

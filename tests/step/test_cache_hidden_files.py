@@ -160,3 +160,33 @@ def test_a_file_that_an_earlier_step_read_into_memory_counts(make_app, folder, m
         with make_app(worker_concurrency=1) as app:
             task = app.task(f, cache=True)
             assert [call(task, step)[0] for step in range(2)] == [number] * 2
+
+
+LAZY = {
+    "polars": ("polars.scan_parquet(place + '/*.parquet')", "SOURCE.collect()['n'].sum()"),
+    "polars, by folder": ("polars.scan_parquet(place)", "SOURCE.collect()['n'].sum()"),
+    "bytes": ("os.fsencode(place)", "polars.read_parquet(os.fsdecode(SOURCE))['n'].sum()"),
+}
+
+
+@pytest.mark.parametrize("place", ["sales", "../far away from the working folder/sales"])
+@pytest.mark.parametrize(("source", "read"), LAZY.values(), ids=LAZY)
+def test_a_path_that_an_object_keeps_as_bytes_counts(cell, place, source, read):
+    put(f"{place}/a.parquet", 1)
+    task = cell(f"{IMPORTS}place = {place!r}\nSOURCE = {source}\ndef f(): return {read}")
+    assert [call(task), call(task)] == [(1, False), (1, True)]
+    put(f"{place}/a.parquet", 2)
+    assert call(task) == (2, False)
+    put(f"{place}/b.parquet", 3)
+    assert call(task) == (5, False)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it calls the C library")
+def test_a_file_that_native_code_changes_in_place_is_an_output(cell):
+    task = cell(
+        "import ctypes\ndef f(mark):\n    c = ctypes.CDLL(None)\n"
+        "    file = c.open(b's.h5', 2)\n    c.write(file, mark.encode(), 1)\n    c.close(file)"
+    )
+    put("s.h5", "0000")
+    results = [(call(task, mark)[1], Path("s.h5").read_text()) for mark in "1211"]
+    assert results == [(False, "1000"), (False, "2000"), (False, "1000"), (True, "1000")]

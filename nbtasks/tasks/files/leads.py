@@ -1,6 +1,7 @@
 """Paths that a step learns as it runs, from a settings file, a manifest or a database, and may give to native code."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ BUDGET: Final = 4 << 20  # for all of a step's files
 MOST_MISSING: Final = 200  # paths that lead nowhere yet; most are addresses and such, which only look like paths
 
 _LIKE_A_PATH: Final = re.compile(r"[/\\]|\w\.[A-Za-z]\w*$")
+_LETTER: Final = re.compile(r"[^\W\d]")
 _PACKED_PATH: Final = re.compile(r"(?:/[\w.=+ -]+){2,}")
 
 
@@ -24,16 +26,16 @@ def leads_in_files(paths: Iterable[str], folder: str) -> set[str]:
     for path in paths:
         with contextlib.suppress(OSError, ValueError):
             sizes.append((os.path.getsize(path), path))
-    words: set[str] = set()
+    words: list[str] = []
     room = BUDGET
     for size, path in sorted(sizes):
         if 0 < size <= min(room, LARGEST):
             room -= size
-            words |= _words_in_file(path)
+            words += _words_in_file(path)
     return leads_among(words, folder)
 
 
-def _words_in_file(path: str) -> set[str]:
+def _words_in_file(path: str) -> Iterable[str]:
     try:
         with unwatched(), open(path, "rb") as file:
             text = file.read(LARGEST).decode(errors="replace")
@@ -41,7 +43,13 @@ def _words_in_file(path: str) -> set[str]:
         return set()
     if "\0" in text:
         return set(map(_without_next_field, _PACKED_PATH.findall(text)))
-    return words_in(text) | {line.partition(": ")[2].strip() or line for line in text.splitlines() if "/" in line}
+    return _words_in_text(text)
+
+
+@functools.lru_cache(maxsize=8)  # the members of a sweep read the same files
+def _words_in_text(text: str) -> list[str]:
+    words = words_in(text) | {line.partition(": ")[2].strip() or line for line in text.splitlines() if "/" in line}
+    return sorted(word for word in words if _LETTER.search(word))
 
 
 def _without_next_field(path: str) -> str:
@@ -61,17 +69,22 @@ def leads_among(words: Iterable[str], folder: str) -> set[str]:
             names = set(os.listdir(folder))
     except OSError:
         names = set()
-    found, missing = set(), set()
+    is_folder = functools.cache(lambda path: os.path.isdir(os.path.join(folder, os.path.expanduser(path))))
+    found = set()
+    room = MOST_MISSING
     for word in words:
         if word not in names and not _LIKE_A_PATH.search(word):
             continue
         for fixed in {word, fixed_part(word)}:
-            if "\0" in fixed or not fixed.strip("/\\~."):
+            parent = os.path.dirname(fixed)
+            if not fixed.strip("/\\~.") or not is_folder(parent):
+                continue
+            if not parent and fixed not in names and not room:
                 continue
             path = os.path.abspath(os.path.join(folder, os.path.expanduser(fixed)))
             if os.path.exists(path):
                 found.add(path)
-            elif os.path.isdir(os.path.dirname(path)):
-                missing.add(path)
-    found.update(sorted(missing)[:MOST_MISSING])
+            elif room and "\0" not in path:
+                room -= 1
+                found.add(path)
     return {path for path in found if not is_ignored(path)}

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from typing import Any, Final
 
 from nbtasks.codec.fingerprint import CannotFingerprint
-from nbtasks.codec.survey import Survey
+from nbtasks.codec.survey import Survey, strings_in
 
 MOST_TEXT: Final = 2 << 20  # characters; a step with more could put any name together
 LONGEST_PATH: Final = 1000
@@ -155,6 +155,8 @@ class _Skim(Survey):
     """Its digests are not used, so it need not read large buffers."""
 
     def _digest(self, value: Any) -> bytes:
+        if type(value) is bytes:
+            self.texts.update(strings_in(value))
         return b"" if type(value) in (bytes, bytearray, pickle.PickleBuffer) else super()._digest(value)
 
 
