@@ -210,7 +210,18 @@ class ResumeError(NbtasksError):
 
 
 class StaleDataError(ResumeError):
-    """Data that finished steps read has changed, and `resume()` was not told whether to run them again."""
+    """Data that finished steps read has changed, and `resume()` was not told whether to run them again.
+
+    Example:
+        >>> from nbtasks.exceptions import StaleDataError
+        >>> run = add.delay(1, 2)
+        >>> try:
+        ...     run = run.resume()
+        ... except StaleDataError:
+        ...     run = run.resume(stale=True)
+        >>> run.get()
+        3
+    """
 
 
 class BlockingInTaskError(NbtasksError, RuntimeError):

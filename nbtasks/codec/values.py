@@ -17,7 +17,6 @@ A digest is the first half of a SHA-256 or, for an encrypted blob, of an HMAC, i
 vouches for its blob too.
 """
 
-import functools
 import hashlib
 import hmac
 import io
@@ -238,15 +237,11 @@ class Packer:
         self.codec = codec
         self.contents: dict[str, Any] = {}  # of its blobs, by digest
         self.tasks: list[str] = []  # the name of each task inside the code that it has packed
+        self.reach = Reach()  # of all that it has packed
         self._is_result = False  # a result is a value for good, and refers to no file
         self.plain_arguments: list[bytes] = []  # each step's, before they were encrypted
         self._shared: dict[tuple[int, bool], tuple[Any, bytes]] = {}  # holds the object, so its id stays its own
         self._buffers: dict[tuple[int, int], tuple[Any, str]] = {}
-
-    @functools.cached_property
-    def reach(self) -> Reach:
-        """Of all that it has packed."""
-        return Reach()
 
     def wants_json(self, serializer: str | None) -> bool:
         if serializer == "pickle" and self.codec.json_only:

@@ -2,7 +2,7 @@
 
 plan         the flat graph of steps, and the rule by which one step's end reaches the next
 calls        where a step's code is, and the options that only an executor reads
-run_context  what a run remembers of where it was sent
+run_context  what a run remembers of where it was sent; `json_fields` writes both
 ids          the ids of runs and steps
 settings     an app's settings; `quantities` reads their sizes, times and rates
 routing      which queue a step goes to

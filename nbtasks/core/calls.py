@@ -4,9 +4,8 @@ import functools
 import json
 from typing import Any, Final, NamedTuple
 
+from nbtasks.core.json_fields import write_fields
 from nbtasks.core.plan import NO_STEP
-
-_encode: Final = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Call(NamedTuple):
@@ -47,16 +46,7 @@ NO_CODE_FIELDS: Final = dict.fromkeys(("code", "constant", "home", "seal", "vers
 
 
 def write_call(fields: dict[str, Any]) -> str:
-    given = [(name, value) for name, value in fields.items() if value != _DEFAULTS[name]]
-    try:
-        return _written(*given)
-    except TypeError:  # it holds a list or a dict
-        return _encode(dict(given))
-
-
-@functools.lru_cache(maxsize=256)
-def _written(*fields: tuple[str, Any]) -> str:
-    return _encode(dict(fields))
+    return write_fields([(name, value) for name, value in fields.items() if value != _DEFAULTS[name]])
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from nbtasks.core.json_fields import write_fields
+
 
 @dataclass(frozen=True)
 class RunContext:
@@ -21,7 +23,7 @@ class RunContext:
     named: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # `Call` fields of tasks that it may send by name
 
     def dumps(self) -> str:
-        return json.dumps({name: value for name, value in vars(self).items() if value})
+        return write_fields([(name, value) for name, value in vars(self).items() if value])
 
 
 @functools.lru_cache(maxsize=256)

@@ -4,8 +4,9 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+import time
 from types import CodeType
-from typing import Any
+from typing import Any, Final
 
 from nbtasks.codec.reach import Reach
 from nbtasks.codec.sources import is_user_path
@@ -15,6 +16,8 @@ from nbtasks.snapshot import imported
 from nbtasks.snapshot.patches import Patches
 from nbtasks.snapshot.record import SentModule
 from nbtasks.snapshot.state import State
+
+LOOK_EVERY: Final = 0.005  # seconds, for an edit; a loop of sends would otherwise spend its time on that
 
 
 class LoadedModule:
@@ -32,6 +35,7 @@ class LoadedModule:
                 f"given the same. Take the file in with importlib.reload({name})."
             )
         self._stamp: imported.Stamp = (0, 0, 0)
+        self._next_look = 0.0
         code = imported.compiled(known.source, known.file)
         self.reach = _reach_of(name, code, known.module.__package__)
         self.reach.modules |= self._state.referred
@@ -52,7 +56,10 @@ class LoadedModule:
 
     def _tell_of_an_edit(self) -> None:
         """Once for each version of the file."""
-        known = self._known
+        known, now = self._known, time.monotonic()
+        if now < self._next_look:
+            return
+        self._next_look = now + LOOK_EVERY
         stamp = imported.stamp_of(known.file)
         if stamp == self._stamp:
             return

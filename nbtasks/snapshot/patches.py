@@ -141,7 +141,8 @@ class Patches:
     def _pickled(self, node: Node) -> bytes:
         pickled, pickler = _dump(node.value)
         self.reach.add(pickler)
-        if not node.is_plain and node.digest is None:
+        is_by_name = len(pickler.imported) == 1 and pickler.imported[0] is node.value and not pickler.functions
+        if not (node.is_plain or node.digest or is_by_name):
             self._unwatched.append((node.value, pickled))
         return pickled
 

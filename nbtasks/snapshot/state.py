@@ -7,7 +7,6 @@ import decimal
 import fractions
 import functools
 import hashlib
-import itertools
 import operator
 import os
 import pathlib
@@ -60,15 +59,18 @@ class State:
         self._large_data: list[Node] = []
         self._seen: dict[int, Node] = {}
         self._already_read: dict[int, Node] = {}
-        if earlier and earlier._cell == _running_cell():
+        if earlier and earlier._cell == running_cell():
             self._already_read = {id(node.value): node for node in earlier._large_data}
         self.root = Node(module, self._namespace(vars(module), 0))
         self._already_read.clear()
         self._items = self._current_items()
-        self._cell: int = _running_cell()
+        self._cell: int = running_cell()
 
     def _current_items(self) -> list[Any]:
-        return [*itertools.chain.from_iterable(self._views), *map(operator.attrgetter("__code__"), self.functions)]
+        items = [function.__code__ for function in self.functions]
+        for view in self._views:
+            items += view
+        return items
 
     def is_current(self) -> bool:
         """Cheap enough for every send. For that, large data is read through only at the first send of each cell."""
@@ -79,12 +81,12 @@ class State:
         if len(items) != len(self._items) or not all(map(operator.is_, items, self._items)):
             return False
         data = self._small_data
-        if self._large_data and self._cell != _running_cell():
+        if self._large_data and self._cell != running_cell():
             data = data + self._large_data
-        if any(_digest(node.value) != node.digest for node in data):
+        if data and any(_digest(node.value) != node.digest for node in data):
             return False
         if data is not self._small_data:
-            self._cell = _running_cell()
+            self._cell = running_cell()
         return True
 
     def _namespace(self, names: Mapping[str, Any], depth: int) -> dict[Any, Node]:
@@ -103,6 +105,8 @@ class State:
     def _look_into(self, value: Any, depth: int) -> Node:
         """It goes by `type(value)`: asking a lazy proxy for anything would wake it."""
         kind = type(value)
+        if kind is dict and "__builtins__" in value:  # a module's globals
+            return Node(value)
         if kind in _DICTS or kind in _PLAIN_CONTAINERS:
             if id(value) in self._already_read or len(value) > MOST_ITEMS or _is_large_table(value):
                 return self._data(value)
@@ -249,7 +253,7 @@ def _is_large(value: Any) -> bool:
     return (size if isinstance(size, int) else sys.getsizeof(value)) > LARGE
 
 
-def _running_cell() -> int:
+def running_cell() -> int:
     ipython = sys.modules.get("IPython")
     return getattr(ipython and ipython.get_ipython(), "execution_count", 0)
 

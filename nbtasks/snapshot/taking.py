@@ -8,8 +8,6 @@ import types
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
-from cachetools import FIFOCache
-
 from nbtasks.codec.pickling import Pickler
 from nbtasks.codec.reach import Reach
 from nbtasks.codec.values import Codec, Packer, digest_of
@@ -20,7 +18,9 @@ from nbtasks.snapshot import imported, seeds
 from nbtasks.snapshot.libraries import changed_settings, loaded_libraries
 from nbtasks.snapshot.modules import UserModule, reached_modules
 from nbtasks.snapshot.record import EMPTY, SentModule, Settings, Snapshot
+from nbtasks.snapshot.state import running_cell
 
+MOST_KEPT: Final = 16
 LARGEST_DEFINITION: Final = 1 << 20  # bytes
 
 # In an executor: that of the running step, whose modules go on with whatever it sends.
@@ -28,15 +28,15 @@ of_running_step: Snapshot | None = None
 
 
 class _Taken(NamedTuple):
-    """It stays right for as long as each of its `checks` passes, and no module is imported."""
+    """It stays right for as long as each of its `checks` passes, and `process` compares equal."""
 
     digest: str | None
     data: bytes
     checks: list[Callable[[], bool]]
-    surroundings: Any
+    process: Any
 
 
-_taken: FIFOCache[Any, _Taken] = FIFOCache(16)
+_taken: dict[Any, _Taken] = {}
 _lock = fork_safe_lock()
 
 
@@ -50,11 +50,13 @@ def take_snapshot(packer: Packer, reach: Reach) -> str | None:
     """Add a snapshot for code with this reach to the packer's blobs, and return its digest. None if it is empty."""
     codec, inherited = packer.codec, of_running_step
     key = frozenset(reach.modules), reach.imports_by_name, reach.unpickles
-    surroundings = codec, len(sys.modules), sys.path[:], inherited
+    process = codec, len(sys.modules), sys.path[:], inherited
     with _lock:
         taken = _taken.get(key)
-        if taken is None or taken.surroundings != surroundings or not _passes(taken.checks):
-            taken = _taken[key] = _take(codec, reach.copy(), inherited, surroundings)
+        if taken is None or taken.process != process or not _passes(taken.checks):
+            if len(_taken) >= MOST_KEPT:
+                _taken.clear()
+            taken = _taken[key] = _take(codec, reach.copy(), inherited, process)
     if taken.digest:
         packer.contents[taken.digest] = taken.data
     return taken.digest
@@ -67,7 +69,7 @@ def _passes(checks: list[Callable[[], bool]]) -> bool:
     return True
 
 
-def _take(codec: Codec, reach: Reach, inherited: Snapshot | None, surroundings: Any) -> _Taken:
+def _take(codec: Codec, reach: Reach, inherited: Snapshot | None, process: Any) -> _Taken:
     checks = [library.watch(module) for _, library, module in loaded_libraries()]
     settings = _settings(inherited, reach)
     if inherited is not None:
@@ -76,18 +78,17 @@ def _take(codec: Codec, reach: Reach, inherited: Snapshot | None, surroundings: 
         modules = reached_modules(reach)
         definitions = {}
         if reach.unpickles:
-            definitions = _cell_definitions(codec, reach)
+            definitions = _cell_definitions(codec, reach, checks)
             modules = reached_modules(reach)
-            checks.append(lambda: False)  # nothing quick tells whether those have changed
         checks += [module.is_current for module in modules.values()]
         snapshot = Snapshot(_with_digests(modules), settings, definitions)
 
     if snapshot == EMPTY:
-        return _Taken(None, b"", checks, surroundings)
+        return _Taken(None, b"", checks, process)
     data = snapshot.dumps(codec)
     if len(data) > codec.max_size:
         raise LimitExceededError(_too_large(snapshot, codec.max_size))
-    return _Taken(Packer(codec).keep(data), data, checks, surroundings)
+    return _Taken(Packer(codec).keep(data), data, checks, process)
 
 
 def current_settings() -> dict[str, Settings]:
@@ -118,16 +119,24 @@ def _pickled_settings(library: str, values: dict[str, Any], reach: Reach) -> Set
     return settings
 
 
-def _cell_definitions(codec: Codec, reach: Reach) -> dict[str, bytes]:
-    """Without those that are large or do not pickle: the step most likely needs none of them."""
-    definitions = {}
-    for name, value in list(vars(sys.modules["__main__"]).items()):
+def _cell_definitions(codec: Codec, reach: Reach, checks: list[Callable[[], bool]]) -> dict[str, bytes]:
+    """Without those that are large or do not pickle: the step most likely needs none of them.
+
+    Adds a check that no other cell has begun, and that none of the globals in them has been assigned to.
+    """
+    definitions, used = {}, {}
+    main, cell = vars(sys.modules["__main__"]), running_cell()
+    for name, value in list(main.items()):
         is_definition = type(value) is types.FunctionType or issubclass(type(value), type)
         if is_definition and value.__module__ == "__main__" and value.__qualname__ == name:
             with contextlib.suppress(EncodeError, LimitExceededError):
                 data, pickler = Packer(codec).pickled(value, LARGEST_DEFINITION, in_one_piece=True)
                 definitions[name] = data[1:]
                 reach.add(pickler)
+                used.update({name: value, **{variable: main.get(variable) for _, variable, _ in pickler.variables}})
+    size = len(main)
+    checks.append(lambda: (cell, size) == (running_cell(), len(main)))
+    checks.append(lambda: all(main.get(name) is value for name, value in used.items()))
     return definitions
 
 

@@ -141,6 +141,7 @@ class resource(Generic[P, R]):
         if built and not _is_outdated(built):
             built.sources.count_as_read()
             return built
+        _built.pop(key, None)  # it may hold a lock or memory that the new one needs
         if "<" not in self.__qualname__:  # an edited resource lets go of its old value first
             for old in [other for other in _built if other.name == key.name and other.version != key.version]:
                 del _built[old]

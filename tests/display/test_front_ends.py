@@ -21,7 +21,7 @@ TASKS = f"""
 %load_ext nbtasks
 from tests.support import Gate, eventually
 
-@task
+@task(inputs=[])  # or resume() would take its gate for an input that has changed
 def held(x, path):
     print({HOSTILE!r}, "$x$")
     Gate(f"{{path}}-{{x}}").wait()

@@ -296,3 +296,11 @@ def test_interact_refuses_controls_that_do_not_fit(kernel):
         ("square.si(1).interact(x=1)", "immutable"),
     ]:
         assert re.search(said, kernel.run(code, may_fail=True).error["evalue"])
+
+
+def test_a_steps_details_say_why_it_hit_the_cache(kernel):
+    kernel.run("@task(cache=True)\ndef kept(x):\n    return x\nkept.delay('old').get()")
+    view = kernel.run("kept.each(['old', 'new']).delay()")
+    sees(kernel, view, "✓ 2 done")
+    press(kernel, view, "'old'")
+    sees(kernel, view, "It hit the cache")

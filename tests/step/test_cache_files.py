@@ -1,4 +1,6 @@
+import contextlib
 import os
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -314,3 +316,26 @@ def test_a_step_that_draws_a_figure_hits(cell):
     source = "def f(name):\n    from matplotlib.figure import Figure\n    figure = Figure()\n"
     task = cell(source + "    figure.subplots().plot([1, 2])\n    figure.savefig(f'{name}.png')")
     assert [call(task, name)[1] for name in "abab"] == [False, False, True, True]
+
+
+def test_comparing_a_database_leaves_the_locks_of_a_resources_connection(make_app, folder):
+    app = make_app(worker_concurrency=1)
+    with contextlib.closing(sqlite3.connect("shop.db")) as database:
+        database.executescript("create table t (n); insert into t values (1);")
+    source = """
+import sqlite3
+from nbtasks import resource
+@resource
+def database():
+    connection = sqlite3.connect("shop.db", isolation_level=None)
+    connection.execute("begin exclusive")
+    return connection
+def f(n):
+    return database().execute("select n from t").fetchone()[0]
+"""
+    exec(source, names := {"__name__": "__main__"})
+    task = app.task(names["f"], cache=True)
+    assert [task.delay(n).get(60) for n in range(3)] == [1, 1, 1]
+    other = sqlite3.connect("shop.db", timeout=0)
+    with contextlib.closing(other), pytest.raises(sqlite3.OperationalError, match="locked"):
+        other.execute("select n from t")

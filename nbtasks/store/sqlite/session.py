@@ -15,10 +15,12 @@ from typing import Any, Final
 
 import apsw
 
+from nbtasks.core.cpus import usable_cores
 from nbtasks.core.forks import no_fork
 from nbtasks.store.sqlite.errors import explain
 
 LOCK_TIMEOUT = 30.0
+LONGEST_POLL: Final = 0.0005  # seconds
 LOOPBACK: Final = "127.0.0.1"
 
 # Strong references: a connection has to stay listed until it is closed, which is after its session has gone.
@@ -37,6 +39,8 @@ class Session:
         self.wake_socket.bind((LOOPBACK, 0))
         self.wake_socket.setblocking(False)
         self.port: int = self.wake_socket.getsockname()[1]
+        self._has_spare_core = usable_cores() > 1
+        self._is_woken_quickly = False
         self.db.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # or some statements are planned anew for each value
         self.rows("PRAGMA synchronous = normal")
         self.rows("PRAGMA temp_store = memory")
@@ -72,7 +76,25 @@ class Session:
                 self.wake_socket.sendto(b".", (LOOPBACK, port))
 
     def sleep(self, timeout: float) -> None:
-        """Sleep until a wake-up comes, which may be spurious, and discard any further ones."""
+        """Wait until a wake-up comes, which may be spurious.
+
+        A core is slow to come back from idle. So while wake-ups come quickly, it looks for the next without sleeping.
+        """
+        began = time.perf_counter()
+        if not (self._is_woken_quickly and self._poll(began + min(timeout, LONGEST_POLL))):
+            self._block(timeout)
+        self._is_woken_quickly = self._has_spare_core and time.perf_counter() - began < LONGEST_POLL
+
+    def _poll(self, deadline: float) -> bool:
+        while time.perf_counter() < deadline:
+            try:
+                return bool(self.wake_socket.recv(1))
+            except (BlockingIOError, ConnectionResetError):
+                continue
+        return False
+
+    def _block(self, timeout: float) -> None:
+        """It discards any further wake-ups."""
         try:
             self.wake_socket.settimeout(max(timeout, 0))
             self.wake_socket.recv(1)
@@ -84,6 +106,9 @@ class Session:
         except TimeoutError as error:
             if error.__traceback__ and error.__traceback__.tb_next:  # from the program's own signal handler
                 raise
+        finally:
+            if self.wake_socket.getblocking():
+                self.wake_socket.setblocking(False)
 
 
 def _open(path: Path) -> tuple[apsw.Connection, socket.socket]:

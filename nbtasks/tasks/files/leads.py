@@ -9,6 +9,7 @@ from typing import Final
 
 from nbtasks.tasks.files.mentions import fixed_part, words_in
 from nbtasks.tasks.files.places import is_ignored
+from nbtasks.tasks.files.reading import pieces_of
 from nbtasks.tasks.files.stamps import unwatched
 
 LARGEST: Final = 1 << 20  # bytes, of a file that is searched for paths
@@ -37,8 +38,8 @@ def leads_in_files(paths: Iterable[str], folder: str) -> set[str]:
 
 def _words_in_file(path: str) -> Iterable[str]:
     try:
-        with unwatched(), open(path, "rb") as file:
-            text = file.read(LARGEST).decode(errors="replace")
+        with unwatched():
+            text = b"".join(pieces_of(path, LARGEST)).decode(errors="replace")
     except OSError:
         return set()
     if "\0" in text:

@@ -12,6 +12,8 @@ import time
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
+from nbtasks.tasks.files.reading import own_descriptor, pieces_of
+
 if sys.platform == "linux":
     import fcntl
 
@@ -70,9 +72,9 @@ def digest_of(path: str, size: int) -> str:
     """Of the file's first `size` bytes, or "" if it cannot be read."""
     digest = hashlib.sha256()
     try:
-        with unwatched(), open(path, "rb") as file:
-            for start in range(0, size, 1 << 20):
-                digest.update(file.read(min(1 << 20, size - start)))
+        with unwatched():
+            for piece in pieces_of(path, size):
+                digest.update(piece)
     except OSError:
         return ""
     return digest.hexdigest()[:32]
@@ -86,12 +88,20 @@ def _settled_digest(path: str, size: int, status: str) -> str:
 _closed: Final[dict[str, str]] = {}  # the status that each file had when nobody was writing to it
 
 
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[int]:
+    with unwatched():
+        descriptor = own_descriptor(path)
+        with open(path if descriptor is None else descriptor, "rb", buffering=0, closefd=descriptor is None) as file:
+            yield file.fileno()
+
+
 def _is_open_for_writing(path: str, status: os.stat_result) -> bool:
     """By any process. Linux tells, by refusing a read lease."""
     if sys.platform != "linux" or _closed.get(path) == _summary(status):
         return False
     try:
-        with unwatched(), open(path, "rb", buffering=0) as file:
+        with _opened(path) as file:
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # a writer that comes now would send SIGIO, which kills
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
@@ -105,7 +115,7 @@ def _is_open_for_writing(path: str, status: os.stat_result) -> bool:
 
 def _write_back(path: str) -> None:
     """After this, the next write through a memory map changes the file's times again."""
-    with contextlib.suppress(OSError), unwatched(), open(path, "rb", buffering=0) as file:
+    with contextlib.suppress(OSError), _opened(path) as file:
         os.fsync(file)
 
 
