@@ -98,7 +98,7 @@ def may_unpickle(words: frozenset[str]) -> bool:
 
 
 def may_import_by_name(words: frozenset[str]) -> bool:
-    return not words.isdisjoint(_IMPORTERS) or {"sys", "modules"} <= words
+    return not words.isdisjoint(_IMPORTERS)
 
 
 def may_name_globals_in_strings(code: CodeType) -> bool:

@@ -13,6 +13,7 @@ from nbtasks.core.calls import Call
 from nbtasks.results.connection import Connection
 from nbtasks.tasks import naming
 from nbtasks.tasks.registry import Registry
+from nbtasks.tasks.remote import RemoteTask
 from nbtasks.tasks.shipping import code_fields
 
 T = TypeVar("T")
@@ -52,6 +53,8 @@ class CurrentCode:
 
     def _successor(self, name: str, old: Call) -> dict[str, Any] | None:
         family = self.registry.family(name)
+        if old.foreign:  # a task here may have the name of one that runs elsewhere
+            family = [task for task in family if isinstance(task, RemoteTask)]
         for task in family:
             fields = code_fields(task, self.packer)
             is_product = task._internals.family and naming.parameters(task)

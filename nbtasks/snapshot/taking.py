@@ -1,6 +1,7 @@
 """Taking a snapshot at a send. Most sends find that nothing has changed since the last, and that has to be quick."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import sys
@@ -50,7 +51,7 @@ def take_snapshot(packer: Packer, reach: Reach) -> str | None:
     """Add a snapshot for code with this reach to the packer's blobs, and return its digest. None if it is empty."""
     codec, inherited = packer.codec, of_running_step
     key = frozenset(reach.modules), reach.imports_by_name, reach.unpickles
-    process = codec, len(sys.modules), sys.path[:], inherited
+    process = codec, _library_names(len(sys.modules)), imported.revision, sys.path[:], inherited
     with _lock:
         taken = _taken.get(key)
         if taken is None or taken.process != process or not _passes(taken.checks):
@@ -60,6 +61,11 @@ def take_snapshot(packer: Packer, reach: Reach) -> str | None:
     if taken.digest:
         packer.contents[taken.digest] = taken.data
     return taken.digest
+
+
+@functools.lru_cache(maxsize=1)
+def _library_names(module_count: int) -> list[str]:
+    return [name for name, _, _ in loaded_libraries()]
 
 
 def _passes(checks: list[Callable[[], bool]]) -> bool:

@@ -44,9 +44,9 @@ SETTINGS = {
     ),
     "environment": ("import os", "os.environ['MODE'] = 'x'", "del os.environ['MODE']", "os.environ.get('MODE')"),
     "time zone": (
-        "import os, time",
+        "import os, time\nZONE = os.environ.get('TZ', 'UTC')",
         "os.environ['TZ'] = 'XYZ-5'; time.tzset()",
-        "del os.environ['TZ']; time.tzset()",
+        "os.environ['TZ'] = ZONE; time.tzset()",
         "time.localtime(0).tm_hour",
     ),
     "folder": ("import os\nHERE = os.getcwd()", "os.chdir('..')", "os.chdir(HERE)", "os.getcwd()"),

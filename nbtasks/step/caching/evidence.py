@@ -185,7 +185,7 @@ class Evidence:
                 usage.read.setdefault(path, self._before[path])
             elif path not in usage.read and (watch.started_child or not path.endswith(".py")):
                 others[path] = self._before[path]
-        if not watch.used_resource:
+        if not (watch.used_resource or watch.started_child):  # a program may go by a file's times, as Python does
             unopened.difference_update(self._led_to, *usage.listings.values())  # it may have asked for their sizes
             for path in unopened & others.keys():
                 if changed_at(path) == self._times[path]:

@@ -6,7 +6,6 @@ relies on those. So a file that is already open is read through that descriptor.
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterator
 from typing import Final
 
@@ -15,7 +14,7 @@ PIECE: Final = 1 << 20
 
 def own_descriptor(path: str) -> int | None:
     """Where this process has the file open. On Windows a lock belongs to its handle, so none is looked for."""
-    if sys.platform == "win32":
+    if not hasattr(os, "pread"):
         return None
     status = os.stat(path)
     for descriptor in map(int, os.listdir("/dev/fd")):

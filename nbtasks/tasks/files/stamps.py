@@ -98,7 +98,7 @@ def _opened(path: str) -> Iterator[int]:
 
 def _is_open_for_writing(path: str, status: os.stat_result) -> bool:
     """By any process. Linux tells, by refusing a read lease."""
-    if sys.platform != "linux" or _closed.get(path) == _summary(status):
+    if sys.platform != "linux" or not hasattr(fcntl, "F_SETSIG") or _closed.get(path) == _summary(status):
         return False
     try:
         with _opened(path) as file:

@@ -205,7 +205,9 @@ def test_after_the_sender_is_killed_resume_picks_up_what_was_out(make_app, urls,
     assert imported_celery == "False"
     app = make_app(worker_concurrency=1)
     run = app.AsyncResult(run_id)
-    eventually(lambda: run.state == "INTERRUPTED")
+    connection = app._engine.connection
+    eventually(lambda: connection.pool.is_abandoned(connection.reader(run_id).info(), connection.store))
+    assert run.state == "INTERRUPTED"
     gate.open()
     with CeleryFleet(app, **urls, control_timeout=0.1):
         assert run.resume().get(60) == [[[1, 2]], {}]
