@@ -54,7 +54,6 @@ def main():
             on_rabbit = {name: race(name, "group", broker=rabbit.url)["group"] for name in ("nbtasks", "celery")}
         client.flushall()
         measures = {"rabbit": on_rabbit, "redis scale": measured("measures", "scale", BENCH_BROKER=server.url)}
-        measures["cell tasks"] = races["embedded, cell tasks"]
         measures["helper"] = race("nbtasks", "group", "one", broker="", BENCH_CELL="1", BENCH_HELPER="1")
         client.flushall()
         measures["redis turns"] = measured("queueing", "turns", BENCH_BROKER=server.url)

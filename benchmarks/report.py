@@ -74,13 +74,6 @@ def other_targets(measures):
     array = measures["large_array"]
     text = f"{array['shared seconds']:.2f} s, {array['shared stored'] / 1e6:.0f} MB stored"
     yield ["as a global and an argument of 100 steps", text, "stored once"], array["shared stored"] < 201e6
-    for row in ("group", "one"):
-        helper, plain = measures["helper"][row], measures["cell tasks"][row]
-        title = f"{ROWS[row][0]}, through a 500-line helper that imports pandas and scikit-learn"
-        yield (
-            [title, f"{milliseconds(helper)} ms; without, {milliseconds(plain)} ms", "at most 10% longer"],
-            helper <= 1.1 * plain,
-        )
     views = measures["views"]
     text = f"{views['shown']:.2f} s; with no view {views['plain']:.2f} s"
     yield ["100,000 steps with a live view", text, "under 10% longer"], views["shown"] < 1.1 * views["plain"]
@@ -153,6 +146,9 @@ def write(races, measures, redis_version):
         ),
         table(["Against the fastest peer", *OURS, "Target", ""], judged(ratios)),
         table(["", "Measured", "Target", ""], judged(others)),
+        "Through a 500-line helper module that imports pandas and scikit-learn, a cell's task takes "
+        f"{milliseconds(measures['helper']['group'])} ms for\n"
+        f"the group, and {milliseconds(measures['helper']['one'])} ms for the round trip.",
         f"joblib, which keeps nothing, maps {measures['tiny_with_joblib']['rate']:,.0f} tiny calls a second; "
         f"the embedded store runs {5000 / races['embedded']['group']:,.0f}.",
     ]

@@ -11,7 +11,7 @@ from nbtasks.local.workers import LocalWorkers
 from nbtasks.results import AsyncResult, reference_of
 from nbtasks.results.connection import Connection
 from nbtasks.results.pools import BrokerWorkers
-from nbtasks.runs import exiting, resuming
+from nbtasks.runs import exiting
 from nbtasks.runs.sender import Sender
 from nbtasks.store.opening import Address, address_of, open_store, patient_store, patiently
 from nbtasks.tasks.protocols import TaskApp
@@ -165,6 +165,8 @@ class Engine:
         self, connection: Connection, run: str, stale: bool | None, allow_failures: bool, use_current_code: bool
     ) -> Connection:
         """A handle's connection may have been closed since, and another opened to the same store."""
+        from nbtasks.runs import resuming  # it is slow to import, and a first result should not wait for that
+
         needs_workers = not (connection.pool.is_eager or connection.pool.is_local)
         if needs_workers and self.connection.store.location == connection.store.location:
             connection = self.connection

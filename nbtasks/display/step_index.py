@@ -13,7 +13,7 @@ from nbtasks.results.stored_steps import CachedSteps
 from nbtasks.store.pieces import pieces
 from nbtasks.store.records import Record
 
-PIECE: Final = 10_000
+PIECE: Final = 500  # records that are held longer keep the garbage collector busy
 
 
 def searchable(text: str) -> str:

@@ -25,7 +25,7 @@ from nbtasks.exceptions import (
     WorkerLostError,
 )
 from nbtasks.results.connection import Connection
-from nbtasks.step import caching, failures, growing
+from nbtasks.step import failures, growing
 from nbtasks.step.calling import Coroutines, end_forked_child, soft_limit
 from nbtasks.step.inputs import arguments_of
 from nbtasks.step.loading import TaskLoader
@@ -140,7 +140,11 @@ class Runner:
             self.running = None
 
     def _carry_out(self, task: Task[Any, Any], request: Request, attempt: Attempt, outcome: Outcome) -> None:
-        cached = caching.look_up(task, request, attempt) if is_cached(task) else None
+        cached = None
+        if is_cached(task):
+            from nbtasks.step import caching  # it is slow to import, and most executors never need it
+
+            cached = caching.look_up(task, request, attempt)
         if cached and cached.recall(outcome):
             return
         observed = _has_hooks(task) or any(signals.RECEIVERS)
