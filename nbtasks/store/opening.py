@@ -1,6 +1,8 @@
 """From an app's settings to an open store."""
 
+import errno
 import functools
+import gc
 import hashlib
 import logging
 import os
@@ -126,6 +128,8 @@ def patiently(call: Callable[..., Any], patience: float) -> Callable[..., Any]:
             try:
                 return call(*args, **kwargs)
             except StoreUnavailableError as error:
+                if os.strerror(errno.EMFILE) in str(error):
+                    gc.collect()  # what a step has left behind may hold every file descriptor
                 since = since or time.monotonic()
                 if time.monotonic() - since + pause > patience:
                     raise

@@ -6,7 +6,6 @@ collector frees them. It goes by the number of objects and not by their size, an
 
 import contextlib
 import gc
-import os
 import time
 from typing import Final
 
@@ -36,10 +35,6 @@ class GarbageCollector:
     def after_batch(self, seconds: float) -> None:
         self._seconds += seconds
         self._last_step_ended = time.monotonic()
-        try:
-            os.close(os.dup(0))
-        except OSError:  # garbage may hold every file descriptor, and saving the outcomes may need one
-            gc.collect()
 
     def before_step(self) -> None:
         """Not after a step, where its result would have to wait."""
