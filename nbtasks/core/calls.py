@@ -17,7 +17,7 @@ class Call(NamedTuple):
     home: str | None = None  # "module:name" of one that travels by name
     seal: str | None = None  # the signature that lets a worker import `home`
     version: str | None = None  # of the code in users' modules that it reaches
-    source: str | None = None  # "module:digest" of the file that defines one that travels by name
+    source: str | None = None  # the digest of the file that defines one that travels by name
     snapshot: str | None = None  # the digest of its sender's modules and settings
     seeds: list[list[str]] | None = None  # a name and a key for each global generator that its sender had seeded
     first: int = 0  # with `seeds`: the number of the first step that has them

@@ -62,7 +62,8 @@ class Setup(Protocol):
 
     def before_loading(self) -> None: ...
 
-    def before_calling(self, task: Task[Any, Any], request: Request, outcome: Outcome) -> None: ...
+    def before_calling(self, task: Task[Any, Any], request: Request, outcome: Outcome) -> bool:
+        """Says whether the step only computes."""
 
 
 class Runner:
@@ -87,7 +88,7 @@ class Runner:
         self.after_call: Callable[[], None] | None = None  # runs while the step's request is still current
         self.coroutines = Coroutines()
         self.pid = os.getpid()
-        listen(connection.store.location)
+        self._sees_files = False
         self.task: Task[Any, Any] | None = None  # of the step that is running, or ran last
         self.batchable = False  # whether that step could have been one of a batch
 
@@ -125,8 +126,10 @@ class Runner:
                 raise WorkerLostError(f"The worker that ran {task.name} was lost, and it has acks_late=False.")
             used: list[int] = []
             request.args, request.kwargs = arguments_of(task, attempt, used)
-            if self.setup:
-                self.setup.before_calling(task, request, outcome)
+            only_computes = self.setup is not None and self.setup.before_calling(task, request, outcome)
+            if not (only_computes or self._sees_files):  # listening slows the whole process, and cannot be undone
+                listen(self.connection.store.location)
+                self._sees_files = True
             self._carry_out(task, request, attempt, outcome)
             if outcome.state in (SUCCESS, WAITING):
                 outcome.used = used

@@ -38,7 +38,7 @@ def code_fields(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
         packer.reach.modules.add(module)
         fields = {"version": _version(task, [task])}
         if known := imported.imported(module):
-            fields["source"] = f"{module}:{imported.source_digest(known.source)}"
+            fields["source"] = imported.source_digest(known.source)
         if codec.can_pickle:
             fields["home"] = home
             if seal := codec.mac(HOME, home.encode()):

@@ -159,11 +159,11 @@ class StepSetup:
             self._is_patched = True
         self._settings.restore()
 
-    def before_calling(self, task: Task[Any, Any], request: Request, outcome: Outcome) -> None:
+    def before_calling(self, task: Task[Any, Any], request: Request, outcome: Outcome) -> bool:
         """After the imports, which may draw numbers in one executor and not in the next."""
         attempt = request.attempt
         assert attempt
-        if self._modules.own and (differing := self._own_modules_that_differ(attempt.call)):
+        if self._modules.own and (differing := self._own_modules_that_differ(task, attempt.call)):
             outcome.flags |= STALE
             print(f"[This worker runs its own {', '.join(differing)}, which differs from the sender's.]")
         self._is_untouched = self._only_computes(task, request, attempt.call)
@@ -171,6 +171,7 @@ class StepSetup:
             if not self._has_restored:
                 self._restore()
             self._seeder.begin_step(attempt.call, attempt.claim.number, attempt.claim.retries)
+        return self._is_untouched
 
     def _only_computes(self, task: Task[Any, Any], request: Request, call: Call) -> bool:
         key = call.code or call.home or task.name
@@ -183,7 +184,7 @@ class StepSetup:
             self._computing[key] = is_bare and not any(signals.RECEIVERS) and only_computes(task._internals.function)
         return self._computing[key] and are_plain(request.args) and are_plain(request.kwargs.values())
 
-    def _own_modules_that_differ(self, call: Call) -> list[str]:
+    def _own_modules_that_differ(self, task: Task[Any, Any], call: Call) -> list[str]:
         key = call.source, call.snapshot
         if key != self._differing[0]:
             senders = {
@@ -193,8 +194,7 @@ class StepSetup:
                 if any(patch.set_by == "cell" for patch in sent.patches):
                     senders[name] = "changed in a cell"
             if call.source:
-                name, _, digest = call.source.partition(":")
-                senders.setdefault(name, digest)
+                senders.setdefault(task.__module__, call.source)
             self._differing = key, [name for name, digest in sorted(senders.items()) if self._differs(name, digest)]
         return self._differing[1]
 
