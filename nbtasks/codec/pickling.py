@@ -8,6 +8,7 @@
 import collections
 import copyreg
 import functools
+import io
 import marshal
 import sys
 import types
@@ -177,6 +178,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):  # such as a resource
             self.imported.append(value)
         return NotImplemented
+
+
+def dump(value: Any) -> tuple[bytes, Pickler]:
+    """Its pickle in one piece, and the pickler, which knows what it met."""
+    file = io.BytesIO()
+    pickler = Pickler(file)
+    pickler.dump(value)
+    return file.getvalue(), pickler
 
 
 def is_importable(value: Any, module_name: str | None = None, qualname: str | None = None) -> bool:

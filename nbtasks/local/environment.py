@@ -4,13 +4,12 @@ It goes to the workers through a pipe and never to the store, since an environme
 """
 
 import contextlib
-import io
 import os
 import sys
 from typing import Any, NamedTuple
 
 from nbtasks import signals
-from nbtasks.codec.pickling import Pickler
+from nbtasks.codec.pickling import dump
 from nbtasks.core.settings import Settings
 from nbtasks.exceptions import EncodeError
 
@@ -34,20 +33,15 @@ def capture(conf: Settings, folder: str) -> SenderEnvironment:
     for name, value in conf.changed().items():
         with contextlib.suppress(Exception):  # a router that does not pickle still works in the sender
             if name != "beat_schedule":
-                settings[name] = _pickled(value)
+                settings[name] = dump(value)[0]
     receivers = []
     for signal in signals.ALL:
         for entry in signal.receivers.values():
             try:
-                receivers.append((signal.name, _pickled(entry)))
+                receivers.append((signal.name, dump(entry)[0]))
             except Exception as error:
                 raise EncodeError(
                     f"The {signal.name} receiver {entry[0]!r} cannot be sent to workers: {error}"
                 ) from None
     path = [os.path.abspath(os.path.join(folder, entry)) for entry in sys.path if isinstance(entry, str)]
     return SenderEnvironment(folder, path, dict(os.environ), settings, receivers)
-
-
-def _pickled(value: Any) -> bytes:
-    Pickler(file := io.BytesIO()).dump(value)
-    return file.getvalue()

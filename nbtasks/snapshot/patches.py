@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import io
 import math
 import pickle
 import sys
@@ -12,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from nbtasks.codec import bytecode
 from nbtasks.codec.generators import is_generator
-from nbtasks.codec.pickling import Pickler, is_importable
+from nbtasks.codec.pickling import dump, is_importable
 from nbtasks.codec.reach import Reach
 from nbtasks.codec.shared import attribute
 from nbtasks.core import credentials
@@ -54,7 +53,7 @@ class Patches:
             if namespace.get(name, MISSING) is not value:
                 return False
         try:
-            return not self._unwatched or all(_dump(value)[0] == pickled for value, pickled in self._unwatched)
+            return not self._unwatched or all(dump(value)[0] == pickled for value, pickled in self._unwatched)
         except Exception:
             return False
 
@@ -139,7 +138,7 @@ class Patches:
         return "module" if is_memo or path[0] in self._writes.kept_up else "cell"
 
     def _pickled(self, node: Node) -> bytes:
-        pickled, pickler = _dump(node.value)
+        pickled, pickler = dump(node.value)
         self.reach.add(pickler)
         is_by_name = len(pickler.imported) == 1 and pickler.imported[0] is node.value and not pickler.functions
         if not (node.is_plain or node.digest or is_by_name):
@@ -177,13 +176,6 @@ def _writes_of(module: types.CodeType) -> _Writes:
         filled=set().union(*map(bytecode.globals_filled, functions)),
         together=bytecode.names_set_together(module),
     )
-
-
-def _dump(value: Any) -> tuple[bytes, Pickler]:
-    file = io.BytesIO()
-    pickler = Pickler(file)
-    pickler.dump(value)
-    return file.getvalue(), pickler
 
 
 def _values_that_an_import_may_not_repeat(

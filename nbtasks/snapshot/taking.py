@@ -3,13 +3,12 @@
 import contextlib
 import functools
 import hashlib
-import io
 import sys
 import types
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
-from nbtasks.codec.pickling import Pickler
+from nbtasks.codec.pickling import dump
 from nbtasks.codec.reach import Reach
 from nbtasks.codec.values import Codec, Packer, digest_of
 from nbtasks.core.forks import fork_safe_lock
@@ -112,16 +111,13 @@ def _settings(inherited: Snapshot | None, reach: Reach) -> dict[str, Settings]:
 def _pickled_settings(library: str, values: dict[str, Any], reach: Reach) -> Settings:
     settings = {}
     for name, value in values.items():
-        file = io.BytesIO()
-        pickler = Pickler(file)
         try:
-            pickler.dump(value)
+            settings[name], pickler = dump(value)
         except Exception as error:
             raise EncodeError(
                 f"The {library} setting {name!r} cannot be sent ({error}). Reset it, or set it inside the task."
             ) from None
         reach.add(pickler)
-        settings[name] = file.getvalue()
     return settings
 
 
