@@ -12,17 +12,6 @@ from tests.support.tasks import add
 
 
 @pytest.fixture
-def fleet(make_fleet):
-    return make_fleet("rabbitmq")
-
-
-@pytest.fixture
-def outsider(fleet):
-    with (found := Outsider(fleet)).connection:
-        yield found
-
-
-@pytest.fixture
 def no_timeout(monkeypatch):
     """A call that waits for RabbitMQ then hangs the test."""
     monkeypatch.setattr("nbtasks.store.amqp.connection.TIMEOUT", 3600)

@@ -9,21 +9,9 @@ from kombu import Exchange, Queue
 
 from nbtasks import group
 from nbtasks.exceptions import StoreError, StoreUnavailableError
-from tests.store.amqp.outsider import Outsider
 from tests.support import eventually, is_running
 from tests.support.servers import LOOPBACK, RabbitServer, free_port
 from tests.support.tasks import add, gated, mark, xsum
-
-
-@pytest.fixture
-def fleet(make_fleet):
-    return make_fleet("rabbitmq")
-
-
-@pytest.fixture
-def outsider(fleet):
-    with (found := Outsider(fleet)).connection:
-        yield found
 
 
 def test_a_message_refers_to_its_step_and_a_lost_one_is_published_again(fleet, outsider):

@@ -10,11 +10,6 @@ from tests.support.tasks import add
 
 
 @pytest.fixture
-def fleet(make_fleet):
-    return make_fleet("rabbitmq")
-
-
-@pytest.fixture
 def outsider(fleet):
     with (found := Outsider(fleet)).connection:
         found.channel.auto_decode = False

@@ -6,23 +6,11 @@ import pytest
 
 from nbtasks.exceptions import StoreError, StoreUnavailableError
 from nbtasks.store.records import ClaimRequest
-from tests.store.amqp.outsider import Outsider
 from tests.support import eventually
 from tests.support.servers import LOOPBACK
 from tests.support.tasks import add
 
 ALL = ".*"
-
-
-@pytest.fixture
-def fleet(make_fleet):
-    return make_fleet("rabbitmq")
-
-
-@pytest.fixture
-def outsider(fleet):
-    with (found := Outsider(fleet)).connection:
-        yield found
 
 
 def new_user(fleet, configure=ALL, write=ALL, read=ALL):
