@@ -74,6 +74,7 @@ class NewRun(NamedTuple):
     context: str  # JSON, for executors and readers
     keep_success: float  # seconds after its last activity; 0 is forever
     keep_failure: float
+    is_named: bool = False  # a user gave it its name, so it can be found by that, and is kept
 
 
 class Run(NamedTuple):
@@ -92,6 +93,14 @@ class Run(NamedTuple):
     events: int  # the cursor at the end of its log
     created: float
     updated: float
+    kept: int = 0  # 1 if it never expires
+
+
+class RunPage(NamedTuple):
+    """A stretch of a store's history, newest first."""
+
+    runs: list[Run]
+    cursor: float | None  # where the next page begins; None after the last
 
 
 class Record(NamedTuple):

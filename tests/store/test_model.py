@@ -180,6 +180,17 @@ class Machine(RuleBasedStateMachine):
         self.model.status = ACTIVE
         self.model.settle()
 
+    @rule(is_kept=st.booleans())
+    def keep(self, is_kept):
+        self.store.keep(self.run, is_kept)
+        assert self.store.run(self.run).kept == is_kept
+
+    @rule(old=st.sampled_from(["{}", '{"c": 1}']), new=st.sampled_from(["{}", '{"c": 2}']))
+    def swap_context(self, old, new):
+        before = self.store.run(self.run).context
+        assert self.store.swap_context(self.run, old, new) == (before in (old, new))
+        assert self.store.run(self.run).context == (new if before == old else before)
+
     def drain(self):
         while self.store.drain():
             pass

@@ -11,6 +11,9 @@ FORMAT: Final = 2
 # From each format to the next. They must lead to what schema.sql makes.
 MIGRATIONS: Final = {
     1: """
+        ALTER TABLE runs ADD COLUMN named INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE runs ADD COLUMN kept INTEGER NOT NULL DEFAULT 0;
+        CREATE INDEX named_runs ON runs (name) WHERE named;
         DROP INDEX throttled_steps;
         DROP INDEX queued_steps;
         CREATE INDEX throttled_steps ON steps (task, priority, key >> 24, due) WHERE state = 3;

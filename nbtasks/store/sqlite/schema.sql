@@ -22,9 +22,12 @@ CREATE TABLE runs (
     review REAL NOT NULL,                -- no later than when housekeeping has to look at it
     noisy INTEGER NOT NULL DEFAULT 0,    -- has output
     listeners TEXT NOT NULL,             -- "step:port ..." to wake once when that step ends
-    pauser TEXT NOT NULL DEFAULT ''
+    pauser TEXT NOT NULL DEFAULT '',
+    named INTEGER NOT NULL DEFAULT 0,    -- a user gave it its name
+    kept INTEGER NOT NULL DEFAULT 0      -- it never expires
 );
 CREATE INDEX runs_to_review ON runs (review);
+CREATE INDEX named_runs ON runs (name) WHERE named;
 
 CREATE TABLE steps (
     key INTEGER PRIMARY KEY,

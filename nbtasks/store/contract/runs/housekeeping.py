@@ -19,9 +19,14 @@ class Housekeeping(ABC):
         """
 
     @abstractmethod
+    def keep(self, run: str, is_kept: bool) -> None:
+        """Exempt a run from expiry, or end that, which starts its time to keep anew. Raises `UnknownResultError`."""
+
+    @abstractmethod
     def tidy(self, owner_is_gone: Callable[[str], bool]) -> bool:
         """Do a piece of the housekeeping, and say whether more is due.
 
         It deletes expired runs with their blobs, entries and fixed ids, what dead senders left STAGING,
-        and old mail. A run with open steps expires only if it has an owner and that owner is gone.
+        and old mail. A run with open steps expires only if it has an owner and that owner is gone, and a
+        kept run never does.
         """

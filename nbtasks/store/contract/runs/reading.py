@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nbtasks.store.records import Event, Ready, Record, Run, Shape, Value
+from nbtasks.store.records import Event, Ready, Record, Run, RunPage, Shape, Value
 
 
 class Reading(ABC):
@@ -20,6 +20,17 @@ class Reading(ABC):
     @abstractmethod
     def runs(self, limit: int, *, owner: str | None = None) -> list[Run]:
         """The newest runs, newest first. With `owner`, only its runs that have open steps."""
+
+    @abstractmethod
+    def older_runs(self, cursor: float, limit: int) -> RunPage:
+        """About `limit` more of all the runs. The first cursor is infinity.
+
+        Runs that come or go meanwhile make it skip or repeat no other.
+        """
+
+    @abstractmethod
+    def named_run(self, its_name: str) -> Run | None:
+        """The newest of the runs that were sent with this name and `is_named`."""
 
     @abstractmethod
     def footprints(self, ids: Sequence[str]) -> dict[str, int]:

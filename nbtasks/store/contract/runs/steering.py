@@ -41,5 +41,16 @@ class Steering(ABC):
         """Make it ACTIVE, log RESUMED, and settle its WAITING steps that wait for nothing."""
 
     @abstractmethod
+    def swap_context(self, run: str, old: str, new: str) -> bool:
+        """Change a run's context if it is `old`, and say whether it is now `new`. Later claims carry it."""
+
+    @abstractmethod
+    def hand_over(self, run: str, owner: str, new_owner: str) -> None:
+        """If the run is `owner`'s, make it `new_owner`'s, and move its ready steps to their lanes. Neither is "".
+
+        No step changes its state. One that is STARTED goes to its new lane if it is handed back.
+        """
+
+    @abstractmethod
     def set_interval(self, task: str, interval: float | None) -> None:
         """Override the `interval` of every step of a task. 0 lifts its limit; None ends the override."""

@@ -8,14 +8,16 @@
 --   run:<id>            hash    all of a run; <step> is a step's number as six hex digits
 --                                 m            its counters (RUN_FORMAT)
 --                                 n, c         its name and its context
+--                                 k            is there if the run is kept
 --                                 <step>       the step's state (STEP_FORMAT)
 --                                 d<step>      its call, a zero byte, and its arguments
 --                                 v<step>      its value
 --                                 f<step><n>   the nth piece of its successors, where they are many
 --                                 e<n>         the nth event
 --   notes:<id>          zset    the fields of a run's events, scored by the step that they name
---   owned:<id>          zset    the blobs, fixed ids and entries that go with a run, scored by step
+--   owned:<id>          zset    the blobs, fixed ids, entries and name that go with a run, scored by step
 --   runs, open:<owner>  zset    all runs, and those with open steps, by creation
+--   named:<name>        zset    the runs that a user gave this name, by creation
 --   reviews             zset    runs, by when housekeeping has to look at them
 --   lane:<lane>         zset    tickets of QUEUED steps, by priority and run; a ticket is due time, run id and step
 --   throttled:<task>    zset    tickets of THROTTLED steps, likewise

@@ -78,7 +78,7 @@ end
 -- Returns the run's status, whether it is new, and how much deferred work it has.
 function operations.submit()
   local id, name, owner, context = take(), take(), take(), take()
-  local head, size, keep_success, keep_failure, is_whole = unpack(cmsgpack.unpack(take()))
+  local head, size, keep_success, keep_failure, is_whole, is_named = unpack(cmsgpack.unpack(take()))
   local run = run_of(id)
   if run then
     return run.updated == 0 and refuse('given up') or {run.status, 0, run.deferred}
@@ -90,6 +90,11 @@ function operations.submit()
   run = new_run(id, true, STAGING, 0, head, size, size, size, 0, 0, 0, 0, now, now, keep_success, keep_failure,
     owner, '', '')
   run.fields.n, run.fields.c = name, context
+  if is_named then
+    run.fields.k = ''
+    call('ZADD', prefix .. 'named:' .. name, run.created, id)
+    call('ZADD', prefix .. 'owned:' .. id, NO_STEP, 'n' .. name)
+  end
   write_parcel(run, parcel)
   local keep = min(keep_success, keep_failure)
   call('ZADD', prefix .. 'reviews', now + (is_whole and keep or min(keep, GRACE_PERIOD)), id)

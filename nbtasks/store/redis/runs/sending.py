@@ -41,7 +41,7 @@ class RedisSending(RedisHousekeeping, RedisReading, Sending):
         first = list(islice(fields, PARCEL + 2))
         is_whole = len(first) <= PARCEL and len(plan.fixed_ids) + len(plan.blobs) <= PIECE
         keeps = run.keep_success or math.inf, run.keep_failure or math.inf
-        numbers = pack([plan.head, len(plan.steps), *keeps, is_whole])
+        numbers = pack([plan.head, len(plan.steps), *keeps, is_whole, run.is_named])
         words = name(run.id), name(run.name), name(run.owner), run.context.encode(), numbers
         if is_whole:
             status, is_new, deferred = self._send("submit", words, plan.fixed_ids.items(), plan.blobs, first)

@@ -84,8 +84,9 @@ class SQLiteSending(SQLiteHousekeeping, Sending):
             review = first_review(tx.now, run.keep_success, run.keep_failure)
         # The sender's thread is the likeliest to wait for the result, so it listens from the start.
         is_new = tx.changes(
-            "INSERT OR IGNORE INTO runs (id, name, owner, context, keep_success, keep_failure, status, head,"
-            " size, total, open, created, updated, review, listeners) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+            "INSERT OR IGNORE INTO runs (id, name, owner, context, keep_success, keep_failure, named, kept, status,"
+            " head, size, total, open, created, updated, review, listeners)"
+            " VALUES (?,?,?,?,?,?,?7,?7,?,?,?,?,?,?,?,?,?)",
             (
                 *run,
                 status,
