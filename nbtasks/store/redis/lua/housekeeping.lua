@@ -13,6 +13,8 @@ local function delete_belonging(run, item)
     end_blob_use(run, item)
   elseif kind == 'i' then
     call('HDEL', prefix .. 'ids', sub(item, 2))
+  elseif kind == 'n' then
+    call('ZREM', prefix .. 'named:' .. sub(item, 2), run.id)
   elseif kind == 'e' then
     local space, rest = read('s', item, 2)
     if call('HGET', prefix .. 'entry-runs:' .. space, sub(item, rest)) == run.id then
@@ -70,7 +72,20 @@ function operations.forget()
     end
   elseif run and not id then
     run.keep_success, run.keep_failure, run.dirty = 0, 0, true
+    call('HDEL', run.key, 'k')
     call('ZADD', prefix .. 'reviews', 0, run.id)
+  end
+end
+
+function operations.keep()
+  local id, is_kept = take(), take() == '1'
+  local run = run_of(id)
+  if not run or run.status == STAGING then
+    return refuse('unknown', id)
+  elseif is_kept then
+    call('HSET', run.key, 'k', '')
+  elseif call('HDEL', run.key, 'k') == 1 and run.status ~= PAUSED then
+    call('ZADD', prefix .. 'reviews', now + min(run.keep_success, run.keep_failure), id)
   end
 end
 
@@ -117,6 +132,8 @@ local function review(id, gone_owner)
     if time <= now then
       cancel(run)
     end
+  elseif run.status ~= STAGING and call('HEXISTS', run.key, 'k') == 1 then
+    time = math.huge
   elseif run.status ~= STAGING and run.open > 0 and (run.owner == '' or run.owner ~= gone_owner) then
     time = now + math.max(min(run.keep_success, run.keep_failure), 1)
   elseif time <= now then

@@ -125,6 +125,40 @@ function operations.unpause()
   end
 end
 
+function operations.swap_context()
+  local run, old, new = run_of(take()), take(), take()
+  local found = run and call('HGET', run.key, 'c')
+  if found == old then
+    call('HSET', run.key, 'c', new)
+  end
+  return found == old or found == new
+end
+
+-- Moves a piece of the steps, and says whether there are more.
+function operations.hand_over()
+  local run, owner, new_owner, first = run_of(take()), take(), take(), tonumber(take())
+  if run and first == 0 and run.owner == owner then
+    run.owner, run.dirty = new_owner, true
+  end
+  if not run or run.owner ~= new_owner then
+    return false
+  end
+  each_step(run, first, min(first + PIECE, run.size) - 1, function(step)
+    if step[OWNER] == owner and step[STATE] >= DELAYED and step[STATE] <= STARTED then
+      local has_ticket = step[STATE] < STARTED
+      if has_ticket then
+        file_ticket(step, false)
+      end
+      step[OWNER] = new_owner
+      if has_ticket then
+        file_ticket(step, true)
+      end
+      change(step)
+    end
+  end)
+  return first + PIECE < run.size
+end
+
 function operations.set_interval()
   call('HSET', prefix .. 'gates', take(), pack(GATE_FORMAT, 0, 0, tonumber(take())))
 end

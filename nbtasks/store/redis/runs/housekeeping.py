@@ -20,6 +20,9 @@ class RedisHousekeeping(RedisBase, Housekeeping):
         else:
             self._call("forget", name(run), b"%06x" % number)
 
+    def keep(self, run: str, is_kept: bool) -> None:
+        self._call("keep", name(run), b"%d" % is_kept)
+
     def tidy(self, owner_is_gone: Callable[[str], bool]) -> bool:
         verdicts: list[bytes] = []
         for run, owner in self._call("due"):

@@ -1,5 +1,6 @@
 """Reading runs, and waiting for them."""
 
+import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final, NamedTuple
@@ -8,7 +9,7 @@ from nbtasks.core.plan import SUCCESS
 from nbtasks.exceptions import StoreError, UnknownResultError
 from nbtasks.store.contract.runs.reading import Reading
 from nbtasks.store.pieces import WIDE, pieces, pieces_by_size
-from nbtasks.store.records import STAGING, Event, Ready, Record, Run, Shape, Value, lane
+from nbtasks.store.records import STAGING, Event, Ready, Record, Run, RunPage, Shape, Value, lane
 from nbtasks.store.redis.base import RedisBase, logger
 from nbtasks.store.redis.connection import command
 from nbtasks.store.redis.layout import (
@@ -25,6 +26,7 @@ from nbtasks.store.redis.layout import (
 FIELDS_AT_ONCE: Final = 3000  # in one command, so that other clients get their turn between two
 READ_AHEAD: Final = 64 << 20  # bytes of blobs
 RECORD_FIELDS: Final = b"%06x", b"d%06x", b"v%06x"
+RUN_FIELDS: Final = b"n", b"c", b"k"  # besides its record
 
 
 class RunFields(NamedTuple):
@@ -56,9 +58,9 @@ def _record(number: int, record: bytes, definition: bytes | None, value: bytes |
     )  # fmt: skip
 
 
-def _run(run: str, it: StoredRun, its_name: bytes, context: bytes) -> Run:
-    counts = it.head, it.size, it.total, it.open, it.failed, it.events
-    return Run(run, text(its_name), text(it.owner), context.decode(), it.status, *counts, it.created, it.updated)
+def _run(run: str, it: StoredRun, its_name: bytes, context: bytes, kept: bytes | None) -> Run:
+    counts, times = (it.head, it.size, it.total, it.open, it.failed, it.events), (it.created, it.updated)
+    return Run(run, text(its_name), text(it.owner), context.decode(), it.status, *counts, *times, kept is not None)
 
 
 def _ranges(numbers: Iterable[int]) -> list[list[int]]:
@@ -76,14 +78,14 @@ class RedisReading(RedisBase, Reading):
     """Most reads are plain commands. The scripts for the rest are in lua/reading.lua."""
 
     def run(self, run: str) -> Run | None:
-        record, its_name, context = self._ask(b"HMGET", b"run:" + name(run), b"m", b"n", b"c")
+        record, *fields = self._ask(b"HMGET", b"run:" + name(run), b"m", *RUN_FIELDS)
         try:
-            return _run(run, _visible(run, record), its_name, context)
+            return _run(run, _visible(run, record), *fields)
         except UnknownResultError:
             return None
 
     def runs_by_id(self, ids: Sequence[str]) -> list[Run | None]:
-        found = self._across_runs([(run, (b"n", b"c")) for run in ids])
+        found = self._across_runs([(run, RUN_FIELDS) for run in ids])
         return [_run(run, it.stored, *it.values) if it else None for run, it in zip(ids, found, strict=True)]
 
     def runs(self, limit: int, *, owner: str | None = None) -> list[Run]:
@@ -92,6 +94,27 @@ class RedisReading(RedisBase, Reading):
         key = b"runs" if owner is None else b"open:" + name(owner)
         ids = self._ask(b"ZRANGE", key, b"0", b"%d" % max(limit - 1, -1), b"REV")
         return [run for run in self.runs_by_id(list(map(text, ids))) if run]
+
+    def older_runs(self, cursor: float, limit: int) -> RunPage:
+        newest = b"(%.17g" % cursor
+        last = self._ask(
+            b"ZRANGE", b"runs", newest, b"-inf", b"BYSCORE", b"REV", b"LIMIT", b"%d" % (limit - 1), b"1", b"WITHSCORES"
+        )
+        # By score and not by count, so that runs of the same moment are on one page.
+        oldest = last[1] if last else b"-inf"
+        ids = self._ask(b"ZRANGE", b"runs", newest, oldest, b"BYSCORE", b"REV")
+        runs = [run for run in self.runs_by_id(list(map(text, ids))) if run]
+        return RunPage(runs, float(oldest) if last else None)
+
+    def named_run(self, its_name: str) -> Run | None:
+        for rank in itertools.count():  # the newest may be one that is being written or deleted
+            ids = self._ask(b"ZRANGE", b"named:" + name(its_name), b"%d" % rank, b"%d" % rank, b"REV")
+            if not ids:
+                break
+            run = self.run(text(ids[0]))
+            if run:
+                return run
+        return None
 
     def footprints(self, ids: Sequence[str]) -> dict[str, int]:
         found = self._across_runs([(run, ()) for run in ids])

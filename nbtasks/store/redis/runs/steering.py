@@ -47,5 +47,13 @@ class RedisSteering(RedisHousekeeping, RedisReading, Steering):
         self._call("unpause", name(run), name(token), name(owner), context.encode())
         self._finish_deferred()
 
+    def swap_context(self, run: str, old: str, new: str) -> bool:
+        return bool(self._call("swap_context", name(run), old.encode(), new.encode()))
+
+    def hand_over(self, run: str, owner: str, new_owner: str) -> None:
+        first = 0
+        while self._call("hand_over", name(run), name(owner), name(new_owner), b"%d" % first):
+            first += PIECE
+
     def set_interval(self, task: str, interval: float | None) -> None:
         self._call("set_interval", name(task), b"%.17g" % (-1 if interval is None else interval))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Final
 
 from nbtasks.core.plan import FORGOTTEN
+from nbtasks.exceptions import UnknownResultError
 from nbtasks.store.contract.runs.housekeeping import Housekeeping
 from nbtasks.store.pieces import PIECE
 from nbtasks.store.records import PAUSED, STAGING
@@ -40,12 +41,22 @@ class SQLiteHousekeeping(SQLiteBase, Housekeeping):
                     drop_value(tx, row, number)
             else:
                 tx.sql(
-                    "UPDATE runs SET keep_success = ?, keep_failure = ?, review = 0 WHERE key = ?",
+                    "UPDATE runs SET keep_success = ?, keep_failure = ?, kept = 0, review = 0 WHERE key = ?",
                     (FORGET, FORGET, row.key),
                 )
         if number is None and not row.open:
             self._delete(run)
         self._delete_dropped_files()
+
+    def keep(self, run: str, is_kept: bool) -> None:
+        with self._change() as tx:
+            row = tx.run(run)
+            if row is None or row.status == STAGING:
+                raise UnknownResultError(f"The store has no run {run}.")
+            has_changed = tx.changes("UPDATE runs SET kept = ?1 WHERE key = ?2 AND kept != ?1", (is_kept, row.key))
+            if has_changed and not is_kept and row.status != PAUSED:
+                times = tx.row("SELECT keep_success, keep_failure FROM runs WHERE key = ?", (row.key,))
+                tx.sql("UPDATE runs SET review = ? WHERE key = ?", (first_review(tx.now, *times), row.key))
 
     def tidy(self, owner_is_gone: Callable[[str], bool]) -> bool:
         now = self._clock()
@@ -91,11 +102,13 @@ class SQLiteHousekeeping(SQLiteBase, Housekeeping):
 
     def _review(self, tx: Transaction, run: RunRow, owner_is_gone: Callable[[str], bool]) -> None:
         """Delete a piece of an expired run, cancel one that was left paused, or set when to look at it again."""
-        [(review, updated, keep_success, keep_failure)] = tx.sql(
-            "SELECT review, updated, keep_success, keep_failure FROM runs WHERE key = ?", (run.key,)
+        [(review, updated, keep_success, keep_failure, is_kept)] = tx.sql(
+            "SELECT review, updated, keep_success, keep_failure, kept FROM runs WHERE key = ?", (run.key,)
         )
         if review > tx.now:
             return
+        if is_kept:
+            keep_success = keep_failure = math.inf
         if run.status in (STAGING, PAUSED):
             keep: float = GRACE_PERIOD
         elif run.failed or run.open:

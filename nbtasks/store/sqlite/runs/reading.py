@@ -9,7 +9,7 @@ from nbtasks.core.plan import DELAYED, QUEUED, SUCCESS
 from nbtasks.exceptions import UnknownResultError
 from nbtasks.store.contract.runs.reading import Reading
 from nbtasks.store.pieces import WIDE, pieces
-from nbtasks.store.records import ANY_STEP, STAGING, Event, Ready, Record, Run, Shape, Value
+from nbtasks.store.records import ANY_STEP, STAGING, Event, Ready, Record, Run, RunPage, Shape, Value
 from nbtasks.store.sqlite.base import LONGEST_SLEEP, SQLiteBase
 from nbtasks.store.sqlite.transaction import EVENT_BITS, NUMBER, STEP_BITS, marks
 
@@ -34,6 +34,22 @@ class SQLiteReading(SQLiteBase, Reading):
         else:
             rows = self._rows(f"{RUNS} AND owner = ? AND open > 0 ORDER BY key DESC LIMIT ?", owner, limit)
         return [Run._make(row) for row in rows]
+
+    def older_runs(self, cursor: float, limit: int) -> RunPage:
+        rows = self._rows(
+            f"SELECT key, {', '.join(Run._fields)} FROM runs"
+            f" WHERE key < ? AND status != {STAGING} ORDER BY key DESC LIMIT ?",
+            cursor,
+            limit,
+        )
+        runs = [Run._make(row[1:]) for row in rows]
+        if len(rows) < limit:
+            return RunPage(runs, None)
+        return RunPage(runs, rows[-1][0])
+
+    def named_run(self, its_name: str) -> Run | None:
+        rows = self._rows(f"{RUNS} AND named AND name = ? ORDER BY key DESC LIMIT 1", its_name)
+        return Run._make(rows[0]) if rows else None
 
     def footprints(self, ids: Sequence[str]) -> dict[str, int]:
         sizes = {}

@@ -6,7 +6,7 @@ from nbtasks.core.plan import DELAYED, DOOMED, FAILURE, QUEUED, REVOKED, STAGED,
 from nbtasks.exceptions import ResumeError, UnknownResultError
 from nbtasks.store.contract.runs.steering import Steering
 from nbtasks.store.deferred import Deferred
-from nbtasks.store.pieces import pieces
+from nbtasks.store.pieces import PIECE, pieces
 from nbtasks.store.records import ACTIVE, ANY_STEP, PAUSED, RESUMED, STAGING, Change
 from nbtasks.store.sqlite.blobs import release_blobs
 from nbtasks.store.sqlite.deferred import cancel, do_deferred, visit_all
@@ -94,6 +94,27 @@ class SQLiteSteering(SQLiteHousekeeping, Steering):
                 tx.log(row, RESUMED, ANY_STEP, b"")
                 visit_all(tx, row, Deferred.REOPEN)
         self._finish_deferred()
+
+    def swap_context(self, run: str, old: str, new: str) -> bool:
+        with self._change() as tx:
+            query = "UPDATE runs SET context = ?3 WHERE id = ?1 AND context IN (?2, ?3)"
+            return bool(tx.changes(query, (run, old, new)))
+
+    def hand_over(self, run: str, owner: str, new_owner: str) -> None:
+        with self._change() as tx:
+            tx.sql("UPDATE runs SET owner = ? WHERE id = ? AND owner = ?", (new_owner, run, owner))
+            found = tx.row("SELECT size FROM runs WHERE id = ?", (run,))
+        for first in range(0, found[0] if found else 0, PIECE):
+            with self._change() as tx:
+                row = tx.run(run)
+                if row is None or row.owner != new_owner:  # it has been resumed meanwhile
+                    return
+                moved = tx.sql(
+                    "UPDATE steps SET lane = ?1 || substr(lane, length(?2) + 1) WHERE key >= ?3 AND key < ?4"
+                    f" AND state BETWEEN {DELAYED} AND {STARTED} AND substr(lane, 1, length(?2)) = ?2 RETURNING lane",
+                    (new_owner, owner, row.base + first, row.base + min(first + PIECE, found[0])),
+                )
+                tx.lanes_to_wake.update(lane_name for (lane_name,) in moved.fetchall())
 
     def set_interval(self, task: str, interval: float | None) -> None:
         with self._change() as tx:
