@@ -1,4 +1,4 @@
-"""The subcommands that send a task and read what became of it."""
+"""The subcommands that send a task, read what became of it, and resume or keep it."""
 
 import json
 from datetime import datetime
@@ -6,10 +6,25 @@ from typing import Any
 
 import click
 
+from nbtasks.app import App
 from nbtasks.cli.options import Duration, app_options, brokered_app, emit, load_app
+from nbtasks.core.run_context import read_context
 from nbtasks.core.tables import Table, printable
 from nbtasks.engine import engine_of
-from nbtasks.results import AsyncResult, reference_of
+from nbtasks.exceptions import StaleDataError, UnknownResultError
+from nbtasks.results import AsyncResult, listing, reference_of
+
+
+def find_handle(app: App, id_or_name: str) -> AsyncResult[Any]:
+    handle = app.AsyncResult(id_or_name)
+    try:
+        reference_of(handle).reader.info()
+    except UnknownResultError as no_such_id:
+        try:
+            return app.runs(0)[id_or_name]
+        except UnknownResultError as no_such_name:
+            raise UnknownResultError(f"{no_such_id} {no_such_name}") from None
+    return handle
 
 
 def _json_reader(kind: type, example: str) -> Any:
@@ -33,7 +48,7 @@ def _read_datetime(ctx: click.Context, parameter: click.Parameter, text: str | N
 
 
 @click.command()
-@click.argument("name")
+@click.argument("task")
 @click.option("-a", "--args", default="[]", callback=_json_reader(list, "[1, 2]"), help="A JSON list.")
 @click.option("-k", "--kwargs", default="{}", callback=_json_reader(dict, '{"x": 1}'), help="A JSON object.")
 @click.option("--queue")
@@ -43,12 +58,16 @@ def _read_datetime(ctx: click.Context, parameter: click.Parameter, text: str | N
 @click.option("--countdown", type=Duration(), help="How long before it may start: 90, 5min, 2h.")
 @click.option("--eta", callback=_read_datetime, help="When it may start, in ISO 8601.")
 @click.option("--expires", type=Duration(), help="After how long it may no longer start.")
+@click.option("--name", help="A name for the run, which also keeps it from expiring.")
 @click.option("-w", "--wait", is_flag=True, help="Print its result instead of its id.")
 @app_options
-def call(name: str, args: list[Any], kwargs: dict[str, Any], wait: bool, **options: Any) -> None:
+def call(task: str, args: list[Any], kwargs: dict[str, Any], wait: bool, **options: Any) -> None:
     """Send a task by its name, and print its id."""
     app, _ = brokered_app(with_tasks=True)
-    handle = app.send_task(name, args, kwargs, **{key: value for key, value in options.items() if value is not None})
+    _print_id_or_result(app.signature(task, args, kwargs).apply_async(**options), wait)
+
+
+def _print_id_or_result(handle: AsyncResult[Any], wait: bool) -> None:
     if wait:
         _print_result(handle, None)
     else:
@@ -60,9 +79,12 @@ def call(name: str, args: list[Any], kwargs: dict[str, Any], wait: bool, **optio
 @click.option("-t", "--timeout", type=Duration(), help="How long to wait. [default: until it ends]")
 @app_options
 def result(id: str, timeout: float | None) -> None:
-    """Wait for a run or a step, and print its value. A failure prints its traceback, and exits with 1."""
+    """Wait for a run or a step, and print its value. A failure prints its traceback, and exits with 1.
+
+    ID may be a run's name.
+    """
     app, _ = load_app()
-    _print_result(app.AsyncResult(id), timeout)
+    _print_result(find_handle(app, id), timeout)
 
 
 def _print_result(handle: AsyncResult[Any], timeout: float | None) -> None:
@@ -77,16 +99,58 @@ def _print_result(handle: AsyncResult[Any], timeout: float | None) -> None:
 
 @click.command()
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
+@click.option("--name", help="Only those with this name; * matches.")
+@click.option("--state", metavar="STATE", help=f"Only those that are {', '.join(listing.STATES)}.")
 @app_options
-def runs(limit: int) -> None:
+def runs(limit: int, name: str | None, state: str | None) -> None:
     """List the runs in the store, newest first."""
     app, _ = load_app()
     found = []
-    for handle in app.runs(limit):
+    for handle in app.runs(limit, name=name, state=state):
         run = engine_of(app).connection.store.run(reference_of(handle).place.run)
         if run:
             sent = datetime.fromtimestamp(int(run.created)).astimezone()
             counts = {"steps": run.total, "open": run.open, "failed": run.failed}
-            found.append({"id": handle.id, "name": run.name, "state": handle.state, **counts, "sent": sent})
+            marks = {"kept": bool(run.kept), "detached": bool(run.owner) and read_context(run.context).detached}
+            found.append({"id": handle.id, "name": run.name, "state": handle.state, **counts, "sent": sent, **marks})
     columns = ["id", "name", "state", "steps", "open", "failed", "sent"]
-    emit(found, Table("", columns, [list(run.values()) for run in found]))
+    rows = [[*(row[column] for column in columns), _marks(row)] for row in found]
+    emit(found, Table("", [*columns, ""], rows))
+
+
+def _marks(row: dict[str, Any]) -> str:
+    return ", ".join(mark for mark in ("kept", "detached") if row[mark])
+
+
+@click.command()
+@click.argument("id")
+@click.option("--stale/--no-stale", default=None, help="Run again, or keep, finished steps whose inputs have changed.")
+@click.option("--allow-failures", is_flag=True, help="Leave failed members out of their groups, and go on.")
+@click.option("-w", "--wait", is_flag=True, help="Print its result instead of its id.")
+@app_options
+def resume(id: str, stale: bool | None, allow_failures: bool, wait: bool) -> None:
+    """Run again what failed, was cancelled or was interrupted. ID may be a run's name.
+
+    With no broker and no --wait, the run is detached: local workers stay until it ends.
+    """
+    app, _ = load_app(with_tasks=True)
+    handle = find_handle(app, id)
+    try:
+        handle.resume(stale=stale, allow_failures=allow_failures)
+    except StaleDataError as refusal:
+        message = str(refusal).replace("resume(stale=True)", "--stale").replace("resume(stale=False)", "--no-stale")
+        raise click.ClickException(message) from None
+    if not wait and engine_of(app).connection.pool.is_local:
+        handle.detach()
+    _print_id_or_result(handle, wait)
+
+
+@click.command()
+@click.argument("id")
+@click.option("--undo", is_flag=True, help="Let it expire again, also if it has a name.")
+@app_options
+def keep(id: str, undo: bool) -> None:
+    """Save a run from expiry and from `clean`. ID may be a run's name."""
+    app, _ = load_app()
+    handle = find_handle(app, id).keep(not undo)
+    emit({"id": handle.id, "kept": not undo}, f"Run {handle.id} {'is no longer' if undo else 'is'} kept.")

@@ -5,7 +5,8 @@ from typing import Any, Final
 
 import click
 
-from nbtasks.cli.options import Duration, F, app_options, brokered_app, emit, names
+from nbtasks.cli.calling import find_handle
+from nbtasks.cli.options import Duration, F, app_options, brokered_app, emit, load_app, names
 from nbtasks.control.control import PATIENCE, Answers, Replies
 from nbtasks.core.tables import Table
 from nbtasks.engine import engine_of
@@ -101,9 +102,9 @@ def rate_limit(task: str, rate: str) -> None:
 @click.option("--terminate", is_flag=True, help="Also kill the steps that are running.")
 @app_options
 def revoke(ids: tuple[str, ...], terminate: bool) -> None:
-    """Stop runs or steps."""
-    app, _ = brokered_app()
-    app.control.revoke(ids, terminate=terminate)
+    """Stop runs or steps, by their ids or a run's name. It needs no broker, so it also stops a detached run."""
+    app, _ = load_app()
+    app.control.revoke([find_handle(app, id) for id in ids], terminate=terminate)
     emit({"revoked": ids}, f"Revoked {', '.join(ids)}.")
 
 

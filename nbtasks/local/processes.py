@@ -12,6 +12,7 @@ from nbtasks.store.opening import Address
 
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 GREETING = b"\0nbtasks\n"
+STAYING = b"\0nbtasks stays\n"  # a local supervisor's answer to "stop", if it has detached runs
 STORE_ERROR = b"\0nbtasks store error: "  # a local supervisor's last output: this, and then the message
 
 

@@ -11,6 +11,7 @@ def start(
 ) -> "subprocess.Popen[bytes]":
     """Run a module's `main()` where neither a notebook's interrupt nor a terminal's Ctrl-C reaches it.
 
+    Nor does the signal with which Jupyter ends a kernel's process group.
     It inherits `handles`, which come from `handle_of`.
     """
     # -P and the order of the path keep a user's `queue.py` from hiding Python's own while it starts.

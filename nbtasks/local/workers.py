@@ -1,4 +1,4 @@
-"""The workers that an app with no broker starts for itself. They end when its process does."""
+"""The workers that an app with no broker starts for itself. They end when its process and its detached runs have."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from nbtasks.core import forks
 from nbtasks.core.cpus import usable_cores
 from nbtasks.core.settings import Settings
 from nbtasks.exceptions import StoreError, WorkerLostError
-from nbtasks.local import environment, processes, spawning
+from nbtasks.local import environment, kernel_shutdown, processes, spawning
 from nbtasks.results import owners
 from nbtasks.results.pools import WorkerPool
 from nbtasks.store.contract import Store
@@ -61,6 +61,7 @@ class LocalWorkers(WorkerPool):
         self._pid = os.getpid()
         self._starts = self._failed_starts = 0
         self._next_look = 0.0
+        self._detached: tuple[str, Store] | None = None  # the run that was detached last, and its store
 
     @property
     def concurrency(self) -> int:
@@ -126,6 +127,15 @@ class LocalWorkers(WorkerPool):
         with forks.no_fork():  # a child would keep the far ends of the new pipes open
             self.process = spawning.start("nbtasks.worker.local_main")
         _tell(self.process, (config, self._known))
+        if self._detached:
+            self.outlive_owner(*self._detached)
+
+    def outlive_owner(self, run: str, store: Store) -> None:
+        """This process may end before the supervisor has started up, so it does not leave this to the supervisor."""
+        self._detached, process = (run, store), self.process
+        if process and self._pid == os.getpid():
+            owners.note_supervisor(self.owner, process.pid, run, store)
+            kernel_shutdown.spare(process.pid)
 
     def _clear_away(self, dead: "subprocess.Popen[bytes]") -> None:
         """Raises if it ended for a reason that starting another at once would not cure."""
@@ -145,14 +155,33 @@ class LocalWorkers(WorkerPool):
             )
 
     def close(self, store: Store) -> None:
+        if self._detached:
+            with contextlib.suppress(StoreError, WorkerLostError):  # the run then shows as interrupted
+                self._revive_for_detached_runs(store)
         if self.process:
             self.stop()
             owners.note_closed(self.owner, store)
 
+    def _revive_for_detached_runs(self, store: Store) -> None:
+        if not self.is_running() and store.runs(1, owner=self.owner):
+            self._next_look = 0.0
+            self.keep_running()
+
     def stop(self) -> None:
+        """Returns once they have ended, or have only detached runs left."""
         with self._lock:
             process, self.process = self.process, None
-        if process:
-            _tell(process, ("stop",))  # a forked child may be holding the pipe open
-            with contextlib.suppress(OSError), process:
-                pass
+        if process is None:
+            return
+        assert process.stdin
+        assert process.stdout
+        _tell(process, ("stop",))  # a forked child may be holding the pipe open
+        with contextlib.suppress(OSError):
+            process.stdin.close()
+        with process.stdout:
+            stays = any(line.endswith(processes.STAYING) for line in process.stdout)
+        if stays:
+            with contextlib.suppress(RuntimeError):  # no thread starts once Python is ending, and none is needed then
+                threading.Thread(target=process.wait, daemon=True).start()  # or it would be left as a zombie
+        else:
+            process.wait()

@@ -10,7 +10,7 @@ class WorkerPool:
     """What the engine asks of any workers. The defaults suit those that somebody else starts and stops."""
 
     owner: str = ""  # marks the runs that only these workers serve; "" where any worker may
-    is_local: bool = False  # this process starts them, and they end with it
+    is_local: bool = False  # this process starts them, and they end with it unless a run is detached
     is_eager: bool = False  # the thread that sends a run carries it out
 
     def owner_for(self, run: str) -> str:
@@ -33,6 +33,9 @@ class WorkerPool:
     def start(self, run: str) -> None:
         """Called once a run has steps to do."""
 
+    def outlive_owner(self, run: str, store: Store) -> None:
+        """Called once a run of theirs is detached."""
+
     def keep_running(self) -> None:
         """Called now and then while this process waits for them."""
 
@@ -41,7 +44,7 @@ class WorkerPool:
         return run.owner not in ("", self.owner) and owners.is_gone(run.owner, store)
 
     def close(self, store: Store) -> None:
-        """Stop them, if they are this process's to stop."""
+        """Stop them, if they are this process's to stop. They go on with detached runs."""
 
 
 class BrokerWorkers(WorkerPool):

@@ -14,6 +14,7 @@ from nbtasks.core.calls import read_call
 from nbtasks.core.plan import FAILURE, NO_STEP, SUCCESS
 from nbtasks.exceptions import NbtasksError, StoreError
 from nbtasks.results.connection import Connection
+from nbtasks.results.detaching import Detached
 from nbtasks.results.reader import Reader
 from nbtasks.store.records import Run
 
@@ -35,7 +36,7 @@ def forget(connection: Connection) -> None:
 
 
 def finish(connection: Connection) -> None:
-    """Wait for the runs of its local workers, if it has any."""
+    """Wait for the runs of its local workers, if it has any. Detached ones go on without it."""
     if connection.pool.is_local:
         _wait_for_own_runs(connection)
         if not _has_a_person():
@@ -43,14 +44,25 @@ def finish(connection: Connection) -> None:
 
 
 def _wait_for_own_runs(connection: Connection) -> None:
-    store = connection.store
+    store, detached = connection.store, Detached(connection.store)
     while True:
-        runs = store.runs(100, owner=connection.pool.owner)
-        unfinished = next((run for run in runs if not connection.lacks_a_dispatcher(run)), None)
+        unfinished = _run_to_wait_for(connection, detached)
         if unfinished is None:
             return
         connection.pool.keep_running()
         store.wait_for_events(unfinished.id, unfinished.events, 1)
+
+
+def _run_to_wait_for(connection: Connection, detached: Detached) -> Run | None:
+    limit = 100
+    while True:
+        runs = connection.store.runs(limit, owner=connection.pool.owner)
+        for run in runs:
+            if run not in detached and not connection.lacks_a_dispatcher(run):
+                return run
+        if len(runs) < limit:
+            return None
+        limit *= 4
 
 
 def _is_multiprocessing_child() -> bool:

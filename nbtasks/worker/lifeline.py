@@ -61,3 +61,9 @@ def die_with_group() -> NoReturn:
     if HAS_PROCESS_GROUPS:
         os.killpg(0, signal.SIGKILL)
     os._exit(1)
+
+
+def silence(descriptor: int) -> None:
+    """Let go of an inherited standard error: whoever reads it waits until every process has."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), descriptor, os.get_inheritable(descriptor))

@@ -1,4 +1,7 @@
-"""The supervisor process of an app's local workers. It ends when its parent does, however that ends."""
+"""The supervisor process of an app's local workers.
+
+It ends when its parent does, however that ends, unless it has detached runs to finish.
+"""
 
 import contextlib
 import logging
@@ -6,32 +9,35 @@ import os
 import signal
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from typing import Any, Final
 
 from nbtasks.exceptions import StoreError, StoreUnavailableError
 from nbtasks.local import processes
 from nbtasks.worker.launching import ExecutorProcess
+from nbtasks.worker.outliving import finish_detached_runs
 from nbtasks.worker.supervisor import Supervisor
 
 LONGEST_MESSAGE: Final = 2000  # it has to fit in the pipe, which the parent reads only after this process has ended
 
 
-def _listen(supervisor: Supervisor, commands: Iterator[Any]) -> None:
+def _listen(supervisor: Supervisor, commands: Iterator[Any], is_alone: threading.Event) -> None:
     for command, *details in commands:
         if command == "stop":
             break
         supervisor.soon(supervisor.learn if command == "environment" else supervisor.resize, *details)
-    supervisor.soon(supervisor.stop, True)
+    is_alone.set()
 
 
-def _watch_parent(supervisor: Supervisor) -> None:
+def _watch_parent(supervisor: Supervisor, is_alone: threading.Event) -> None:
     """The pipe stays open after the parent's death if it had forked a child."""
     parent = os.getppid()
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    supervisor.soon(supervisor.stop, True)
+    while os.getppid() == parent and not is_alone.wait(0.5):
+        pass
+    try:
+        finish_detached_runs(supervisor, lambda: _tell_parent(processes.STAYING))
+    finally:
+        supervisor.soon(supervisor.stop, True)
 
 
 def _obey(supervisor: Supervisor, order: dict[str, Any]) -> None:
@@ -66,7 +72,8 @@ def _supervise(spare: ExecutorProcess | None) -> None:
     for known in environments.items():
         supervisor.learn(*known)
     signal.signal(signal.SIGTERM, lambda *_: supervisor.soon(supervisor.stop, True))
-    threading.Thread(target=_listen, args=(supervisor, commands), daemon=True).start()
-    threading.Thread(target=_watch_parent, args=(supervisor,), daemon=True).start()
+    is_alone = threading.Event()
+    threading.Thread(target=_listen, args=(supervisor, commands, is_alone), daemon=True).start()
+    threading.Thread(target=_watch_parent, args=(supervisor, is_alone), daemon=True).start()
     _tell_parent(processes.GREETING)
     supervisor.run()
