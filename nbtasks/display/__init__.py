@@ -20,7 +20,7 @@ progress bar loads no notebook library.
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nbtasks.exceptions import NotSentError, UnknownResultError
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from nbtasks.canvas import Canvas
     from nbtasks.display.wait_display import WaitDisplay
     from nbtasks.results import AsyncResult
+    from nbtasks.results.connection import Connection
+    from nbtasks.store.records import Run
 
 
 def in_kernel() -> bool:
@@ -49,6 +51,13 @@ def text(runs: "Runs") -> str:
     from nbtasks.display import overview, overview_html
 
     return overview_html.runs_text(overview.read_runs(runs), whole=not in_kernel())
+
+
+def states(connection: "Connection", runs: "Sequence[Run]") -> list[str]:
+    """As the runs table words them."""
+    from nbtasks.display import tracker
+
+    return tracker.states_of(connection, runs)
 
 
 def to_graphviz(source: "Canvas[Any] | AsyncResult[Any]") -> Any:

@@ -60,9 +60,17 @@ def live_title_html(run: RunSnapshot) -> Markup:
     action = None
     if run.is_active:
         action = button("Cancel", {"do": "cancel", "run": run.id}, "corner")
+        if run.is_local:
+            action = join(_detach_html(run), " ", action)
     elif run.can_resume:
         action = button("Resume", {"do": "resume", "run": run.id}, "primary")
     return tag("div.heading.top", tag("b", run.name), " ", pill(run.state), " ", action)
+
+
+def _detach_html(run: RunSnapshot) -> Markup:
+    if run.is_detached:
+        return tag("span.quiet.detach", "detached", title="It goes on after this kernel has ended")
+    return button("Detach", {"do": "detach", "run": run.id}, "detach", title="Let it go on after this kernel has ended")
 
 
 def live_drawing_html(run: RunSnapshot) -> Markup:

@@ -131,6 +131,8 @@ class RunView(View):
             return self._debugging.choose(reference_of(self.handle).reader, request["step"])
         if request["do"] == "cancel":
             actions.cancel(self.handle, request.get("step"))
+        elif request["do"] == "detach":
+            self.handle.detach()
         elif request["do"] == "resume":
             return actions.resume(self.handle, request.get("stale"))
         return None

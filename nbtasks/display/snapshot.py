@@ -59,6 +59,7 @@ class RunSnapshot:
     sent: float | None  # None after a resume, since its times then say little
     seconds: float | None  # how long it took, once it has ended
     is_local: bool
+    is_detached: bool
     can_resume: bool
 
     folded: Folded

@@ -10,6 +10,7 @@ from nbtasks.codec.errors import StoredError
 from nbtasks.codec.values import Codec
 from nbtasks.core import plan
 from nbtasks.core.reprs import short_name
+from nbtasks.core.run_context import read_context
 from nbtasks.display import estimates, previews
 from nbtasks.display.snapshot import (
     Bundle,
@@ -115,6 +116,7 @@ class SnapshotReader:
             sent=sent,
             seconds=seconds,
             is_local=bool(run.owner),
+            is_detached=read_context(run.context).detached,
             can_resume=tracker.state == "interrupted" or bool(run.failed and not run.open),
             folded=tracker.folded,
             counts=tracker.counts,
