@@ -1,10 +1,11 @@
 """The app: tasks, settings, and the connection that sends them."""
 
+import contextlib
 import functools
 import importlib
 import weakref
 from collections.abc import Callable, Coroutine, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, Unpack, overload
 
 from nbtasks import results, signals
 from nbtasks.canvas import Canvas, Signature, signature
@@ -14,7 +15,8 @@ from nbtasks.core import current
 from nbtasks.core.routing import Router
 from nbtasks.core.settings import Settings, SettingValues, import_object
 from nbtasks.engine import Engine
-from nbtasks.exceptions import NbtasksError
+from nbtasks.exceptions import NbtasksError, UnknownResultError
+from nbtasks.results import listing
 from nbtasks.snapshot.taking import start_watching
 from nbtasks.tasks.discovery import Packages, import_tasks
 from nbtasks.tasks.making import Base, BindingDecorator, Decorator, make_task
@@ -31,7 +33,29 @@ _apps: "weakref.WeakSet[App]" = weakref.WeakSet()
 
 
 class Runs(current.Shown, list[results.AsyncResult[Any]]):
-    """Handles on runs, which show as a table."""
+    """Handles on runs, which show as a table. A name as the index gives the newest run of that name, however old."""
+
+    def __init__(self, app: "App", wanted: listing.RunFilter, limit: int) -> None:
+        self._app, self._wanted = app, wanted
+        connection = app._engine.sending_connection
+        super().__init__(results.handles_of_runs(app, connection, listing.find_runs(connection, wanted, limit)))
+
+    @overload
+    def __getitem__(self, index: SupportsIndex | str) -> results.AsyncResult[Any]: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[results.AsyncResult[Any]]: ...
+    def __getitem__(self, index: SupportsIndex | str | slice) -> Any:
+        if not isinstance(index, str):
+            return super().__getitem__(index)
+        connection = self._app._engine.sending_connection
+        [handle] = results.handles_of_runs(self._app, connection, [listing.named_run(connection, index, self._wanted)])
+        return handle
+
+    def __contains__(self, wanted: object) -> bool:
+        if isinstance(wanted, str):
+            with contextlib.suppress(UnknownResultError):
+                return self[wanted] is not None
+        return super().__contains__(wanted)
 
     def __repr__(self) -> str:
         return current.display().text(self)
@@ -77,7 +101,7 @@ class App(current.Shown):
         self._sources: list[tuple[Any, str | None]] = []
         self._discoveries: list[tuple[Packages, str | None]] = []
         self._router: tuple[int, Any, Router] | None = None
-        self._engine = Engine(self, self._finalize_if_needed)
+        self._engine: Engine = Engine(self, self._finalize_if_needed)
         _apps.add(self)
         if broker:
             settings["broker_url"] = broker
@@ -287,6 +311,8 @@ class App(current.Shown):
     def close(self) -> None:
         """Stop the local workers, now. What they had not finished is interrupted, and can be resumed.
 
+        They go on with detached runs, and stop when those have ended.
+
         Example:
             >>> scratch = App("scratch", set_as_current=False)
             >>> scratch.close()
@@ -352,19 +378,25 @@ class App(current.Shown):
         bound.restore = functools.partial(results.GroupResult.restore, app=self)
         return bound
 
-    def runs(self, limit: int = 50) -> Runs:
-        """Handles on the runs in the store, newest first.
+    def runs(self, limit: int = 50, *, name: str | None = None, state: str | None = None) -> Runs:
+        """Handles on the runs in the store, newest first. `app.runs()["sweep"]` is the newest one with that name.
 
         Args:
             limit: The most to return.
+            name: Only those with this name. It may have * and ? in it.
+            state: Only those that are "running", "interrupted", "done", "failed" or "cancelled".
 
         Example:
             >>> run = add.delay(1, 2)
             >>> run in app.runs()
             True
+            >>> run = add.apply_async((1, 2), name="first-sum")
+            >>> app.runs()["first-sum"].get()
+            3
+            >>> app.runs(name="first-*", state="done") == [run]
+            True
         """
-        connection = self._engine.sending_connection
-        return Runs(results.handles_of_runs(self, connection, connection.store.runs(limit)))
+        return Runs(self, listing.run_filter(name, state), limit)
 
     # Remote control and schedules. Most programs use neither, so they are imported when first needed.
 

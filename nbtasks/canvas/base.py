@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any, Generic, Self, TypeVar, Unpack, cast
 
-from nbtasks.canvas.options import SendOptions, SignatureOptions, checked_options
+from nbtasks.canvas.options import RunOptions, SendOptions, SignatureOptions, checked_options
 from nbtasks.canvas.protocols import CanvasApp, is_task
 from nbtasks.core import current
 from nbtasks.core.current import Shown, current_app, display
@@ -283,7 +283,7 @@ class Canvas(Shown, Generic[R]):
         return self.apply_async(args, kwargs)
 
     def apply_async(
-        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
     ) -> AsyncResult[R]:
         """Send this canvas with options, and return its handle at once.
 
@@ -292,7 +292,8 @@ class Canvas(Shown, Generic[R]):
             kwargs: Keyword arguments, which win over its own.
             **options: `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`, `time_limit`,
                 `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result` and
-                `serializer`.
+                `serializer`. `detach=True` lets the run outlive this kernel. With a `name` it never expires, and is
+                found as `app.runs()[name]`.
 
         Example:
             >>> (add.s(2) | square.s()).apply_async((1,), priority=0).get()
@@ -306,7 +307,7 @@ class Canvas(Shown, Generic[R]):
         kwargs: Mapping[str, Any] | None = None,
         *,
         throw: bool | None = None,
-        **options: Unpack[SendOptions],
+        **options: Unpack[RunOptions],
     ) -> AsyncResult[R]:
         """Run it to its end in this process, as workers would.
 
@@ -346,7 +347,7 @@ class Canvas(Shown, Generic[R]):
         kwargs: Mapping[str, Any] | None = None,
         *,
         using: Any = None,
-        **options: Unpack[SendOptions],
+        **options: Unpack[RunOptions],
     ) -> AsyncResult[R]:
         """As `apply_async`, once a database transaction commits.
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final, Self, Unpack, cast
 
 from nbtasks.canvas.base import Canvas, as_canvas, as_canvases, bounded
-from nbtasks.canvas.options import SendOptions, SignatureOptions
+from nbtasks.canvas.options import RunOptions, SignatureOptions
 from nbtasks.canvas.protocols import CanvasApp
 from nbtasks.canvas.signatures import Signature
 from nbtasks.core import quantities
@@ -154,7 +154,7 @@ class group(Composite):
         def delay(self, /, *args: Any, **kwargs: Any) -> GroupResult: ...
 
         def apply_async(
-            self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
+            self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
         ) -> GroupResult: ...
 
 

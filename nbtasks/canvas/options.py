@@ -36,6 +36,12 @@ def _id(value: Any) -> str:
     return text
 
 
+def _run_name(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("text")
+    return _id(value)
+
+
 def _headers(value: Any) -> dict[str, Any]:
     try:
         headers: dict[str, Any] = json.loads(json.dumps(dict(value)))
@@ -45,7 +51,7 @@ def _headers(value: Any) -> dict[str, Any]:
 
 
 class SendOptions(routing.RouteOptions, total=False):
-    """The keys of `OPTIONS`, for editors and type checkers."""
+    """With `RunOptions`, the keys of `OPTIONS`, for editors and type checkers."""
 
     task_id: Any
     link: Any  # a canvas, or several
@@ -59,6 +65,13 @@ class SendOptions(routing.RouteOptions, total=False):
     serializer: str | None
     headers: Mapping[str, Any] | None
     shadow: str | None
+    detach: bool | None
+
+
+class RunOptions(SendOptions, total=False):
+    """Apart, since the first parameter of `send_task` is called `name` too."""
+
+    name: str | None
 
 
 class SignatureOptions(SendOptions, total=False):
@@ -79,9 +92,12 @@ OPTIONS: Final[Mapping[str, Callable[[Any], Any]]] = {
     "serializer": read.serializer,
     "headers": _headers,
     "shadow": read.text,
+    "detach": read.flag,
+    "name": _run_name,
 }
+OF_A_RUN: Final = frozenset({"detach", "name"})  # only the canvas that is sent may have these
 # These belong to a canvas as a whole; the others are handed down to its steps.
-WHOLE: Final = frozenset({"task_id", "link", "link_error", "countdown", "eta"})
+WHOLE: Final = frozenset({"task_id", "link", "link_error", "countdown", "eta"}) | OF_A_RUN
 
 
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The `nbtasks` command.
 
 serving.py      worker, beat
-calling.py      call, result, runs
+calling.py      call, result, runs, resume, keep
+cleaning.py     disk, clean
 controlling.py  status, inspect, control, purge
 options.py      what they share: finding the app, and printing text or JSON
 """
@@ -10,7 +11,7 @@ from typing import Any
 
 import click
 
-from nbtasks.cli import calling, controlling, serving
+from nbtasks.cli import calling, cleaning, controlling, serving
 from nbtasks.cli.options import app_options
 from nbtasks.exceptions import NbtasksError
 
@@ -39,3 +40,7 @@ main.add_command(controlling.purge)
 main.add_command(calling.call)
 main.add_command(calling.result)
 main.add_command(calling.runs)
+main.add_command(calling.resume)
+main.add_command(calling.keep)
+main.add_command(cleaning.disk)
+main.add_command(cleaning.clean)

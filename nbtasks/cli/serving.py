@@ -10,7 +10,7 @@ from typing import Final
 
 import click
 
-from nbtasks.cli.options import app_options, brokered_app, names
+from nbtasks.cli.options import Duration, app_options, brokered_app, names
 from nbtasks.engine import engine_of
 from nbtasks.local.processes import LOG_FORMAT
 
@@ -55,6 +55,14 @@ def _on_stop(action: Callable[[], None]) -> None:
 @click.option("-I", "--include", multiple=True, callback=names, help="More modules to import tasks from.")
 @click.option("--max-tasks-per-child", type=click.IntRange(1), help="Replace an executor after this many steps.")
 @click.option("-B", "--beat", "with_beat", is_flag=True, help="Also send the periodic tasks.")
+@click.option(
+    "--exit-when-idle",
+    type=Duration(),
+    is_flag=False,
+    flag_value="10s",
+    metavar="[TIME]",
+    help="Exit after this long with no step to run and none on its way. [alone: 10s]",
+)
 @log_level
 @app_options
 def worker(
@@ -65,10 +73,11 @@ def worker(
     include: list[str],
     max_tasks_per_child: int | None,
     with_beat: bool,
+    exit_when_idle: float | None,
     loglevel: str,
 ) -> None:
     """Run steps. SIGTERM or Ctrl-C lets running steps finish; a second one hands them back and stops now."""
-    from nbtasks.worker import fleet
+    from nbtasks.worker import fleet, idling
 
     if include:  # through the environment, since each executor loads the app anew
         os.environ["NBTASKS_INCLUDE"] = ",".join([os.environ.get("NBTASKS_INCLUDE", ""), *include]).lstrip(",")
@@ -80,6 +89,8 @@ def worker(
     config.max_tasks_per_child = max_tasks_per_child or config.max_tasks_per_child
     running = fleet.Worker(app, config, with_beat)
     _on_stop(running.stop_soon)
+    if exit_when_idle is not None:
+        idling.stop_when_idle(running.supervisor, exit_when_idle, running.stop_soon)
     running.run()
 
 

@@ -19,6 +19,7 @@ class RunContext:
     folder: str | None = None  # where its local workers run it
     environment: str | None = None  # names the sender's environment among those that its local workers have
     resumed: float | None = None  # when, so that executors see a resumed run as a new one
+    detached: bool = False  # its local workers go on with it after their owner has ended
     reserved: Sequence[str] = ()  # the queues of its steps that run elsewhere
     named: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # `Call` fields of tasks that it may send by name
 

@@ -40,6 +40,7 @@ def nbtasks_app(
     from nbtasks import engine
     from nbtasks.app import App
     from nbtasks.core import current
+    from nbtasks.results import detaching
 
     app = App("test", set_as_current=False)
     app.conf.update(broker_url=None, result_backend=None, home=tmp_path_factory.mktemp("nbtasks"), worker_concurrency=2)
@@ -47,4 +48,6 @@ def nbtasks_app(
     monkeypatch.setattr(current, "latest_app", app)
     monkeypatch.setattr(engine, "test_engine", engine.engine_of(app))
     yield app
+    if not app.conf.broker_url:  # a detached run must not outlive its test
+        detaching.cancel_detached(engine.engine_of(app).connection)
     app.close()

@@ -16,6 +16,7 @@ from nbtasks.display.words import counted
 from nbtasks.engine import engine_of
 from nbtasks.exceptions import NbtasksError, suggestion
 from nbtasks.local.workers import LocalWorkers
+from nbtasks.notebook import disk
 from nbtasks.store.opening import open_store, patiently
 
 
@@ -28,9 +29,11 @@ class Magic:
 
         %nbtasks                  a live dashboard of workers, queues and runs
         %nbtasks workers [N]      say, or set, how many local executors there are
-        %nbtasks runs [N]         the latest runs, as a table of handles
+        %nbtasks runs [N]         the latest runs, as a table of handles; name=sweep-* and state=failed filter them
         %nbtasks routes           which task goes to which queue
         %nbtasks purge [QUEUE]    cancel the steps that wait in one queue, or in all
+        %nbtasks disk             this user's stores, with their folders and sizes
+        %nbtasks clean --older 7d  delete old runs, except kept, named and unfinished ones
         %nbtasks connect URL      use a broker's workers, not local ones
         """
         try:
@@ -79,8 +82,17 @@ def _workers(app: App, count: str | None = None) -> None:
     print(f"{counted(workers.concurrency, 'local executor')}.")
 
 
-def _runs(app: App, count: str = "50") -> Any:
-    return app.runs(_count(count, "runs"))
+def _runs(app: App, *words: str) -> Any:
+    count, filters = "50", {}
+    for word in words:
+        key, is_filter, value = word.removeprefix("--").partition("=")
+        if is_filter and key in ("name", "state"):
+            filters[key] = value
+        elif not is_filter and word is words[0]:
+            count = word
+        else:
+            raise UsageError("Write: %nbtasks runs [N] [name=NAME] [state=STATE]")
+    return app.runs(_count(count, "runs"), **filters)
 
 
 def _purge(app: App, queue: str | None = None) -> None:
@@ -121,5 +133,7 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "runs": _runs,
     "routes": lambda app: app.router,
     "purge": _purge,
+    "disk": disk.disk,
+    "clean": disk.clean,
     "connect": _connect,
 }

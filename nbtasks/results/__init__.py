@@ -6,6 +6,8 @@ reader        from stored steps to values and exceptions; `stored_steps` fetches
 outline       a run's nesting, worked out again from its steps
 waiting       `get()`'s wait
 revoking      stopping a run or a step
+detaching     marking a run to outlive its sender, and telling which runs are to
+listing       finding runs by name and by state
 why           why a cached step hit or ran
 """
 

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Generator, Iterable, Iterator
 from datetime import UTC, datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from nbtasks.codec import json_values
 from nbtasks.codec.errors import StoredError
@@ -12,9 +12,10 @@ from nbtasks.codec.values import RESULT
 from nbtasks.core import current, ids, plan
 from nbtasks.core.calls import read_call
 from nbtasks.core.plan import JOIN, SUCCESS
-from nbtasks.core.quantities import Duration
+from nbtasks.core.quantities import Duration, flag
+from nbtasks.core.settings import checked
 from nbtasks.exceptions import BlockingInTaskError
-from nbtasks.results import revoking
+from nbtasks.results import detaching, revoking
 from nbtasks.results.connection import Connection
 from nbtasks.results.reader import Reader
 from nbtasks.results.reference import Place, ResultApp, StepReference
@@ -508,6 +509,34 @@ class AsyncResult(current.Shown, Generic[R]):
         connection, run, number = self._reference.place
         connection = self._reference.app._engine.resume(connection, run, stale, allow_failures, use_current_code)
         self._reference.place = Place(connection, run, number)
+        return self
+
+    def detach(self) -> Self:
+        """Let the run go on after this kernel or script has ended, with all that its steps send. Returns this handle.
+
+        Its local workers stay until it ends. A run on a broker's workers needs no such thing.
+
+        Example:
+            >>> add.delay(1, 2).detach().get()
+            3
+        """
+        connection, run, _ = self._reference.place
+        detaching.detach(connection, run)
+        return self
+
+    def keep(self, keep: bool = True) -> Self:
+        """Save the run from expiry and from `clean`, as a name does. Returns this handle.
+
+        Args:
+            keep: False undoes that, also for a named run. Its time until expiry starts again.
+
+        Example:
+            >>> run = add.delay(1, 2).keep()
+            >>> run.keep(False).get()
+            3
+        """
+        connection, run, _ = self._reference.place
+        connection.store.keep(run, checked("keep", keep, flag, "Argument"))
         return self
 
     def forget(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple
 
 from nbtasks.canvas import Canvas, Signature, chain, chord, group
 from nbtasks.canvas.composites import check_complete
-from nbtasks.canvas.options import WHOLE, timestamp
+from nbtasks.canvas.options import OF_A_RUN, WHOLE, timestamp
 from nbtasks.codec.values import HEADERS, SHARED_SIZE, Packer
 from nbtasks.core import quantities
 from nbtasks.core.calls import amend_call, write_call
@@ -85,6 +85,7 @@ class Compiler:
         self._code: dict[int, dict[str, Any]] = {}
 
     def plan(self, canvas: Canvas[Any], head_id: str | None = "", join: int = NO_STEP, uses: int = 0) -> Plan:
+        self._sent = None if self.first else canvas  # steps that join a run later come after its first ones
         head = self._add(canvas, Entry(), Around(NOTHING, join))
         step = self.steps[head - self.first]
         step.uses += uses
@@ -101,6 +102,11 @@ class Compiler:
     def _add(self, canvas: Canvas[Any], entry: Entry, around: Around, is_header: bool = False) -> int:
         """Add a canvas's steps, and return the number of its head."""
         begins = self.first + len(self.steps)
+        if canvas.options and canvas is not self._sent and not OF_A_RUN.isdisjoint(canvas.options):
+            raise CanvasError(
+                f"The option {min(OF_A_RUN.intersection(canvas.options))!r} is for a whole run, and is set on a part "
+                "of one. Give it to apply_async()."
+            )
         if isinstance(canvas, Signature):
             head = self._add_call(canvas, entry, around)
             if not canvas.options:

@@ -38,9 +38,11 @@ def resume(
     use_current_code: bool,
 ) -> None:
     store, info = connection.store, connection.reader(run).info()
-    if info.open and info.owner not in ("", connection.pool.owner_for(run)) and not connection.is_interrupted(info):
-        raise ResumeError(f"Run {run} is still running in the process that sent it. Resume it there, or revoke() it.")
     before = read_context(info.context)
+    if info.open and info.owner not in ("", connection.pool.owner_for(run)) and not connection.is_interrupted(info):
+        if before.detached:
+            raise ResumeError(f"Run {run} is still running, detached. Resume it once it has ended, or revoke() it.")
+        raise ResumeError(f"Run {run} is still running in the process that sent it. Resume it there, or revoke() it.")
     code = CurrentCode(registry, connection, replace=use_current_code or not notebooks.is_from_another(before))
     revision = Revision(connection, info, code, stale, allow_failures)  # may refuse, and nothing has changed yet
     if revision.changes:
@@ -61,6 +63,8 @@ def resume(
     _report(revision, before)
     connection.seen_failures.discard(run)
     connection.pool.start(run)
+    if before.detached:
+        connection.pool.outlive_owner(run, store)
 
 
 def _new_context(connection: Connection, run: str, before: RunContext, code: CurrentCode) -> RunContext:

@@ -11,7 +11,7 @@ from nbtasks.core.plan import JOIN, Plan
 from nbtasks.core.reprs import short_name
 from nbtasks.core.run_context import RunContext
 from nbtasks.core.settings import BY_STORE
-from nbtasks.results import AsyncResult, handle_for
+from nbtasks.results import AsyncResult, detaching, handle_for
 from nbtasks.results.connection import Connection
 from nbtasks.results.reference import Place
 from nbtasks.runs import notebooks
@@ -31,6 +31,7 @@ class PreparedRun(NamedTuple):
 
     run: NewRun
     plan: Plan
+    is_detached: bool = False
 
 
 class Sender:
@@ -70,9 +71,14 @@ class Sender:
             environment=pool.environment_token(),  # this starts the local workers
             reserved=sorted({step.queue for step in plan.steps if is_reserved(step.queue)}),
             named=named,
+            detached=canvas.options.get("detach") or _is_sent_by_a_detached_step(),
         )
-        run = NewRun(run_id, _name(canvas, plan), pool.owner_for(run_id), context.dumps(), *self._times_to_keep())
-        return PreparedRun(run, plan)
+        if "detach" in canvas.options and context.detached:
+            detaching.check_detachable(context)
+        given_name = canvas.options.get("name")
+        name = given_name or _name(canvas, plan)
+        run = NewRun(run_id, name, pool.owner_for(run_id), context.dumps(), *self._times_to_keep(), bool(given_name))
+        return PreparedRun(run, plan, context.detached)
 
     def _times_to_keep(self) -> tuple[float, float]:
         """After a success, and after a failure."""
@@ -87,9 +93,11 @@ class Sender:
         if parent and parent.attempt and parent.attempt.connection is self.connection:
             parent.attempt.notes.append((CHILD, prepared.run.id.encode()))
         self.connection.pool.start(prepared.run.id)
+        if prepared.is_detached:
+            self.connection.pool.outlive_owner(prepared.run.id, self.connection.store)
 
     def handle(self, prepared: PreparedRun) -> AsyncResult[Any]:
-        run, plan = prepared
+        run, plan = prepared.run, prepared.plan
         head = plan.steps[plan.head]
         return handle_for(self.app, Place(self.connection, run.id, plan.head), head.flags, head.call)
 
@@ -98,6 +106,11 @@ def _notebook() -> str | None:
     """What a step sends belongs to the notebook that sent the step."""
     parent = running_request()
     return parent.attempt.context.notebook if parent and parent.attempt else current.this_notebook()
+
+
+def _is_sent_by_a_detached_step() -> bool:
+    parent = running_request()
+    return bool(parent and parent.attempt and parent.attempt.context.detached)
 
 
 def _ancestors(run_id: str, plan: Plan) -> tuple[str | None, str | None]:

@@ -10,7 +10,7 @@ from typing import Any, Final, Generic, NoReturn, ParamSpec, TypeVar, Unpack, ca
 from nbtasks.canvas import Canvas, Signature, group
 from nbtasks.canvas.base import as_canvas, bounded
 from nbtasks.canvas.celery_form import chunks
-from nbtasks.canvas.options import SendOptions, SignatureOptions
+from nbtasks.canvas.options import RunOptions, SignatureOptions
 from nbtasks.canvas.signatures import argument_tuples, item_list, listed
 from nbtasks.codec import format_1
 from nbtasks.codec.notes import Progress, as_number
@@ -285,7 +285,7 @@ class Task(current.Shown, Generic[P, R]):
         return self.apply_async(args, kwargs)
 
     def apply_async(
-        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
     ) -> Handle[R]:
         """Send the task with options, and return its handle at once.
 
@@ -294,7 +294,8 @@ class Task(current.Shown, Generic[P, R]):
             kwargs: The task's keyword arguments, as a dict.
             **options: `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`, `time_limit`,
                 `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result` and
-                `serializer`.
+                `serializer`. `detach=True` lets the run outlive this kernel. With a `name` it never expires, and is
+                found as `app.runs()[name]`.
 
         Example:
             >>> add.apply_async((1, 2), priority=0).get()
@@ -308,7 +309,7 @@ class Task(current.Shown, Generic[P, R]):
         kwargs: Mapping[str, Any] | None = None,
         *,
         throw: bool | None = None,
-        **options: Unpack[SendOptions],
+        **options: Unpack[RunOptions],
     ) -> Handle[R]:
         """Run the task to its end in this process, as a worker would, and return its handle.
 
@@ -348,7 +349,7 @@ class Task(current.Shown, Generic[P, R]):
         kwargs: Mapping[str, Any] | None = None,
         *,
         using: Any = None,
-        **options: Unpack[SendOptions],
+        **options: Unpack[RunOptions],
     ) -> Handle[R]:
         """As `apply_async`, once a database transaction commits. A rollback drops the send.
 

@@ -3,6 +3,7 @@
 The supervisor
     supervisor    starts executors, enforces time limits and cleans up after the dead; `child` is one executor
     fleet         `nbtasks worker`; `local_main` and `local_supervisor` are an app's own workers
+    outliving     finishes detached runs after the sender has gone; `idling` ends a worker that has nothing left to do
     housekeeping  heartbeats and expiry; `losses` takes back a dead executor's steps; `commands` obeys remote control
     launching     an executor's process, its `startup` message, its `scratch` files and its `lifeline`
 

@@ -75,7 +75,8 @@ class Executor:
         self.batches: dict[str, int] = {}
         self.lanes: list[str] = []
         self.serve(self.config.queues)
-        self.log = logs.set_up_executor(self.config, os.dup(2))
+        self.log_descriptor = os.dup(2)
+        self.log = logs.set_up_executor(self.config, self.log_descriptor)
         self.app = self._load_app()
         store = patient_store(patiently(open_store, math.inf)(self.config.address), math.inf)
         self.connection = engine.executor_connection = Connection(store, self.app.conf, OwnWorkers(self.config.owner))
@@ -126,6 +127,8 @@ class Executor:
             self.switcher.learn(*details)
         elif command == "queues":
             self.serve(*details)
+        elif command == "silence":
+            lifeline.silence(self.log_descriptor)
         elif command == "stop":
             self.stopping = True
 
