@@ -33,7 +33,7 @@ _apps: "weakref.WeakSet[App]" = weakref.WeakSet()
 
 
 class Runs(current.Shown, list[results.AsyncResult[Any]]):
-    """Handles on runs, which show as a table. A name as the index gives the newest run of that name, however old."""
+    """Handles on runs, which show as a table. A run's name, or a tick's, as the index gives the newest of that name."""
 
     def __init__(self, app: "App", wanted: listing.RunFilter, limit: int) -> None:
         self._app, self._wanted = app, wanted
@@ -48,7 +48,11 @@ class Runs(current.Shown, list[results.AsyncResult[Any]]):
         if not isinstance(index, str):
             return super().__getitem__(index)
         connection = self._app._engine.sending_connection
-        [handle] = results.handles_of_runs(self._app, connection, [listing.named_run(connection, index, self._wanted)])
+        from nbtasks.schedule.history import run_of_tick
+
+        tick = run_of_tick(self._app.schedule, connection, index)
+        run = tick or listing.named_run(connection, index, self._wanted)
+        [handle] = results.handles_of_runs(self._app, connection, [run])
         return handle
 
     def __contains__(self, wanted: object) -> bool:
@@ -378,13 +382,16 @@ class App(current.Shown):
         bound.restore = functools.partial(results.GroupResult.restore, app=self)
         return bound
 
-    def runs(self, limit: int = 50, *, name: str | None = None, state: str | None = None) -> Runs:
+    def runs(
+        self, limit: int = 50, *, name: str | None = None, state: str | None = None, entry: str | None = None
+    ) -> Runs:
         """Handles on the runs in the store, newest first. `app.runs()["sweep"]` is the newest one with that name.
 
         Args:
             limit: The most to return.
             name: Only those with this name. It may have * and ? in it.
             state: Only those that are "running", "interrupted", "done", "failed" or "cancelled".
+            entry: Only the ticks of the schedule entry with this name.
 
         Example:
             >>> run = add.delay(1, 2)
@@ -396,7 +403,12 @@ class App(current.Shown):
             >>> app.runs(name="first-*", state="done") == [run]
             True
         """
-        return Runs(self, listing.run_filter(name, state), limit)
+        is_tick = None
+        if entry is not None:
+            from nbtasks.schedule.history import tick_test
+
+            is_tick = tick_test(self.schedule, self._engine.sending_connection, entry)
+        return Runs(self, listing.run_filter(name, state, is_tick), limit)
 
     # Remote control and schedules. Most programs use neither, so they are imported when first needed.
 

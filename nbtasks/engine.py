@@ -1,19 +1,30 @@
 """The working part of an app: it opens the connection that the settings name, and sends and resumes through it."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from nbtasks.canvas import Canvas
-from nbtasks.core import current
+from nbtasks.core import credentials, current
 from nbtasks.core.forks import fork_safe_lock, no_fork
+from nbtasks.exceptions import ConfigurationError
 from nbtasks.local.workers import LocalWorkers
 from nbtasks.results import AsyncResult, reference_of
 from nbtasks.results.connection import Connection
 from nbtasks.results.pools import BrokerWorkers
 from nbtasks.runs import exiting
 from nbtasks.runs.sender import Sender
-from nbtasks.store.opening import Address, address_of, open_store, patient_store, patiently
+from nbtasks.store.opening import (
+    Address,
+    address_at,
+    address_of,
+    check_reachable,
+    home_of,
+    open_store,
+    patient_store,
+    patiently,
+)
 from nbtasks.tasks.protocols import TaskApp
 from nbtasks.tasks.request import running_request
 
@@ -34,8 +45,18 @@ def engine_of(app: EngineApp) -> "Engine":
     return app._engine
 
 
+class Destination(NamedTuple):
+    """All of the settings that a connection is made from. If one changes, sends need another connection."""
+
+    address: Address
+    secret: str | None  # None for local workers, which need none
+
+
 class Engine:
-    """`before_send` imports the tasks' modules, if any are still to be."""
+    """`before_send` imports the tasks' modules, if any are still to be.
+
+    A connection that sends no longer go through stays open until `close`, so its workers go on with their runs.
+    """
 
     def __init__(self, app: TaskApp, before_send: Callable[[], None]) -> None:
         self.app = app
@@ -44,8 +65,9 @@ class Engine:
         self.on_connect: dict[str, Callable[[Connection], None]] = {}  # by reserved queue: starts what serves it
         self._before_send = before_send
         self._lock = fork_safe_lock()
-        self._connection: Connection | None = None
-        self._connected_to: tuple[Address, str | None] | None = None  # with the secret, where that matters
+        self.times_closed = 0
+        self._open: dict[Destination, Connection] = {}
+        self._connection: Connection | None = None  # the one of those that sends go through
         self._checked_revision = -1  # of the settings that the connection was checked against
         self._eager_connection: Connection | None = None
 
@@ -54,6 +76,13 @@ class Engine:
     @property
     def address(self) -> Address:
         return address_of(self.app.main, self.app.conf, self.working_folder)
+
+    @property
+    def destination(self) -> Destination:
+        return self._destination_at(self.address)
+
+    def _destination_at(self, address: Address) -> Destination:
+        return Destination(address, self.app.conf.secret if address.broker else None)
 
     @property
     def connection(self) -> Connection:
@@ -66,27 +95,72 @@ class Engine:
         if executor_connection and settings.broker_url in (None, executor_connection.settings.broker_url):
             return executor_connection
         with no_fork(), self._lock:
-            connection = self._connect()
-            self._checked_revision = settings.revision
-            for serve in list(self.on_connect.values()):
-                serve(connection)
-            return connection
+            revision = settings.revision  # read first: another thread may change a setting while this one connects
+            connection = self._connection_to(self.destination)
+            self._connection, self._checked_revision = connection, revision
+            return self._served(connection)
 
-    def _connect(self) -> Connection:
-        settings, address = self.app.conf, self.address
-        wanted = address, settings.secret if address.broker else None
-        if self._connection and self._connection.pid == os.getpid() and self._connected_to == wanted:
-            return self._connection
-        self.close()
+    def _served(self, connection: Connection) -> Connection:
+        for serve in list(self.on_connect.values()):
+            serve(connection)
+        return connection
+
+    def connect(self, broker: str) -> Connection:
+        """Send through a broker from now on. If that cannot be reached, this raises and nothing has changed."""
+        settings = self.app.conf
+        broker = broker.strip()
+        if not broker:
+            raise ConfigurationError("The broker's URL is empty.")
+        credentials.remember("broker_url", broker)
+        address = address_at(self.app.main, settings, self.working_folder, broker, settings.result_backend)
         patience = settings.broker_connection_timeout
+        with contextlib.closing(patiently(open_store, patience)(address)) as store:
+            patiently(check_reachable, patience)(store, ())
+        with no_fork(), self._lock:
+            self._connection_to(self._destination_at(address))
+        settings.broker_url = broker
+        return self.connection
+
+    def _connection_to(self, destination: Destination) -> Connection:
+        if any(connection.pid != os.getpid() for connection in self._open.values()):
+            self._close_all()  # they are those of the process that this one was forked from
+        address = destination.address
+        for known, connection in self._open.items():
+            if known == destination or (not address.broker and _is_same_store(known.address, address)):
+                return connection
+        connection = self._new_connection(address)
+        # Only the secret or the queues differ. Two dispatchers on one store would take each other's steps.
+        for known in [known for known in self._open if _is_same_store(known.address, address)]:
+            self._open.pop(known).close()
+        self._open[destination] = connection
+        return connection
+
+    def _new_connection(self, address: Address) -> Connection:
+        settings = self.app.conf
+
+        def patience() -> float:
+            seconds: float = settings.broker_connection_timeout
+            return seconds
+
         store = patient_store(patiently(open_store, patience)(address), patience)
         if address.broker:
-            self._connection = Connection(store, settings, BrokerWorkers())
-        else:
-            self._connection = Connection(store, settings, LocalWorkers(address, settings))
-            exiting.watch(self._connection)
-        self._connected_to = wanted
-        return self._connection
+            return Connection(store, settings, BrokerWorkers(), address)
+        connection = Connection(store, settings, LocalWorkers(address, settings), address)
+        exiting.watch(connection)
+        return connection
+
+    def _reopened(self, address: Address) -> Connection:
+        """A connection to a store that sends may no longer go to."""
+        if _is_same_store(address, self.address):
+            return self.connection
+        with no_fork(), self._lock:
+            return self._served(self._connection_to(self._destination_at(address)))
+
+    def follow_settings(self) -> None:
+        """Have local workers take changed settings now. Otherwise they take them with the next send."""
+        for connection in self.local_connections():
+            if isinstance(connection.pool, LocalWorkers):
+                connection.pool.resize()
 
     @property
     def eager_connection(self) -> Connection:
@@ -108,19 +182,51 @@ class Engine:
         """Where a run of this app may be."""
         if self._eager_connection and not self.app.conf.task_always_eager:
             yield self._eager_connection
-        yield self.sending_connection
+        sending = self.sending_connection
+        yield sending
+        yield from (connection for connection in self.local_connections() if connection is not sending)
+
+    def local_connections(self) -> list[Connection]:
+        """Those that have local workers, whether or not sends still go through them."""
+        return [each for each in list(self._open.values()) if each.pool.is_local and each.pid == os.getpid()]
+
+    @property
+    def home(self) -> str:
+        """The folder of this user's embedded stores."""
+        return home_of(self.app.conf, self.working_folder)
+
+    def where_else(self, id: str) -> str:
+        """Which other store of this user's has an id, and how to open it. Empty if none has."""
+        if self.app.conf.broker_url and not current.is_interactive():
+            return ""
+        from nbtasks.runs import other_stores
+
+        return other_stores.hint_for_id(self.home, id)
+
+    def about_moved_runs(self) -> str:
+        """For a private store with no runs: where they are, if the working folder had another name before."""
+        if self.app.conf.broker_url or self.connection.store.runs(1):
+            return ""
+        from nbtasks.runs import other_stores
+
+        return other_stores.hint_for_folder(self.home, self.app.main, self.working_folder)
 
     def finish(self) -> None:
         """Wait for the runs that its local workers have."""
-        if self._connection:
-            exiting.finish(self._connection)
+        for connection in self.local_connections():
+            exiting.finish(connection)
 
     def close(self) -> None:
         with self._lock:
-            connection, self._connection = self._connection, None
-            if connection:
+            self.times_closed += 1
+            self._close_all()
+
+    def _close_all(self) -> None:
+        connections, self._open, self._connection = self._open, {}, None
+        with contextlib.ExitStack() as stack:  # one that fails to close leaves no other open
+            for connection in connections.values():
                 exiting.forget(connection)
-                connection.close()
+                stack.callback(connection.close)
 
     # Sending
 
@@ -164,12 +270,11 @@ class Engine:
     def resume(
         self, connection: Connection, run: str, stale: bool | None, allow_failures: bool, use_current_code: bool
     ) -> Connection:
-        """A handle's connection may have been closed since, and another opened to the same store."""
+        """A run goes on in its own store, wherever sends go now. Its handle's connection may have been closed."""
         from nbtasks.runs import resuming  # it is slow to import, and a first result should not wait for that
 
-        needs_workers = not (connection.pool.is_eager or connection.pool.is_local)
-        if needs_workers and self.connection.store.location == connection.store.location:
-            connection = self.connection
+        if connection.address and (connection.closed or connection.pid != os.getpid()):
+            connection = self._reopened(connection.address)
         resuming.resume(self.app.tasks, connection, run, stale, allow_failures, use_current_code)
         return connection
 
@@ -182,3 +287,10 @@ class Engine:
 
         for connection in self.connections():
             connection.store.delete_entries(cache_space(task, current.this_notebook()))
+
+
+def _is_same_store(one: Address, other: Address) -> bool:
+    """With the same kind of workers. An embedded store has no use for a prefix."""
+    if not (one.broker or other.broker):
+        return one.folder == other.folder
+    return one._replace(bindings=()) == other._replace(bindings=())

@@ -13,6 +13,7 @@ from nbtasks.core.tables import Table, printable
 from nbtasks.engine import engine_of
 from nbtasks.exceptions import StaleDataError, UnknownResultError
 from nbtasks.results import AsyncResult, listing, reference_of
+from nbtasks.runs import ticks
 
 
 def find_handle(app: App, id_or_name: str) -> AsyncResult[Any]:
@@ -101,21 +102,26 @@ def _print_result(handle: AsyncResult[Any], timeout: float | None) -> None:
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
 @click.option("--name", help="Only those with this name; * matches.")
 @click.option("--state", metavar="STATE", help=f"Only those that are {', '.join(listing.STATES)}.")
+@click.option("--entry", metavar="NAME", help="Only the ticks of this schedule entry.")
 @app_options
-def runs(limit: int, name: str | None, state: str | None) -> None:
+def runs(limit: int, name: str | None, state: str | None, entry: str | None) -> None:
     """List the runs in the store, newest first."""
     app, _ = load_app()
     found = []
-    for handle in app.runs(limit, name=name, state=state):
+    for handle in app.runs(limit, name=name, state=state, entry=entry):
         run = engine_of(app).connection.store.run(reference_of(handle).place.run)
         if run:
             sent = datetime.fromtimestamp(int(run.created)).astimezone()
             counts = {"steps": run.total, "open": run.open, "failed": run.failed}
             marks = {"kept": bool(run.kept), "detached": bool(run.owner) and read_context(run.context).detached}
-            found.append({"id": handle.id, "name": run.name, "state": handle.state, **counts, "sent": sent, **marks})
+            shown = ticks.name_of(run, engine_of(app).connection.codec)
+            found.append({"id": handle.id, "name": shown, "state": handle.state, **counts, "sent": sent, **marks})
     columns = ["id", "name", "state", "steps", "open", "failed", "sent"]
     rows = [[*(row[column] for column in columns), _marks(row)] for row in found]
     emit(found, Table("", [*columns, ""], rows))
+    moved = "" if found else engine_of(app).about_moved_runs()
+    if moved:
+        click.echo(moved, err=True)
 
 
 def _marks(row: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """The subcommands that keep the disk in hand."""
 
 import dataclasses
+from pathlib import Path
 
 import click
 
@@ -12,11 +13,12 @@ from nbtasks.engine import engine_of
 @app_options
 def disk() -> None:
     """List this user's stores, with their projects' folders and their sizes."""
-    from nbtasks.local.disk import home_of, usage, usage_table
+    from nbtasks.local.disk import usage, usage_table
 
     app, _ = load_app()
-    stores = usage(app.conf, engine_of(app).address)
-    emit([dataclasses.asdict(store) for store in stores], usage_table(stores, home_of(app.conf)))
+    home = Path(engine_of(app).home)
+    stores = usage(home, engine_of(app).address)
+    emit([dataclasses.asdict(store) for store in stores], usage_table(stores, home))
 
 
 @click.command()
@@ -28,5 +30,5 @@ def clean(older: float, dry_run: bool) -> None:
     from nbtasks.local import disk
 
     app, _ = load_app()
-    cleaned = disk.clean(app.conf, engine_of(app).address, older, dry_run)
+    cleaned = disk.clean(Path(engine_of(app).home), engine_of(app).address, older, dry_run)
     emit(dataclasses.asdict(cleaned), cleaned)

@@ -17,6 +17,7 @@ from nbtasks.app import App
 from nbtasks.core import quantities
 from nbtasks.core.settings import import_object
 from nbtasks.exceptions import ConfigurationError, NbtasksError
+from nbtasks.store.opening import home_of
 from nbtasks.tasks.discovery import set_up_django
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -102,6 +103,8 @@ def load_app(with_tasks: bool = False) -> tuple[App, str | None]:
             app.conf.broker_url = given["broker"]
         if "backend" in given:
             app.conf.result_backend = given["backend"]
+        if not (home or app.main or app.conf.broker_url):
+            app.main = _app_of_this_folder(app)
         if with_tasks:
             app.finalize()
     except NbtasksError:
@@ -112,6 +115,22 @@ def load_app(with_tasks: bool = False) -> tuple[App, str | None]:
         lines = [*traceback.format_list(frames[first:]), *traceback.format_exception_only(error)]
         raise click.ClickException(f"The app could not be loaded:\n{''.join(lines).rstrip()}") from None
     return app, home
+
+
+def _app_of_this_folder(app: App) -> str | None:
+    """With nothing named: the app, such as a notebook's, that has the command's id, or else that sent last."""
+    from nbtasks.runs import other_stores  # it imports SQLite, which a worker on Redis has no use for
+
+    context, folder = click.get_current_context(), os.getcwd()
+    home = home_of(app.conf, folder)
+    id = context.params.get("id")
+    apps = other_stores.apps_of_folder(home, folder, id) if id else []
+    apps = apps or other_stores.apps_of_folder(home, folder)
+    if len(apps) > 1 and not id:
+        click.echo(
+            f"This is the app {apps[0]}. With --app-name, this folder also has: {', '.join(apps[1:])}.", err=True
+        )
+    return apps[0] if apps else None
 
 
 def brokered_app(with_tasks: bool = False) -> tuple[App, str | None]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any, Final, TypedDict, Unpack
 
-from nbtasks.control import rate_limits
+from nbtasks.control import purging, rate_limits
 from nbtasks.control.replies import Answers as Answers
 from nbtasks.control.replies import Replies as Replies
 from nbtasks.core import quantities
@@ -60,7 +60,8 @@ class Control:
             # Those of other processes share the store, and are not this one's to command.
             found = [connection.pool.name] if connection.pool.is_running() else []
         else:
-            found = [worker.id for worker in connection.store.workers() if not worker.details.get("driver")]
+            listed = connection.store.workers()
+            found = [each.id for each in listed if not (each.details.get("driver") or each.details.get("owner"))]
         patterns = [destination] if isinstance(destination, str) else list(destination or "*")
         return [
             worker
@@ -143,7 +144,7 @@ class Control:
         Example:
             >>> replies = app.control.pool_grow(2, destination="gpu@*")
         """
-        return self._order("pool_grow", {"n": checked("n", n, quantities.positive, "Argument")}, **options)
+        return self._resize(checked("n", n, quantities.positive, "Argument"), options)
 
     def pool_shrink(self, n: int = 1, **options: Unpack[OrderOptions]) -> Replies:
         """Take executors from workers. One that leaves finishes its step first, and one always stays.
@@ -155,7 +156,18 @@ class Control:
         Example:
             >>> replies = app.control.pool_shrink(2, destination="gpu@*")
         """
-        return self._order("pool_shrink", {"n": checked("n", n, quantities.positive, "Argument")}, **options)
+        return self._resize(-checked("n", n, quantities.positive, "Argument"), options)
+
+    def _resize(self, by: int, options: OrderOptions) -> Replies:
+        pool = engine_of(self.app).connection.pool
+        if not isinstance(pool, LocalWorkers):
+            return self._order("pool_grow" if by > 0 else "pool_shrink", {"n": abs(by)}, **options)
+        # The setting is the one record of their size, so that a later change to it is seen as a change.
+        size = pool.concurrency + by
+        if size >= 1 and self._workers(options.get("destination")):
+            pool.conf.worker_concurrency = size
+            pool.resize()
+        return self._order("pool_resize", {"size": size}, **options)
 
     def shutdown(self, **options: Unpack[OrderOptions]) -> Replies:
         """Workers let their running steps finish, and stop.
@@ -190,20 +202,24 @@ class Control:
         for handle in handles:
             handle.revoke(terminate)
 
-    def purge(self, queue: Any = None) -> int:
+    def purge(self, queue: Any = None, *, everyone: bool | None = None) -> int:
         """Revoke the steps that wait in a queue, and count them.
 
         Args:
             queue: The queue, or its name. None is all queues.
+            everyone: With a broker, whether that includes what other notebooks and programs sent. By default it
+                does, except for the app of `%load_ext nbtasks`.
 
         Example:
             >>> run = add.apply_async((1, 2), queue="later", countdown="1h")
             >>> app.control.purge("later")
             1
         """
-        connection = engine_of(self.app).connection
+        engine = engine_of(self.app)
         name = None if queue is None else checked("queue", queue, queue_name, "Argument")
-        return connection.store.purge(connection.pool.owner, name)
+        if everyone is None:
+            everyone = not engine.is_the_notebooks
+        return purging.purge(engine.connection, name, everyone).steps
 
     def rate_limit(self, task: Any, rate: Any, reply: bool = True) -> Replies:
         """Limit how often a task starts, across all workers.

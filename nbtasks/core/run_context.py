@@ -14,6 +14,7 @@ class RunContext:
     root: str | None = None  # the id of the first step of the run that began it all, where that is not the run's own
     parent: str | None = None  # the id of the step that sent it
     scheduled_at: str | None = None  # the tick that sent it, in ISO 8601
+    tick: str | None = None  # that tick's entry; see `runs.ticks`
     notebook: str | None = None
     notebook_marks: Mapping[str, str] = field(default_factory=dict)  # what identifies it after a rename
     folder: str | None = None  # where its local workers run it

@@ -50,7 +50,8 @@ def text(runs: "Runs") -> str:
     """In a kernel the HTML has the times, sizes and ids, and the text stays the same from one run to the next."""
     from nbtasks.display import overview, overview_html
 
-    return overview_html.runs_text(overview.read_runs(runs), whole=not in_kernel())
+    moved = "" if runs else runs._app._engine.about_moved_runs()
+    return moved or overview_html.runs_text(overview.read_runs(runs), whole=not in_kernel())
 
 
 def states(connection: "Connection", runs: "Sequence[Run]") -> list[str]:

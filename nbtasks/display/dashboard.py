@@ -8,13 +8,14 @@ from typing import Any
 
 from markupsafe import Markup
 
-from nbtasks.app import App
+from nbtasks.app import App, Runs
 from nbtasks.display import overview_html
 from nbtasks.display.live import LiveOutput
 from nbtasks.display.markup import button, join, tag
 from nbtasks.display.overview import Overview, RunRow, read_overview, read_runs
 from nbtasks.display.run_view import RunView
 from nbtasks.display.view import Parts, View
+from nbtasks.engine import engine_of
 from nbtasks.results import AsyncResult, reference_of
 
 
@@ -88,27 +89,28 @@ class Dashboard(RunList):
 class RunsTable(RunList):
     fetch_line = "app.runs()"
 
-    def __init__(self, handles: Sequence[AsyncResult[Any]]) -> None:
+    def __init__(self, handles: Runs) -> None:
         super().__init__()
+        self._if_empty = engine_of(handles._app).about_moved_runs() if not handles else ""
         self._handles = list(handles)
         self._rows: list[RunRow] = []
         self._taken = 0.0
 
     def _refresh_list(self) -> float:
         self._rows, self._taken = read_runs(self._handles), time.time()
-        self._show_list(overview_html.runs_html(self._rows, self._taken, is_live=True), self._rows)
+        self._show_list(overview_html.runs_html(self._rows, self._taken, True, self._if_empty), self._rows)
         return 10 if self.at_rest else 2  # the runs' sizes are dear to read
 
     def _handle(self, run: str) -> AsyncResult[Any]:
         return next(handle for handle in self._handles if reference_of(handle).place.run == run)
 
     def saved(self) -> Markup:
-        return overview_html.runs_html(self._rows, self._taken)
+        return overview_html.runs_html(self._rows, self._taken, if_empty=self._if_empty)
 
 
 def show(app: App) -> None:
     LiveOutput(Dashboard(app), f"<dashboard of {app.main}>")
 
 
-def show_runs(handles: Sequence[AsyncResult[Any]]) -> None:
+def show_runs(handles: Runs) -> None:
     LiveOutput(RunsTable(handles), repr(handles))

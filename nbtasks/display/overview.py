@@ -15,6 +15,7 @@ from nbtasks.engine import engine_of
 from nbtasks.local.workers import LocalWorkers
 from nbtasks.results import AsyncResult, reference_of
 from nbtasks.results.connection import Connection
+from nbtasks.runs import ticks
 from nbtasks.store.records import Lease, Run, Worker, is_reserved, served_queues
 
 RECENT_RUNS: Final = 8
@@ -34,6 +35,7 @@ class RunRow:
     notebook: str
     size: int = 0
     executors: int = 0  # that are busy with it
+    is_tick: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,14 @@ class Overview:
     queues: Sequence[tuple[str, int, str]]  # name, steps that are ready, and who serves it
     runs: Sequence[RunRow]
     more_running: int
+    elsewhere: str = ""  # about runs that are not in this store
 
 
-def _row(place: int, run: Run, state: str, size: int = 0, executors: int = 0) -> RunRow:
+def _row(connection: Connection, place: int, run: Run, state: str, size: int = 0, executors: int = 0) -> RunRow:
     return RunRow(
         place=place,
         id=run.id,
-        name=run.name,
+        name=ticks.name_of(run, connection.codec),
         state=state,
         percent_ended=100 * (run.total - run.open) // max(run.total, 1),
         sent=run.created,
@@ -73,6 +76,7 @@ def _row(place: int, run: Run, state: str, size: int = 0, executors: int = 0) ->
         notebook=os.path.basename(read_context(run.context).notebook or ""),
         size=size,
         executors=executors,
+        is_tick=bool(read_context(run.context).scheduled_at),
     )
 
 
@@ -85,7 +89,8 @@ def read_runs(handles: Sequence[AsyncResult[Any]]) -> list[RunRow]:
     runs = {place: run for place, run in enumerate(connection.store.runs_by_id(ids)) if run}
     sizes, states = connection.store.footprints(ids), states_of(connection, list(runs.values()))
     return [
-        _row(place, run, state, sizes.get(run.id, 0)) for (place, run), state in zip(runs.items(), states, strict=True)
+        _row(connection, place, run, state, sizes.get(run.id, 0))
+        for (place, run), state in zip(runs.items(), states, strict=True)
     ]
 
 
@@ -110,7 +115,16 @@ def read_overview(app: App) -> Overview:
         queues=[(name, ready.get(name, 0), _servers(name, served, owner)) for name in names],
         runs=runs,
         more_running=more_running,
+        elsewhere=about_local_runs(app) or engine.about_moved_runs(),
     )
+
+
+def about_local_runs(app: App) -> str:
+    """Those that local workers still have, though the app now sends elsewhere."""
+    engine = engine_of(app)
+    left = [connection for connection in engine.local_connections() if connection is not engine.connection]
+    count = sum(len(connection.store.runs(MOST_LOOKED_AT, owner=connection.pool.owner)) for connection in left)
+    return f"Local workers go on with {words.counted(count, 'run')}." if count else ""
 
 
 def _runs_to_list(connection: Connection, leases: Sequence[Lease]) -> tuple[list[RunRow], int]:
@@ -129,7 +143,7 @@ def _runs_to_list(connection: Connection, leases: Sequence[Lease]) -> tuple[list
     for run, state in zip(runs, states_of(connection, runs), strict=True):
         if state == "running" and run.id in held and not busy[run.id]:
             state = "stalled"
-        rows.append(_row(len(rows), run, state, executors=busy[run.id]))
+        rows.append(_row(connection, len(rows), run, state, executors=busy[run.id]))
     return rows, more_running
 
 

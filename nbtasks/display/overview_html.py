@@ -34,7 +34,7 @@ def _as_of(taken: float, is_live: bool) -> str:
     return "" if is_live else f"as of {words.moment(taken)}"
 
 
-def runs_html(runs: Sequence[RunRow], taken: float, is_live: bool = False) -> Markup:
+def runs_html(runs: Sequence[RunRow], taken: float, is_live: bool = False, if_empty: str = "") -> Markup:
     columns = ["", "Run", "State", "Sent", "Took", "Size", "Notebook", "Id"]
     rows: list[list[Any]] = []
     for run in runs:
@@ -44,8 +44,11 @@ def runs_html(runs: Sequence[RunRow], taken: float, is_live: bool = False) -> Ma
         for row in (columns, *rows):
             del row[-2]
     hint = "newest first: app.runs()[0] shows, gives and resumes the first" if runs else ""
+    tick = next((run.name for run in runs if run.is_tick), None)
+    if tick:  # row numbers shift with each tick
+        hint = f"newest first: app.runs()[{tick!r}] shows, gives and resumes that tick"
     opening = [{"open": run.id} for run in runs]
-    return join(heading("Runs", hint, _as_of(taken, is_live)), table(columns, rows, "None yet.", opening))
+    return join(heading("Runs", hint, _as_of(taken, is_live)), table(columns, rows, if_empty or "None yet.", opening))
 
 
 def runs_text(runs: Sequence[RunRow], whole: bool) -> str:
@@ -88,6 +91,8 @@ def _listed_runs(overview: Overview, only_worker: str | None) -> list[Markup]:
     parts.append(table(("Run", "State", "Executors", "Sent", "Took"), rows, empty, [{"open": run.id} for run in runs]))
     if overview.more_running:
         parts.append(tag("div.quiet", f"And at least {overview.more_running:,} more that have not ended."))
+    if overview.elsewhere:
+        parts.append(tag("div.quiet", overview.elsewhere))
     return parts
 
 
@@ -100,4 +105,4 @@ def overview_text(overview: Overview) -> str:
         rows = [[run.name, _status(run), words.age(run.sent, overview.taken)] for run in overview.runs]
         runs = repr(Table("", ["run", "state", "sent"], rows))
     queues = repr(Table("", ["queue", "ready", "served by"], [list(queue) for queue in overview.queues]))
-    return "\n\n".join([workers, queues, runs])
+    return "\n\n".join(filter(None, [workers, queues, runs, overview.elsewhere]))

@@ -13,10 +13,9 @@ from typing import Final
 
 from nbtasks.core.reprs import format_size
 from nbtasks.core.run_context import read_context
-from nbtasks.core.settings import Settings
 from nbtasks.core.tables import Table, printable
 from nbtasks.exceptions import StoreError
-from nbtasks.store.opening import Address, address_of
+from nbtasks.store.opening import Address
 from nbtasks.store.sqlite import cleaning
 
 # Nothing else is touched, as `home` may be a folder that has the user's own files too.
@@ -63,13 +62,6 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def home_of(conf: Settings) -> Path:
-    """Where the stores of apps with no broker are."""
-    brokerless = Settings(lambda: None)
-    brokerless.update(home=conf.home, broker_url=None, result_backend=None)
-    return Path(str(address_of(None, brokerless, "").folder)).parent
-
-
 def _folders_in(home: Path, name: re.Pattern[str]) -> list[Path]:
     if not home.is_dir():
         return []
@@ -92,9 +84,9 @@ def _size(store: Path) -> int:
     return size
 
 
-def usage(conf: Settings, own: Address) -> list[StoreUsage]:
+def usage(home: Path, own: Address) -> list[StoreUsage]:
     """Largest first."""
-    return sorted(map(_usage, _stores(home_of(conf), own)), key=lambda store: -store.size)
+    return sorted(map(_usage, _stores(home, own)), key=lambda store: -store.size)
 
 
 def _usage(store: Path) -> StoreUsage:
@@ -130,9 +122,9 @@ def usage_table(stores: Sequence[StoreUsage], home: Path) -> Table:
     return Table(title, ["store", "project", "size", "runs", "kept", "unfinished", "last used"], rows)
 
 
-def clean(conf: Settings, own: Address, older: float, dry_run: bool = False) -> Cleaned:
+def clean(home: Path, own: Address, older: float, dry_run: bool = False) -> Cleaned:
     """Delete the runs that ended over `older` seconds ago and are not kept, and unused stores that have no others."""
-    home, before, cleaned = home_of(conf), time.time() - older, Cleaned(dry_run)
+    before, cleaned = time.time() - older, Cleaned(dry_run)
     for store in _stores(home, own):
         # A folder that a URL names is the user's, and may have other files in it.
         may_remove = store.parent == home and bool(STORE_NAME.fullmatch(store.name))

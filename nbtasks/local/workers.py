@@ -57,6 +57,7 @@ class LocalWorkers(WorkerPool):
         self._summary: tuple[Any, ...] = ()
         self._token = ""
         self._concurrency = 0
+        self._limits = (conf.worker_lease, conf.worker_max_tasks_per_child)
         self._lock = forks.fork_safe_lock()
         self._pid = os.getpid()
         self._starts = self._failed_starts = 0
@@ -76,13 +77,13 @@ class LocalWorkers(WorkerPool):
         summary = environment.summary(self.conf, folder)
         with self._lock:
             if summary != self._summary:
+                self.resize()  # first, since an executor waits for the environment of the step that it has claimed
                 found = environment.capture(self.conf, folder)
                 token = next((token for token, known in self._known.items() if known == found), None)
                 if token is None:
                     token = os.urandom(6).hex()
                     self._tell("environment", token, found)
                     self._known[token] = found
-                self.resize()
                 self._summary, self._token = summary, token
             try:
                 self.keep_running()
@@ -91,10 +92,19 @@ class LocalWorkers(WorkerPool):
             return self._token
 
     def resize(self) -> None:
-        """Follow the setting `worker_concurrency`."""
-        if self._concurrency != self.concurrency:
-            self._tell("resize", self.concurrency)
-            self._concurrency = self.concurrency
+        """Follow the settings `worker_concurrency`, `worker_lease` and `worker_max_tasks_per_child`."""
+        with self._lock:
+            if self._concurrency != self.concurrency:
+                self._tell("resize", self.concurrency)
+                self._concurrency = self.concurrency
+            limits = self.conf.worker_lease, self.conf.worker_max_tasks_per_child
+            if self._limits != limits:
+                self._tell("limits", *limits)
+                self._limits = limits
+
+    def start(self, run: str) -> None:
+        if self.process is None:  # they were stopped, as idle, after the run was prepared
+            self.keep_running()
 
     def _tell(self, *message: Any) -> None:
         if self.process:

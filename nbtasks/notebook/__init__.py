@@ -44,20 +44,21 @@ def load(shell: Any) -> None:
     taken = [name for name, ours in offered.items() if name in names and not _is_ours(names[name], ours)]
     shell.push({name: value for name, value in offered.items() if name not in names}, interactive=False)
     shell.register_magic_function(Magic(notebook_app).nbtasks, "line", "nbtasks")
-    if _follow_schedule not in shell.events.callbacks["post_run_cell"]:
-        shell.events.register("post_run_cell", _follow_schedule)
+    if _follow_settings not in shell.events.callbacks["post_run_cell"]:
+        shell.events.register("post_run_cell", _follow_settings)
     if taken:
         homes = {"app": "nbtasks.current_app()", "task": "nbtasks.current_app().task"}
         others = ", ".join(homes.get(name, f"nbtasks.{name}") for name in taken)
         print(f"nbtasks left your own {', '.join(taken)} alone. After `import nbtasks`, its own: {others}.")
 
 
-def _follow_schedule(result: Any) -> None:
-    """An entry that is put into `beat_schedule` in place tells nobody, and nor does a change of broker."""
+def _follow_settings(result: Any) -> None:
+    """A changed setting tells nobody, and nor does an entry that is put into `beat_schedule` in place."""
     for app in filter(None, (_own_app, current.latest_app)):
+        engine_of(app).follow_settings()
         if "schedule" in vars(app):
             with contextlib.suppress(NbtasksError):  # the next send says what is wrong with the new address
-                app.schedule.follow_store()
+                app.schedule.after_cell()
         elif app.conf.beat_schedule:
             app.schedule.refresh()
 

@@ -1,6 +1,7 @@
 """`%nbtasks disk` and `%nbtasks clean`."""
 
 import argparse
+from pathlib import Path
 from typing import NoReturn
 
 from IPython.core.error import UsageError
@@ -18,9 +19,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 def disk(app: App) -> Table:
-    from nbtasks.local.disk import home_of, usage, usage_table
+    from nbtasks.local.disk import usage, usage_table
 
-    return usage_table(usage(app.conf, engine_of(app).address), home_of(app.conf))
+    home = Path(engine_of(app).home)
+    return usage_table(usage(home, engine_of(app).address), home)
 
 
 def clean(app: App, *words: str) -> None:
@@ -31,4 +33,4 @@ def clean(app: App, *words: str) -> None:
     parser.add_argument("--dry-run", action="store_true")
     options = parser.parse_args(words)
     older = checked("--older", options.older, quantities.seconds, "Option")
-    print(disk.clean(app.conf, engine_of(app).address, older, options.dry_run))
+    print(disk.clean(Path(engine_of(app).home), engine_of(app).address, older, options.dry_run))

@@ -1,6 +1,5 @@
 """`%nbtasks` and its subcommands."""
 
-import contextlib
 import inspect
 import shlex
 from collections.abc import Callable
@@ -10,14 +9,14 @@ from IPython.core.error import UsageError
 
 from nbtasks import display
 from nbtasks.app import App
-from nbtasks.display.overview import read_overview
+from nbtasks.control import purging
+from nbtasks.display.overview import about_local_runs, read_overview
 from nbtasks.display.overview_html import overview_text
 from nbtasks.display.words import counted
 from nbtasks.engine import engine_of
 from nbtasks.exceptions import NbtasksError, suggestion
 from nbtasks.local.workers import LocalWorkers
 from nbtasks.notebook import disk
-from nbtasks.store.opening import open_store, patiently
 
 
 class Magic:
@@ -29,12 +28,13 @@ class Magic:
 
         %nbtasks                  a live dashboard of workers, queues and runs
         %nbtasks workers [N]      say, or set, how many local executors there are
-        %nbtasks runs [N]         the latest runs, as a table of handles; name=sweep-* and state=failed filter them
+        %nbtasks runs [N]         the latest runs, as a table of handles; name=sweep-*, state=failed and entry= filter
         %nbtasks routes           which task goes to which queue
-        %nbtasks purge [QUEUE]    cancel the steps that wait in one queue, or in all
+        %nbtasks purge [QUEUE]    cancel this notebook's waiting steps, in one queue or in all; --all takes anyone's
         %nbtasks disk             this user's stores, with their folders and sizes
         %nbtasks clean --older 7d  delete old runs, except kept, named and unfinished ones
         %nbtasks connect URL      use a broker's workers, not local ones
+        %nbtasks disconnect       use local workers again
         """
         try:
             name, *words = shlex.split(line) or [""]
@@ -73,7 +73,10 @@ def _count(word: str, what: str) -> int:
 
 def _workers(app: App, count: str | None = None) -> None:
     if app.conf.broker_url:
-        raise UsageError("This app uses a broker, whose workers are started with `nbtasks worker -c N`.")
+        raise UsageError(
+            "This app uses a broker, whose workers are started with `nbtasks worker -c N`. "
+            "`%nbtasks disconnect` goes back to local ones."
+        )
     if count is not None:
         app.conf.worker_concurrency = _count(count, "workers")
     workers = engine_of(app).connection.pool
@@ -83,38 +86,34 @@ def _workers(app: App, count: str | None = None) -> None:
 
 
 def _runs(app: App, *words: str) -> Any:
-    count, filters = "50", {}
-    for word in words:
-        key, is_filter, value = word.removeprefix("--").partition("=")
-        if is_filter and key in ("name", "state"):
-            filters[key] = value
-        elif not is_filter and word is words[0]:
-            count = word
-        else:
-            raise UsageError("Write: %nbtasks runs [N] [name=NAME] [state=STATE]")
-    return app.runs(_count(count, "runs"), **filters)
+    filters = dict(word.split("=", 1) for word in words if "=" in word)
+    counts = [word for word in words if "=" not in word] or ["50"]
+    known = [name for name in inspect.signature(app.runs).parameters if name != "limit"]
+    if len(counts) > 1 or filters.keys() - known:
+        raise UsageError(f"Write: %nbtasks runs [N] {' '.join(f'[{name}=…]' for name in known)}")
+    return app.runs(_count(counts[0], "runs"), **filters)
 
 
-def _purge(app: App, queue: str | None = None) -> None:
-    connection = engine_of(app).connection
-    count = connection.store.purge(connection.pool.owner, queue)
-    print(f"Cancelled {counted(count, 'waiting step')}.")
+def _purge(app: App, *words: str) -> None:
+    queues = [word for word in words if word != "--all"]
+    if len(queues) > 1 or any(queue.startswith("-") for queue in queues):
+        raise UsageError("Write: %nbtasks purge [QUEUE] [--all]")
+    queue = queues[0] if queues else None
+    purged = purging.purge(engine_of(app).connection, queue, everyone="--all" in words)
+    print(f"Cancelled {counted(purged.steps, 'waiting step')}.")
+    if purged.spared_runs:
+        runs = counted(purged.spared_runs, "unfinished run")
+        print(f"Left {runs} that others sent. With --all, their waiting steps are cancelled too.")
 
 
 def _connect(app: App, url: str) -> None:
-    before = app.conf.broker_url
-    app.conf.broker_url = url
-    try:
-        # Tried apart first: opening the app's own connection stops its local workers, and their runs.
-        address = engine_of(app).address
-        store = patiently(open_store, app.conf.broker_connection_timeout)(address)
-        with contextlib.closing(store):
-            workers = store.workers()
-        connection = engine_of(app).connection
-    except BaseException:
-        app.conf.broker_url = before
-        raise
+    engine = engine_of(app)
+    connection = engine.connect(url)
+    address, workers = engine.address, connection.store.workers()
     print(f"Connected to {address!r}, which has {counted(len(workers), 'worker')}.")
+    _leave_local_workers(app)
+    if not engine.is_the_notebooks and "schedule" in vars(app):
+        print("With a broker, this app's schedule is fired by `nbtasks beat`, and no longer by this notebook.")
     if address.folder and not address.backend:
         print(
             f"With no backend, workers must be on this machine and have --app-name {address.main}. "
@@ -127,6 +126,34 @@ def _connect(app: App, url: str) -> None:
         )
 
 
+def _leave_local_workers(app: App) -> None:
+    """Those with nothing to do give their memory back. A resume or a send starts them again."""
+    for connection in engine_of(app).local_connections():
+        workers = connection.pool
+        if isinstance(workers, LocalWorkers) and not connection.store.runs(1, owner=workers.owner):
+            workers.stop()
+            if connection.store.runs(1, owner=workers.owner):  # another thread has sent one meanwhile
+                workers.keep_running()
+    still_local = about_local_runs(app)
+    if still_local:
+        print(f"{still_local} `%nbtasks disconnect` goes back to them.")
+
+
+def _disconnect(app: App) -> None:
+    engine, settings = engine_of(app), app.conf
+    if not settings.broker_url:
+        print("This app already uses local workers.")
+        return
+    urls = {"broker_url": settings.broker_url, "result_backend": settings.result_backend}
+    settings.update(broker_url=None, result_backend=None)
+    try:
+        engine.connection.store.workers()
+    except BaseException:
+        settings.update(urls)
+        raise
+    print("Using local workers. Runs that were sent to the broker go on there, and their handles still work.")
+
+
 _COMMANDS: dict[str, Callable[..., Any]] = {
     "": _dashboard,
     "workers": _workers,
@@ -136,4 +163,5 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "disk": disk.disk,
     "clean": disk.clean,
     "connect": _connect,
+    "disconnect": _disconnect,
 }

@@ -24,7 +24,7 @@ class Attachment:
         self._engine = engine_of(app)
         self._open_system = open_system
         self._max_steps = max_steps
-        self._dispatcher: Dispatcher | None = None
+        self._dispatchers: list[Dispatcher] = []  # one for each connection, as earlier ones still have runs
         if not current.in_executor:  # an executor that imports the module which makes it only needs the tasks
             connection = self._engine.connection
             self._engine.on_connect[self.queue] = self._serve
@@ -33,17 +33,18 @@ class Attachment:
     def _serve(self, connection: Connection) -> None:
         serving = connection.dispatchers.get(self.queue)
         if serving:
-            if serving is self._dispatcher:
+            if serving in self._dispatchers:
                 return
             serving.close()
-        self._dispatcher = Dispatcher(connection, self.queue, self._open_system(connection), self._max_steps)
-        connection.dispatchers[self.queue] = self._dispatcher
+        dispatcher = Dispatcher(connection, self.queue, self._open_system(connection), self._max_steps)
+        self._dispatchers = [*(each for each in self._dispatchers if not each.connection.closed), dispatcher]
+        connection.dispatchers[self.queue] = dispatcher
 
     def close(self) -> None:
         if self._engine.on_connect.get(self.queue) == self._serve:
             del self._engine.on_connect[self.queue]
-        if self._dispatcher:
-            self._dispatcher.close()
-            dispatchers = self._dispatcher.connection.dispatchers
-            if dispatchers.get(self.queue) is self._dispatcher:
+        for dispatcher in self._dispatchers:
+            dispatcher.close()
+            dispatchers = dispatcher.connection.dispatchers
+            if dispatchers.get(self.queue) is dispatcher:
                 del dispatchers[self.queue]

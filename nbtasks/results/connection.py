@@ -11,6 +11,7 @@ from nbtasks.exceptions import DecodeError
 from nbtasks.results.pools import BrokerWorkers, WorkerPool
 from nbtasks.results.reader import Reader
 from nbtasks.store.contract import Store
+from nbtasks.store.opening import Address
 from nbtasks.store.records import Claim, Run, served_queues
 
 
@@ -19,10 +20,11 @@ class Closable(Protocol):
 
 
 class Connection:
-    def __init__(self, store: Store, settings: Settings, pool: WorkerPool) -> None:
+    def __init__(self, store: Store, settings: Settings, pool: WorkerPool, address: Address | None = None) -> None:
         self.store = store
         self.settings = settings
         self.pool = pool
+        self.address = address  # to open it again; None for an executor's or an eager one
         self.codec = Codec(store.private, settings.secret, self._max_value_size(), self._fetch)
         self.pid = os.getpid()
         self.opened_at = time.time()

@@ -48,7 +48,8 @@ def handle_by_id(app: ResultApp, id: str) -> "AsyncResult[Any]":
     """A `GroupResult` if the store has a group of that id."""
     handle: AsyncResult[Any] = AsyncResult(id, app=app)
     with contextlib.suppress(LookupError):
-        handle.__class__ = _class_for(handle._reference.record.flags)
+        if handle._reference.has_place():
+            handle.__class__ = _class_for(handle._reference.record.flags)
     return handle
 
 

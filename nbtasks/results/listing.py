@@ -1,9 +1,9 @@
-"""Finding runs by name and by state, however many others the store has."""
+"""Finding runs by name, state and schedule entry, however many others the store has."""
 
 import fnmatch
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -33,8 +33,11 @@ class RunFilter:
 
     name: str | None = None  # as the runs table shows it, or a pattern with * and ?
     state: str | None = None
+    is_tick: Callable[[Run], bool] | None = None  # of the schedule entry that is wanted
 
     def passing(self, connection: Connection, runs: Sequence[Run]) -> Sequence[Run]:
+        if self.is_tick:
+            runs = list(filter(self.is_tick, runs))
         if self.name:
             pattern = self.name.replace("[", "[[]")  # a name may well have brackets
             runs = [run for run in runs if fnmatch.fnmatchcase(run.name, pattern)]
@@ -46,13 +49,13 @@ class RunFilter:
         return runs
 
 
-def run_filter(name: str | None, state: str | None) -> RunFilter:
+def run_filter(name: str | None, state: str | None, is_tick: Callable[[Run], bool] | None) -> RunFilter:
     """From a user's arguments."""
     if name is not None:
         name = checked("name", name, quantities.text, "Argument")
     if state is not None:
         state = checked("state", state, _state, "Argument")
-    return RunFilter(name, state)
+    return RunFilter(name, state, is_tick)
 
 
 def pages(store: Store) -> Iterator[list[Run]]:

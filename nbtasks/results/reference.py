@@ -17,6 +17,9 @@ class ResultEngine(Protocol):
     def connections(self) -> Iterator[Connection]:
         """Where a run of the app may be."""
 
+    def where_else(self, id: str) -> str:
+        """Which other store has an id, and how to open it. Empty if none has."""
+
     def resume(
         self, connection: Connection, run: str, stale: bool | None, allow_failures: bool, use_current_code: bool
     ) -> Connection:
@@ -53,23 +56,29 @@ class StepReference:
         """Where it is stored. Raises if it is not."""
         if self.unsent:
             raise NotSentError(self.unsent)
-        if self._place is None:
-            self._place = self._locate()
-        return self._place
+        place = self._place or self._locate()
+        if place is None:
+            elsewhere = self.app._engine.where_else(self.id)
+            reason = f". {elsewhere}" if elsewhere else ": it was never sent there, or it has expired."
+            raise UnknownResultError(f"The store has nothing with the id {self.id!r}{reason}")
+        return place
 
     @place.setter
     def place(self, place: Place) -> None:
         self._place = place
 
-    def _locate(self) -> Place:
+    def _locate(self) -> Place | None:
         for connection in self.app._engine.connections():
             step = connection.store.locate(self.id) or ids.split(self.id)
             run = connection.store.run(step[0] if step else self.id)
             if run:
-                return Place(connection, run.id, step[1] if step else run.head)
-        raise UnknownResultError(
-            f"The store has nothing with the id {self.id!r}: it was never sent there, or it has expired."
-        )
+                self._place = Place(connection, run.id, step[1] if step else run.head)
+                break
+        return self._place
+
+    def has_place(self) -> bool:
+        """Cheaper than `place` where it has none, as that searches other stores for its error."""
+        return not self.unsent and bool(self._place or self._locate())
 
     @property
     def reader(self) -> Reader:
@@ -82,6 +91,8 @@ class StepReference:
 
     def known_record(self) -> Record | None:
         """None if the store does not have it, or it was forgotten."""
+        if not self.has_place():
+            return None
         try:
             record = self.record
         except (UnknownResultError, NotSentError):

@@ -4,6 +4,7 @@ Sending
     sender             from a canvas to a stored run; start here
     compiler           from a canvas to a plan
     snapshots          gives the plan its sender's snapshot and seeds
+    ticks              marks a run with the schedule entry that sent it, and names it by that
     exiting            a script waits at exit for what it sent
 
 Resuming
@@ -13,4 +14,5 @@ Resuming
     resumed_snapshots  the same for modules and settings
     changed_files      the same for the files in `step_files`
     notebooks          whether this notebook is the one that sent a run
+    other_stores       where a run is, if it is not in this store
 """

@@ -5,7 +5,9 @@ crontabs.py   `crontab(...)`
 rules.py      when ticks fall
 entries.py    what is sent at them
 states.py     what schedulers share through the store
-scheduler.py  how each tick comes to fire once
+              notebook_states.py keeps a notebook's own apart, and takes them along to another store
+scheduler.py  how each tick comes to fire once; thread.py runs one in a notebook
+history.py    finding the runs that an entry sent
 """
 
 from nbtasks.schedule.crontabs import crontab

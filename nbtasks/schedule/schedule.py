@@ -1,7 +1,6 @@
 """`app.schedule`: the entries that this process defines, and the loop that fires them."""
 
 import contextlib
-import contextvars
 import sys
 import threading
 import time
@@ -19,10 +18,11 @@ from nbtasks.engine import EngineApp, engine_of
 from nbtasks.exceptions import ConfigurationError, NbtasksError, StoreUnavailableError, suggestion
 from nbtasks.results.connection import Connection
 from nbtasks.schedule.entries import Entry, EntryOptions, read_canvas, read_entry
+from nbtasks.schedule.notebook_states import NotebookStates
 from nbtasks.schedule.scheduler import POLL_INTERVAL, Scheduler, logger
 from nbtasks.schedule.states import EntryState, StateStore
 from nbtasks.schedule.status import Status, has_scheduler, status_of, table_of
-from nbtasks.store.opening import Address
+from nbtasks.schedule.thread import SchedulerThread
 
 
 class _CellExecution(NamedTuple):
@@ -33,14 +33,6 @@ class _CellExecution(NamedTuple):
 class _ParsedEntry(NamedTuple):
     parts: list[Any]  # the objects that it was made from
     entry: Entry
-
-
-class _SchedulerThread(NamedTuple):
-    connection: Connection
-    wake: threading.Event
-
-
-_threads: dict[Address, _SchedulerThread] = {}  # one for each store: a cell that is run again makes its App anew
 
 
 class Schedule(current.Shown):
@@ -68,7 +60,10 @@ class Schedule(current.Shown):
         self._unnamed: dict[str, _CellExecution] = {}
         self._parsed: dict[str, _ParsedEntry] = {}
         self._scheduler: Scheduler | None = None
-        self._thread_address: Address | None = None  # where this process's thread was last started
+        self._state_store: StateStore | None = None
+        self._last_states: dict[str, EntryState] = {}  # what a notebook's entries take along to another store
+        self._checked_for_pause: dict[str, Entry] = {}
+        self._thread: SchedulerThread | None = None
         self._last_error = ""
         self._lock = fork_safe_lock()
 
@@ -180,8 +175,9 @@ class Schedule(current.Shown):
                     entries[name] = self._entry(name, definition)
                 except NbtasksError as error:
                     bad_entry = error
-            if self._scheduler is None or self._scheduler.connection is not connection:
-                self._scheduler = Scheduler(self._app, connection, self._clock)
+            states = self._states_in(connection)
+            if self._scheduler is None or self._scheduler.states is not states:
+                self._scheduler = Scheduler(self._app, states, self._clock)
             pause = self._scheduler.fire_due(entries, self._zone)
             self._log_once(bad_entry)
             return pause
@@ -229,18 +225,35 @@ class Schedule(current.Shown):
     def _connection(self) -> Connection:
         return engine_of(self._app).sending_connection
 
+    def _states_in(self, connection: Connection) -> StateStore:
+        with self._lock:
+            if self._state_store is None or self._state_store.connection is not connection:
+                if self._runs_in_thread():
+                    self._state_store = NotebookStates(self._app, connection, self._last_states)
+                else:
+                    self._state_store = StateStore(self._app, connection)
+            return self._state_store
+
     def _runs_in_thread(self) -> bool:
         """With a broker, only for a notebook's own app: a shell that imports a project must not fire its entries."""
         its_own = engine_of(self._app).is_the_notebooks or not self._app.conf.broker_url
         return its_own and current.is_interactive() and not current.in_executor
 
-    def follow_store(self) -> None:
-        """Move the thread, if the app has come to use another store."""
-        if self._thread_address and self._thread_address != engine_of(self._app).address:
+    def after_cell(self) -> None:
+        """The cell may have changed the settings, or put an entry into `beat_schedule` in place."""
+        if self._thread:
+            self._thread.wake()
+        elif self._definitions():
             self.refresh()
 
+    def own_space(self, name: str) -> str | None:
+        """What tells this schedule's ticks of an entry from other notebooks', if it has such an entry."""
+        if name in self._definitions() or name in self._states():
+            return self._states_in(self._connection()).space
+        return None
+
     def __dir__(self) -> list[str]:
-        return names_without(self, "follow_store")
+        return names_without(self, "after_cell", "own_space")
 
     def refresh(self) -> None:
         """Check the entries now, and raise if one is wrong. In a notebook, also see that a thread is firing them.
@@ -257,28 +270,36 @@ class Schedule(current.Shown):
             if not ((self._entries() or self._scheduler) and self._runs_in_thread()):
                 return
             connection = self._connection()
-            address = engine_of(self._app).address
             self._tick(connection)
-            self._thread_address = address
-            thread = _threads.get(address)
-            if not thread or thread.connection is not connection:
-                thread = _SchedulerThread(connection, threading.Event())
-                _threads[address] = thread
-                context = contextvars.copy_context()  # keeps what it logs with this cell
-                threading.Thread(
-                    target=context.run, args=(self._run_in_thread, address, thread), name="nbtasks beat", daemon=True
-                ).start()
-            thread.wake.set()
+            self._tell_of_pauses(connection)
+            if not (self._thread and self._thread.is_wanted()):
+                self._thread = SchedulerThread(engine_of(self._app), self._tick_in_thread, self._leave_thread)
+                self._thread.start()
+            self._thread.wake()
 
-    def _run_in_thread(self, address: Address, thread: _SchedulerThread) -> None:
-        connection = thread.connection
-        while _threads.get(address) is thread and self._runs_in_thread() and not connection.closed:
-            thread.wake.clear()
-            thread.wake.wait(self._tick_or_log(connection))
-        if _threads.get(address) is thread:
-            del _threads[address]
-        if self._scheduler and self._scheduler.connection is connection:
-            self._leave()
+    def _tell_of_pauses(self, connection: Connection) -> None:
+        """A pause outlasts a new definition, which would otherwise seem to do nothing."""
+        entries = self._entries()
+        states = self._states_in(connection).read(entries)
+        for name, entry in entries.items():
+            if self._checked_for_pause.get(name) is not entry and states.get(name, EntryState()).paused:
+                print(f"The schedule entry {name!r} is paused. app.schedule.resume({name!r}) starts it again.")
+        self._checked_for_pause = entries
+
+    def _tick_in_thread(self, connect: Callable[[], Connection]) -> float:
+        try:
+            with self._lock:  # also over connecting, or this could tick in a store that a cell has just left
+                if self._runs_in_thread():
+                    return self._tick(connect())
+                self._leave()
+        except Exception as error:
+            self._log_once(error)
+        return POLL_INTERVAL
+
+    def _leave_thread(self, thread: SchedulerThread) -> None:
+        with self._lock:
+            if self._thread is thread:
+                self._leave()
 
     # Steering
 
@@ -295,7 +316,7 @@ class Schedule(current.Shown):
             True
             >>> app.schedule.remove(name)
         """
-        self._change(name, lambda state: state._replace(paused=True))
+        self._change(name, lambda state: state._replace(paused=True, steered=self._clock()))
 
     def resume(self, name: str) -> None:
         """Let a paused entry go on from now. The ticks of the pause are not made up for.
@@ -316,7 +337,7 @@ class Schedule(current.Shown):
         def resumed(state: EntryState) -> EntryState:
             if not state.paused:
                 return state
-            return state._replace(paused=False, last=max(state.last, now))
+            return state._replace(paused=False, last=max(state.last, now), steered=self._clock())
 
         self._change(name, resumed)
         self.refresh()
@@ -334,8 +355,9 @@ class Schedule(current.Shown):
             False
         """
         with self._lock:
-            self._change(name, lambda state: EntryState(meaning="removed", removed=True))
-            for table in (self._added, self._unnamed, self._parsed):
+            now = self._clock()
+            self._change(name, lambda state: EntryState(meaning="removed", removed=True, last=now, steered=now))
+            for table in (self._added, self._unnamed, self._parsed, self._checked_for_pause):
                 table.pop(name, None)
             configured = self._app.conf.beat_schedule
             if name in configured:
@@ -346,14 +368,14 @@ class Schedule(current.Shown):
     def _change(self, name: str, change: Callable[[EntryState], EntryState]) -> None:
         with self._lock:
             self._state(name)
-            StateStore(self._app, self._connection()).change(name, change)
+            self._states_in(self._connection()).change(name, change)
 
     # Showing
 
     def _states(self) -> dict[str, EntryState]:
         """Of the entries that are defined here, or that a scheduler elsewhere has."""
         with self._lock:
-            stored = StateStore(self._app, self._connection()).read(self._definitions())
+            stored = self._states_in(self._connection()).read(self._definitions())
             now = self._clock()
             own = {name: stored.get(name, EntryState()) for name in self._definitions()}
             return own | {name: state for name, state in sorted(stored.items()) if has_scheduler(state, now)}
@@ -367,7 +389,7 @@ class Schedule(current.Shown):
     def _status(self, name: str, state: EntryState) -> Status:
         definitions = self._definitions()
         entry = self._entry(name, definitions[name]) if name in definitions else None
-        return status_of(name, entry, state, self._app, self._zone, self._clock())
+        return status_of(name, entry, state, self._states_in(self._connection()), self._zone, self._clock())
 
     def __getitem__(self, name: str) -> Status:
         return self._status(name, self._state(name))

@@ -14,7 +14,7 @@ from nbtasks.core.credentials import masked
 from nbtasks.core.ids import new_id
 from nbtasks.engine import EngineApp
 from nbtasks.exceptions import StoreUnavailableError
-from nbtasks.results.connection import Connection
+from nbtasks.runs import ticks
 from nbtasks.runs.sender import Sender
 from nbtasks.schedule.entries import Entry
 from nbtasks.schedule.states import ClaimedTick, EntryState, StateStore
@@ -25,17 +25,17 @@ logger = logging.getLogger("nbtasks.schedule")
 
 
 class Scheduler:
-    def __init__(self, app: EngineApp, connection: Connection, clock: Callable[[], float]) -> None:
+    def __init__(self, app: EngineApp, states: StateStore, clock: Callable[[], float]) -> None:
         self.app = app
-        self.connection = connection
+        self.connection = states.connection
         self.clock = clock
-        self._states = StateStore(app, connection)
+        self.states = states
         self._registered: dict[str, Entry] = {}
 
     def fire_due(self, entries: Mapping[str, Entry], zone: tzinfo) -> float:
         """Fire at most one tick of each entry, and return the seconds until there may be more to do."""
         self.leave(keeping=entries)
-        states = self._states.read(entries)
+        states = self.states.read(entries)
         soonest = self.clock() + POLL_INTERVAL
         for entry in entries.values():
             state = states.get(entry.name, EntryState())
@@ -48,7 +48,7 @@ class Scheduler:
     def leave(self, keeping: Collection[str] = ()) -> None:
         """Withdraw its heartbeats. Any other scheduler that has those entries writes new ones."""
         for name in [name for name in self._registered if name not in keeping]:
-            self._states.change(name, lambda state: state._replace(seen=0))
+            self.states.change(name, lambda state: state._replace(seen=0))
             del self._registered[name]
 
     def _register(self, entry: Entry) -> EntryState:
@@ -58,20 +58,22 @@ class Scheduler:
 
         def registered(state: EntryState) -> EntryState:
             if state.removed:
-                state = EntryState()
+                state = EntryState(steered=state.steered)
             if state.meaning != rule.key:
                 state = state._replace(meaning=rule.key, last=max(rule.start(now), state.last))
             return state._replace(sends=repr(entry.canvas), when=rule.text, due=rule.after(state.last), seen=now)
 
-        state = self._states.change(entry.name, registered)
+        state = self.states.change(entry.name, registered)
         self._registered[entry.name] = entry
+        if state.paused:
+            logger.info("%s is paused.", entry.name)
         return state
 
     def _fire_if_due(self, entry: Entry, state: EntryState, zone: tzinfo) -> float:
         """Returns the moment at which to look again."""
         now = self.clock()
         if abs(now - state.seen) >= HEARTBEAT_INTERVAL or state.due < state.last:
-            state = self._states.change(entry.name, lambda old: old._replace(seen=now, due=entry.rule.after(old.last)))
+            state = self.states.change(entry.name, lambda old: old._replace(seen=now, due=entry.rule.after(old.last)))
         for claim in state.unsent:
             if abs(now - claim.claimed_at) >= self.app.conf.worker_lease:
                 self._take_over(entry, claim, zone)
@@ -82,7 +84,7 @@ class Scheduler:
             return due
         run = new_id()
         last_before = state.last
-        state = self._states.change(entry.name, lambda state: self._claim_tick(entry, state, run, now))
+        state = self.states.change(entry.name, lambda state: self._claim_tick(entry, state, run, now))
         for claim in state.unsent:
             if claim.run == run:
                 self._send(entry, claim, zone)
@@ -102,13 +104,13 @@ class Scheduler:
                 return state
             return advanced._replace(skipped=state.skipped + 1)
         claim = ClaimedTick(run, tick, now)
-        return advanced._replace(unsent=(*state.unsent, claim), newest=claim, skipped=0)
+        return advanced._replace(unsent=(*state.unsent, claim), newest=claim, skipped=0, moved=False)
 
     def _last_run_is_unfinished(self, state: EntryState) -> bool:
         if state.unsent:
             return True
-        run = state.newest and self.connection.store.run(state.newest.run)
-        return bool(run and run.open and not self.connection.is_interrupted(run))
+        found = self.states.newest_run(state)
+        return bool(found and found.run.open and not found.connection.is_interrupted(found.run))
 
     def _take_over(self, entry: Entry, claim: ClaimedTick, zone: tzinfo) -> None:
         mine = claim._replace(claimed_at=self.clock())
@@ -116,16 +118,19 @@ class Scheduler:
         def taken_over(state: EntryState) -> EntryState:
             return state._replace(unsent=tuple(mine if other == claim else other for other in state.unsent))
 
-        state = self._states.change(entry.name, taken_over)
+        state = self.states.change(entry.name, taken_over)
         if mine in state.unsent:
             self._send(entry, mine, zone)
 
     def _send(self, entry: Entry, claim: ClaimedTick, zone: tzinfo) -> None:
-        scheduled_at = datetime.fromtimestamp(claim.tick, zone).isoformat()
+        moment = datetime.fromtimestamp(claim.tick, zone)
+        scheduled_at = moment.isoformat()
+        tick = ticks.Tick(entry.name, ticks.time_text(moment), self.states.space)
         error_text = ""
         try:
             sender = Sender(self.app, self.connection)
-            sender.submit(sender.prepare(entry.canvas, claim.run, scheduled_at))
+            prepared = sender.prepare(entry.canvas, claim.run, scheduled_at)
+            sender.submit(prepared._replace(run=ticks.marked(prepared.run, tick, self.connection.codec)))
             logger.info("Sent %r for %s as %s.", entry.name, scheduled_at, claim.run)
         except StoreUnavailableError:
             raise  # the claim stays, and is sent later
@@ -140,6 +145,6 @@ class Scheduler:
                 unsent=tuple(other for other in state.unsent if other.run != claim.run), error=error_text
             )
 
-        self._states.change(entry.name, without_claim)
+        self.states.change(entry.name, without_claim)
         if error_text and is_new:
             logger.error("Schedule entry %r could not be sent. %s", entry.name, error_text)

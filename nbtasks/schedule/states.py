@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable
 from typing import Final, NamedTuple
 
 from nbtasks.codec.values import digest_of
-from nbtasks.core.current import this_notebook
 from nbtasks.engine import EngineApp, engine_of
 from nbtasks.exceptions import TrustError
 from nbtasks.results.connection import Connection
+from nbtasks.store.records import Run
 
 _PURPOSE: Final = b"schedule entry"
 _KEY_MARK: Final = "\t"  # a name is printable, so no name begins with it
@@ -39,6 +39,8 @@ class EntryState(NamedTuple):
     skipped: int = 0  # ticks since the newest, because of `overlap=False`
     paused: bool = False
     removed: bool = False
+    steered: float = 0  # when it was last paused, resumed or removed
+    moved: bool = False  # the newest was sent to another store
     # For a process that shows the entry and does not define it:
     sends: str = ""
     when: str = ""
@@ -46,13 +48,20 @@ class EntryState(NamedTuple):
     seen: float = 0  # the last heartbeat of a scheduler that has the entry
 
 
+class FoundRun(NamedTuple):
+    connection: Connection
+    run: Run
+
+
 class StateStore:
-    def __init__(self, app: EngineApp, connection: Connection) -> None:
+    """By default, of the entries that every process with the app's name shares."""
+
+    def __init__(self, app: EngineApp, connection: Connection, space: str | None = None) -> None:
+        self.app = app
         self.store = connection.store
         self.codec = connection.codec
-        # Notebooks in one folder share their embedded store, and must not take each other's ticks.
-        notebook = None if app.conf.broker_url else this_notebook()
-        self.space = f"schedule:{engine_of(app).address.main}:{notebook or ''}"
+        self.connection = connection
+        self.space = space or shared_space(app)
 
     def read(self, names: Iterable[str] = ()) -> dict[str, EntryState]:
         """Of all entries whose names can be read, or are among `names`."""
@@ -73,6 +82,29 @@ class StateStore:
             new = change(old)
             if new == old or self.store.swap_entry(self.space, key, data, self._dump(name, new)):
                 return new
+
+    def newest_run(self, state: EntryState) -> FoundRun | None:
+        """Local workers may have it, from before the app moved to a broker."""
+        if state.newest is None:
+            return None
+        others = engine_of(self.app).local_connections() if state.moved else []
+        for connection in [self.connection, *others]:
+            run = connection.store.run(state.newest.run)
+            if run:
+                return FoundRun(connection, run)
+        return None
+
+    def take_from_format_1(self, space: str, name: str) -> None:
+        """Take an entry out of a space that notebooks shared. A pause stays there, as it held for all of them."""
+        data = self.store.entry(space, name)
+        if data is None:
+            return
+        _, state = self._load(data)
+        self.store.swap_entry(self.space, _key(name), None, self._dump(name, state))
+        if state.paused:
+            self.store.put_entry(space, name, json.dumps({"paused": True}).encode())
+        else:
+            self.store.delete_entries(space, name)
 
     def _entries(self) -> dict[str, bytes]:
         """Format 1 kept an entry under its name, with its texts among its other fields. Those are moved."""
@@ -103,6 +135,10 @@ class StateStore:
             return name, state._replace(last=float(state.last), unsent=unsent, newest=newest)
         except (TypeError, ValueError):
             return None, EntryState()
+
+
+def shared_space(app: EngineApp) -> str:
+    return f"schedule:{app.main or 'nbtasks'}:"
 
 
 def _key(name: str) -> str:

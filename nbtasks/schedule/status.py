@@ -5,12 +5,11 @@ from datetime import datetime, tzinfo
 from typing import Any, Final
 
 from nbtasks.core.tables import Table
-from nbtasks.engine import EngineApp, engine_of
 from nbtasks.results import AsyncResult, handle_for
 from nbtasks.results.reference import Place
 from nbtasks.schedule.entries import Entry
 from nbtasks.schedule.scheduler import HEARTBEAT_INTERVAL
-from nbtasks.schedule.states import EntryState
+from nbtasks.schedule.states import EntryState, StateStore
 
 OUTCOMES: Final = {"SUCCESS": "done", "FAILURE": "failed", "REVOKED": "cancelled"}
 
@@ -53,7 +52,9 @@ def has_scheduler(state: EntryState, now: float) -> bool:
     return not state.removed and now - state.seen < 3 * HEARTBEAT_INTERVAL
 
 
-def status_of(name: str, entry: Entry | None, state: EntryState, app: EngineApp, zone: tzinfo, now: float) -> Status:
+def status_of(
+    name: str, entry: Entry | None, state: EntryState, states: StateStore, zone: tzinfo, now: float
+) -> Status:
     """`entry` is None for one that only another process defines."""
     sends = state.sends
     when = state.when
@@ -64,7 +65,7 @@ def status_of(name: str, entry: Entry | None, state: EntryState, app: EngineApp,
         when = rule.text
         due = rule.after(state.last if state.meaning == rule.key else rule.start(now))
     last_at = datetime.fromtimestamp(state.newest.tick, zone) if state.newest else None
-    last_run, outcome = _last_run(state, app)
+    last_run, outcome = _last_run(state, states)
     if state.skipped:
         outcome += f"; {state.skipped:,} skipped since"
     if state.removed:
@@ -73,15 +74,15 @@ def status_of(name: str, entry: Entry | None, state: EntryState, app: EngineApp,
     return Status(name, sends, when, last_at, last_run, outcome, next_at, state.paused, has_scheduler(state, now))
 
 
-def _last_run(state: EntryState, app: EngineApp) -> tuple[AsyncResult[Any] | None, str]:
-    connection = engine_of(app).sending_connection
+def _last_run(state: EntryState, states: StateStore) -> tuple[AsyncResult[Any] | None, str]:
     if state.newest is None:
         return None, ""
-    run = connection.store.run(state.newest.run)
-    if run is None:
+    found = states.newest_run(state)
+    if found is None:
         return None, _why_no_run(state)
+    connection, run = found
     [head] = connection.store.records(run.id, [run.head])
-    handle = handle_for(app, Place(connection, run.id, run.head), head.flags, head.call)
+    handle = handle_for(states.app, Place(connection, run.id, run.head), head.flags, head.call)
     if run.open:
         return handle, "interrupted" if connection.is_interrupted(run) else "not finished"
     return handle, OUTCOMES.get(handle.state, "ended")
@@ -92,6 +93,8 @@ def _why_no_run(state: EntryState) -> str:
         return "being sent"
     if state.error:
         return f"not sent: {state.error}"
+    if state.moved:
+        return "sent to another store"
     return "expired"
 
 

@@ -24,6 +24,8 @@ AMQP: Final = ("amqp", "amqps", "pyamqp")
 DEFAULT_PREFIX: Final = "nbtasks"  # not the app's name, which a worker with no -A does not know
 LONG_OUTAGE: Final = 10.0
 
+Patience = float | Callable[[], float]  # seconds, or what gives them, for a setting that may change
+
 
 class Address(NamedTuple):
     """All that another process needs to open the same store."""
@@ -56,7 +58,14 @@ def without_password(url: str) -> str:
 
 def address_of(main: str | None, conf: Settings, working_folder: str) -> Address:
     """Which store an app's settings name. Raises `ConfigurationError` if its URLs do not go together."""
-    name, broker, backend = main or "nbtasks", conf.broker_url, conf.result_backend
+    return address_at(main, conf, working_folder, conf.broker_url, conf.result_backend)
+
+
+def address_at(
+    main: str | None, conf: Settings, working_folder: str, broker: str | None, backend: str | None
+) -> Address:
+    """Which store they would name with these URLs."""
+    name = main or "nbtasks"
     if backend and (backend.startswith("rpc") or backend == broker):
         backend = None
     state = backend if broker is None or scheme(broker) in AMQP else broker
@@ -65,7 +74,7 @@ def address_of(main: str | None, conf: Settings, working_folder: str) -> Address
             f"The broker URL ({without_password(broker)}) must begin with redis://, rediss://, unix://, amqp://, "
             "amqps:// or sqlite:///."
         )
-    if backend and (broker is None or scheme(state) not in (*REDIS, "sqlite")):
+    if backend and (broker is None or scheme(state or "") not in (*REDIS, "sqlite")):
         raise ConfigurationError(
             f"A backend ({without_password(backend)}) goes with an amqp:// broker, and must be Redis or sqlite:///. "
             "Redis alone is given as the broker."
@@ -77,7 +86,7 @@ def address_of(main: str | None, conf: Settings, working_folder: str) -> Address
         place = working_folder
         if broker:
             place = re.sub(r"^.*(://|@)|:5672|/+$", "", broker)  # its host and virtual host, however they are spelled
-        folder = _embedded_folder(conf, name, place)
+        folder = os.path.join(home_of(conf, working_folder), store_name(name, place))
     elif scheme(state) == "sqlite":
         path = unquote(state.partition("://")[2]).removeprefix("/")
         folder = os.path.join(working_folder, os.path.expanduser(path))
@@ -87,15 +96,19 @@ def address_of(main: str | None, conf: Settings, working_folder: str) -> Address
     return Address(name, broker, state, conf.key_prefix or DEFAULT_PREFIX, folder, tuple(bindings))
 
 
-def _embedded_folder(conf: Settings, name: str, place: str) -> str:
+def home_of(conf: Settings, working_folder: str) -> str:
+    """The folder of this user's embedded stores. A relative one stays where it is after a `chdir`."""
     if conf.home:
-        home = os.path.abspath(os.path.expanduser(conf.home))
-    else:
-        import platformdirs
+        return os.path.abspath(os.path.join(working_folder, os.path.expanduser(conf.home)))
+    import platformdirs
 
-        home = platformdirs.user_state_dir("nbtasks", appauthor=False)
-    digest = hashlib.sha256(os.fsencode(f"{name}\0{place}")).hexdigest()[:12]
-    return os.path.join(home, f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:40]}-{digest}")
+    return platformdirs.user_state_dir("nbtasks", appauthor=False)
+
+
+def store_name(app: str, place: str) -> str:
+    """Of an embedded store's folder, within the home."""
+    digest = hashlib.sha256(os.fsencode(f"{app}\0{place}")).hexdigest()[:12]
+    return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', app)[:40]}-{digest}"
 
 
 def open_store(address: Address) -> Store:
@@ -118,7 +131,7 @@ def open_store(address: Address) -> Store:
     return store
 
 
-def patiently(call: Callable[..., Any], patience: float) -> Callable[..., Any]:
+def patiently(call: Callable[..., Any], patience: Patience) -> Callable[..., Any]:
     """Repeat a call while the store is unavailable, for up to `patience` seconds."""
 
     @functools.wraps(call)
@@ -131,7 +144,8 @@ def patiently(call: Callable[..., Any], patience: float) -> Callable[..., Any]:
                 if os.strerror(errno.EMFILE) in str(error):
                     gc.collect()  # what a step has left behind may hold every file descriptor
                 since = since or time.monotonic()
-                if time.monotonic() - since + pause > patience:
+                seconds = patience() if callable(patience) else patience
+                if time.monotonic() - since + pause > seconds:
                     raise
                 if time.monotonic() - since > LONG_OUTAGE and not has_warned:  # a full store still takes heartbeats
                     has_warned = True
@@ -142,7 +156,7 @@ def patiently(call: Callable[..., Any], patience: float) -> Callable[..., Any]:
     return patient
 
 
-def patient_store(store: Store, patience: float) -> Store:
+def patient_store(store: Store, patience: Patience) -> Store:
     """The same store, riding out outages. Every call of the contract is safe to repeat."""
 
     class Patient:

@@ -75,8 +75,12 @@ def _cancel_consumer(supervisor: Supervisor, queue: str) -> str:
     return f"no longer serving {queue}"
 
 
-def _resize(supervisor: Supervisor, by: int) -> str:
-    if (size := supervisor.config.concurrency + by) < 1:
+def _grow(supervisor: Supervisor, by: int) -> str:
+    return _resize(supervisor, supervisor.config.concurrency + by)
+
+
+def _resize(supervisor: Supervisor, size: int) -> str:
+    if size < 1:
         raise ValueError("that would leave no executor; use shutdown or cancel_consumer")
     supervisor.resize(size)
     return f"pool size is {size}"
@@ -96,7 +100,8 @@ QUESTIONS: Final[dict[str, Callable[[Supervisor], Any]]] = {
 ORDERS: Final[dict[str, Callable[..., str]]] = {
     "add_consumer": _add_consumer,
     "cancel_consumer": _cancel_consumer,
-    "pool_grow": lambda supervisor, n: _resize(supervisor, quantities.positive(n)),
-    "pool_shrink": lambda supervisor, n: _resize(supervisor, -quantities.positive(n)),
+    "pool_grow": lambda supervisor, n: _grow(supervisor, quantities.positive(n)),
+    "pool_shrink": lambda supervisor, n: _grow(supervisor, -quantities.positive(n)),
+    "pool_resize": lambda supervisor, size: _resize(supervisor, int(size)),
     "shutdown": _shutdown,
 }

@@ -25,6 +25,9 @@ def _listen(supervisor: Supervisor, commands: Iterator[Any], is_alone: threading
     for command, *details in commands:
         if command == "stop":
             break
+        if command == "limits":
+            supervisor.soon(supervisor.set_limits, *details)
+            continue
         supervisor.soon(supervisor.learn if command == "environment" else supervisor.resize, *details)
     is_alone.set()
 

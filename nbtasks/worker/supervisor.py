@@ -196,6 +196,13 @@ class Supervisor:
         self.config.concurrency = max(concurrency, 0)
         self._housekeeper.beat_now()
 
+    def set_limits(self, lease: float, max_tasks_per_child: int | None) -> None:
+        if max_tasks_per_child != self.config.max_tasks_per_child:
+            for child in self.children:
+                child.tell("stop")  # after its step; the one that replaces it has the new limit
+        self.config.lease, self.config.max_tasks_per_child = lease, max_tasks_per_child
+        self._housekeeper.beat_now()
+
     def serve(self, queues: list[str]) -> None:
         self.config.queues = queues
         for child in self.children:

@@ -9,7 +9,6 @@ import time
 import pytest
 
 from nbtasks.core.plan import FAILURE, NO_STEP, Plan
-from nbtasks.core.settings import Settings
 from nbtasks.local import disk
 from nbtasks.store.opening import Address
 from nbtasks.store.records import NewRun
@@ -24,8 +23,7 @@ NO_STORE = Address("app", None, None, "nbtasks", None)
 
 class Home:
     def __init__(self, folder):
-        self.folder, self.conf = folder, Settings()
-        self.conf.home = folder
+        self.folder = folder
 
     def path(self, name):
         return self.folder / f"{name}-0123456789ab"
@@ -56,7 +54,7 @@ class Home:
         return {run for (run,) in alter(self.path(name), "SELECT id FROM runs")}
 
     def clean(self, older=WEEK, own=NO_STORE, **options):
-        return disk.clean(self.conf, own, older, **options)
+        return disk.clean(self.folder, own, older, **options)
 
 
 @pytest.fixture
@@ -67,12 +65,12 @@ def home(tmp_path):
 def test_clean_deletes_old_runs_and_never_a_kept_named_or_unfinished_one(home):
     spared = {"kept", "named", "queued", "interrupted", "being resumed", "recent"}
     home.fill("mixed", "done", "failed", *spared)
-    [before] = disk.usage(home.conf, NO_STORE)
+    [before] = disk.usage(home.folder, NO_STORE)
     assert (before.project, before.runs, before.kept, before.unfinished) == ("/projects/mixed", 8, 2, 3)
     assert (home.clean(dry_run=True).runs, len(home.runs("mixed"))) == (2, 8)
 
     cleaned = home.clean()
-    [after] = disk.usage(home.conf, NO_STORE)
+    [after] = disk.usage(home.folder, NO_STORE)
     assert (home.runs("mixed"), cleaned.runs, cleaned.stores) == (spared, 2, 0)
     assert min(cleaned.freed, before.size - after.size) > 2 * ((1 << 20) + 150_000)
     assert {file.name for file in home.path("mixed").glob("blobs/*")} == spared
@@ -96,7 +94,7 @@ def test_a_store_that_an_idle_process_has_open_is_never_removed(home):
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as idle:
         idle.stdout.readline()
         files = [(folder / "store.db").stat().st_ino for folder in (theirs, ours)]
-        assert [found.in_use for found in disk.usage(home.conf, NO_STORE)] == [True, True]
+        assert [found.in_use for found in disk.usage(home.folder, NO_STORE)] == [True, True]
         assert [(cleaned.runs, cleaned.stores) for cleaned in (home.clean(0), home.clean(0))] == [(2, 0), (0, 0)]
         assert files == [(folder / "store.db").stat().st_ino for folder in (theirs, ours)]
         assert idle.communicate(b"\n")[0].strip() == b"0"
@@ -107,7 +105,7 @@ def test_a_store_that_an_idle_process_has_open_is_never_removed(home):
 def test_a_store_that_another_host_is_using_is_left_alone(home):
     store = home.fill("shared", "done")
     (store / "host").write_text("another\n1234\nnode7\n")
-    [found] = disk.usage(home.conf, NO_STORE)
+    [found] = disk.usage(home.folder, NO_STORE)
     assert "in use on another host (node7)" in found.problem
     assert "in use on another host" in str(home.clean())
     assert home.runs("shared") == {"done"}

@@ -5,7 +5,7 @@
   `gates` (rate limits), `deferred` does large work in pieces, and `idle` chooses whom to wake.
 - `schema.sql` has the tables, `formats` their migrations, and `blobs` the large values.
 - `database`, `session`, `files` and `hosts` open the file, and `guarding` keeps forks out of a call.
-- `cleaning` measures a store and frees its room, for `disk` and `clean`.
+- `cleaning` measures a store and frees its room, for `disk` and `clean`. `peeking` reads one without opening it.
 - `errors` explains failures, and `damage` sets malformed rows aside.
 """
 
