@@ -23,6 +23,7 @@ class State(IntEnum):
     REVOKED = 8
     SKIPPED = 9  # something before it failed or was revoked
     UNUSED = 10  # an errback, or part of one, that was not needed
+    PRUNED = 11  # it, or something before it, was pruned: a join goes on without it
 
 
 class Flag(IntFlag):
@@ -40,6 +41,7 @@ class Flag(IntFlag):
     CACHED = 512  # its value came from the cache
     STALE = 1024  # kept by a resume, though its task's code has changed
     FORGOTTEN = 2048
+    TO_PRUNE = 1 << 20  # never runs again: it ends as PRUNED when it is settled, or its worker reports
 
 
 # The same as plain integers, which is what plans, records and outcomes hold. `marshal` and `str(list)` do not take
@@ -55,10 +57,11 @@ FAILURE: Final = State.FAILURE.value
 REVOKED: Final = State.REVOKED.value
 SKIPPED: Final = State.SKIPPED.value
 UNUSED: Final = State.UNUSED.value
+PRUNED: Final = State.PRUNED.value
 
 STATE_NAMES: Final = (
     "staged", "waiting", "delayed", "throttled", "queued", "running",
-    "done", "failed", "cancelled", "skipped", "unused",
+    "done", "failed", "cancelled", "skipped", "unused", "pruned",
 )  # fmt: skip
 
 JOIN: Final = Flag.JOIN.value
@@ -73,6 +76,7 @@ RAN_AGAIN: Final = Flag.RAN_AGAIN.value
 CACHED: Final = Flag.CACHED.value
 STALE: Final = Flag.STALE.value
 FORGOTTEN: Final = Flag.FORGOTTEN.value
+TO_PRUNE: Final = Flag.TO_PRUNE.value
 NO_CODE: Final = JOIN | REPLACED
 
 NO_STEP: Final = -1
@@ -82,6 +86,7 @@ MAX_STEPS: Final = 1 << 24
 # a revoked one `~number`, which is below every `floor`, so that nothing catches a revocation.
 NO_CAUSE: Final = 1 << 30
 NOT_NEEDED: Final = -(1 << 30)
+LEFT_OUT: Final = NO_CAUSE - 1  # what a pruned step passes on; any failure comes before it
 
 
 @dataclass(slots=True)
@@ -117,9 +122,11 @@ class Plan:
 
 def settle(number: int, flags: int, floor: int, cause: int) -> tuple[int, int]:
     """The state of a step that waits for nothing more, and the cause that it keeps and passes on."""
-    caught = floor <= cause < NO_CAUSE
+    caught = floor <= cause < LEFT_OUT
     if cause == NOT_NEEDED or (flags & ERRBACK and not flags & REPLACED and not caught):
         return UNUSED, NOT_NEEDED
+    if flags & TO_PRUNE or cause == LEFT_OUT:
+        return (SUCCESS, NO_CAUSE) if flags & JOIN and not flags & TO_PRUNE else (PRUNED, LEFT_OUT)
     if cause != NO_CAUSE and (flags & REPLACED or (flags & GREW and not caught)):
         # Steps added later are numbered above every floor, so their failure counts as this step's own.
         return SKIPPED, number if cause >= 0 else cause

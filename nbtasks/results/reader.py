@@ -19,6 +19,7 @@ from nbtasks.core.plan import (
     JOIN,
     NO_CODE,
     NO_STEP,
+    PRUNED,
     REPLACED,
     SKIPPED,
     STAGED,
@@ -231,7 +232,7 @@ class Reader:
         return self.codec.load(RESULT, stored.value)
 
     def list_of(self, join: Record, used: list[int] | None = None) -> list[Any]:
-        """A group's values, with exceptions in the places of members that failed."""
+        """A group's values, with exceptions in the places of members that failed, and without pruned ones."""
         members, omit_failed = self.members(join), read_call(join.call).omit_failed
         values = []
         for start in range(0, len(members), PIECE):
@@ -240,7 +241,7 @@ class Reader:
             reader = self.for_results(some, results)
             for number, stored in zip(some, results, strict=True):
                 if stored.state != SUCCESS:
-                    if not omit_failed:
+                    if not omit_failed and stored.state != PRUNED:
                         values.append(reader.exception(reader.record(number)))
                 elif stored.flags & _SPECIAL:
                     values.append(reader._value(number, stored, used))
@@ -260,7 +261,8 @@ class Reader:
 
     def _failed_members(self, join: Record) -> list[int]:
         members = self.members(join)
-        return [n for n, stored in zip(members, self.steps.values(members), strict=True) if stored.state > SUCCESS]
+        values = zip(members, self.steps.values(members), strict=True)
+        return [n for n, stored in values if stored.state > SUCCESS and stored.state != PRUNED]
 
     def origin(self, record: Record) -> Record:
         """The step that failed or was revoked, which is why this one did not succeed."""
@@ -286,6 +288,8 @@ class Reader:
             return stored.summary
         if origin.state == UNUSED:
             return "not needed"
+        if origin.state == PRUNED:
+            return "pruned"
         return "cancelled"
 
     def exception(self, record: Record) -> BaseException:
@@ -299,6 +303,8 @@ class Reader:
             return error
         if origin.state == UNUSED:
             return TaskRevokedError(f"Step {step} did not run: it is part of an errback that was not needed.")
+        if origin.state == PRUNED:
+            return TaskRevokedError(f"Step {step} was pruned, so it has no value. metrics() has what it recorded.")
         if origin.flags & FORGOTTEN:
             return UnknownResultError(f"The result of {step} was forgotten.")
         return TaskRevokedError(f"Step {step} was revoked. resume() runs it.")

@@ -177,6 +177,8 @@ class Revision:
         return step.state == SUCCESS or bool(step.flags & REPLACED)
 
     def _keeps_its_work(self, step: Record) -> bool:
+        if step.flags & plan.TO_PRUNE:  # nothing will use it
+            return False
         return self._ran(step) or (step.state == STARTED and self._is_kept(step.number))
 
     def _difference(self, step: Record) -> Difference:
@@ -292,7 +294,7 @@ class Revision:
         return change._replace(call=write_call({**json.loads(step.call), **new}))
 
     def summary(self) -> str:
-        calls = [step for step in self.steps.values() if not step.flags & (JOIN | plan.ERRBACK)]
+        calls = [step for step in self.steps.values() if not step.flags & (JOIN | plan.ERRBACK | plan.TO_PRUNE)]
         again = sum(step.number in self.anew and step.number not in self.dropped for step in calls)
         message = "Nothing to run again."
         if again:

@@ -30,6 +30,7 @@ class EventKind(IntEnum):
     CHILD = 7  # the id of a run that the step sent
     WHY = 8  # why a cached step hit or ran; see `nbtasks.results.why`
     FILES = 9  # what an attempt read and wrote; see `nbtasks.tasks.files.usage`
+    METRICS = 10  # rows from `record()`; see `nbtasks.codec.notes`
 
 
 STAGING: Final = RunStatus.STAGING
@@ -48,6 +49,7 @@ ATTEMPT: Final = EventKind.ATTEMPT.value
 CHILD: Final = EventKind.CHILD.value
 WHY: Final = EventKind.WHY.value
 FILES: Final = EventKind.FILES.value
+METRICS: Final = EventKind.METRICS.value
 
 ANY_STEP: Final = -1
 RESERVED: Final = "@"  # begins the name of a queue that ordinary workers never serve

@@ -61,6 +61,9 @@ class Model:
         node = self.nodes[it.number]
         if (node.state, node.token) != (STARTED, it.token):
             return
+        if node.flags & p.TO_PRUNE:
+            node.state, node.cause = p.PRUNED, p.LEFT_OUT
+            return
         if node.flags & p.DOOMED or (self.status == CANCELLED and (it.state < SUCCESS or it.growths)):
             return self.revoke([it.number])
         for growth in it.growths:
@@ -150,6 +153,20 @@ class Machine(RuleBasedStateMachine):
         self.model.revoke({number} & set(self.model.numbers(WAITING, DELAYED, QUEUED)))
         self.model.settle()
 
+    @precondition(lambda self: self.model.status != PAUSED)
+    @rule(head=PICKS, other=PICKS)
+    def prune(self, head, other):
+        nodes = self.model.nodes
+        head, other = head % len(nodes), other % len(nodes)
+        is_pruned = nodes[head].state != SUCCESS
+        assert self.store.prune(self.run, head, [other]) == is_pruned
+        for node in [nodes[head], nodes[other]] if is_pruned else []:
+            if node.state != p.STAGED:
+                node.flags |= p.TO_PRUNE | (p.DOOMED if node.state == STARTED else 0)
+            if p.STAGED < node.state < STARTED:
+                node.state, node.cause = p.PRUNED, p.LEFT_OUT
+        self.model.settle()
+
     @rule(action=st.sampled_from(["send", "pause", "cancel"]))
     def steer(self, action):
         if action == "send":
@@ -225,8 +242,9 @@ def test_a_store_does_what_the_model_does(store, clock):
 
 
 def test_every_store_settles_a_step_as_the_plan_says(store, drive):
-    flags = map(sum, itertools.product(*[(0, flag) for flag in (p.JOIN, p.REPLACED, p.ERRBACK, p.GREW)]))
-    cases = list(enumerate(itertools.product(flags, [0, 1, 2, p.NO_CAUSE], [p.NO_CAUSE, p.NOT_NEEDED, 0, 1, ~0])))
+    flags = map(sum, itertools.product(*[(0, flag) for flag in (p.JOIN, p.REPLACED, p.ERRBACK, p.GREW, p.TO_PRUNE)]))
+    causes = [p.NO_CAUSE, p.NOT_NEEDED, p.LEFT_OUT, 0, 1, ~0]
+    cases = list(enumerate(itertools.product(flags, [0, 1, 2, p.NO_CAUSE], causes)))
     drive.send([step(waits=1) for _ in cases])
     store.pause("r", "t")
     store.rewrite(

@@ -98,6 +98,12 @@ class BrokeredStore:
         self._store.unpause(run, token, owner, context)
         self._announce_run(run, self._due(again=True))
 
+    def prune(self, run: str, head: int, numbers: Sequence[int]) -> bool:
+        """What follows the group may be ready now."""
+        is_pruned = self._store.prune(run, head, numbers)
+        self._announce_run(run, self._due())
+        return is_pruned
+
     def heartbeat(self, worker: str, info: str, holders: Sequence[str], lease: float) -> None:
         self._store.heartbeat(worker, info, holders, lease)
         self._identity = None  # the store may have been emptied

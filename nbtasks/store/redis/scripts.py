@@ -31,7 +31,7 @@ GROUPS: Final = (
     Group(GROWS, "steering", "pause rewrite unpause swap_context hand_over"),
     Group(GROWS, "entries", "put_entry swap_entry"),
     Group(MAKES_ROOM, "reading", "ready listen_to_step listen_to_log"),
-    Group(MAKES_ROOM, "steering", "cancel revoke purge set_interval"),
+    Group(MAKES_ROOM, "steering", "cancel revoke prune purge set_interval"),
     Group(MAKES_ROOM, "entries housekeeping", "drain delete forget keep due review delete_entries discard_uploads"),
     Group(MAKES_ROOM, "claims leases", "heartbeat workers leases retire"),
     Group(MAKES_ROOM, "mail", "post collect"),

@@ -1,13 +1,16 @@
 """Saving how claims ended."""
 
 from collections.abc import Sequence
+from typing import Final
 
-from nbtasks.core.plan import DELAYED, DOOMED, GREW, NO_CAUSE, REPLACED, STARTED, SUCCESS, WAITING
+from nbtasks.core.plan import DELAYED, DOOMED, GREW, NO_CAUSE, REPLACED, STARTED, SUCCESS, TO_PRUNE, WAITING
 from nbtasks.store.deferred import Deferred
 from nbtasks.store.pieces import NARROW, pieces
 from nbtasks.store.records import CANCELLED, GROWN, Outcome, lane
 from nbtasks.store.sqlite.deferred import count_uses
 from nbtasks.store.sqlite.transaction import RunRow, Transaction
+
+_STOPPED: Final = DOOMED | TO_PRUNE
 
 
 def save_outcomes(tx: Transaction, outcomes: Sequence[Outcome]) -> list[int]:
@@ -38,8 +41,9 @@ def save_outcomes(tx: Transaction, outcomes: Sequence[Outcome]) -> list[int]:
         for kind, data in outcome.notes:
             tx.log(run, kind, number, data)
         goes_on = outcome.state < SUCCESS or outcome.growths
-        if flags & DOOMED or (goes_on and run.status == CANCELLED):
-            tx.revoke(key, successors)
+        if flags & _STOPPED or (goes_on and run.status == CANCELLED):
+            stop = tx.prune if flags & TO_PRUNE else tx.revoke
+            stop(key, successors)
             continue
         if outcome.used or outcome.growths:
             _use_values(tx, run, outcome.used)

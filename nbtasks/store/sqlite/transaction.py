@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple, Self
 
 import apsw
 
-from nbtasks.core.plan import DELAYED, FAILURE, NO_STEP, QUEUED, REVOKED, SUCCESS, WAITING, settle
+from nbtasks.core.plan import DELAYED, FAILURE, LEFT_OUT, NO_STEP, PRUNED, QUEUED, REVOKED, SUCCESS, WAITING, settle
 from nbtasks.exceptions import StoreUnavailableError
 from nbtasks.store.deferred import Deferred
 from nbtasks.store.pieces import PIECE, WIDE
@@ -164,12 +164,17 @@ class Transaction:
             self.releases.append((run, number, successors, cause))
 
     def revoke(self, key: int, successors: str) -> None:
-        cause = ~(key & NUMBER)
+        self._stop(key, successors, REVOKED, ~(key & NUMBER))
+
+    def prune(self, key: int, successors: str) -> None:
+        self._stop(key, successors, PRUNED, LEFT_OUT)
+
+    def _stop(self, key: int, successors: str, state: int, cause: int) -> None:
         self.sql(
             "UPDATE steps SET state = ?, cause = ?, ended = ?, value = x'' WHERE key = ?",
-            (REVOKED, cause, self.now, key),
+            (state, cause, self.now, key),
         )
-        self.ended(self.run_of(key), key & NUMBER, REVOKED, cause, successors)
+        self.ended(self.run_of(key), key & NUMBER, state, cause, successors)
 
     def log(self, run: RunRow, kind: int, number: int, data: bytes) -> None:
         self.sql(

@@ -18,6 +18,13 @@ class Steering(ABC):
         """End these open steps as REVOKED, which skips what depends on them. A STARTED one is DOOMED."""
 
     @abstractmethod
+    def prune(self, run: str, head: int, numbers: Sequence[int]) -> bool:
+        """Mark `head` and these other steps TO_PRUNE, and say so; unless `head` has succeeded, or the run is gone.
+
+        Those that wait end as PRUNED. A STARTED one is DOOMED, and ends as PRUNED. One that has ended keeps its state.
+        """
+
+    @abstractmethod
     def purge(self, owner: str, queue: str | None) -> int:
         """Revoke this owner's QUEUED, THROTTLED and DELAYED steps in one queue, or in all; count them."""
 

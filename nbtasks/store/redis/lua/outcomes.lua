@@ -45,8 +45,8 @@ local function save_outcome(step, _run, _id, _token, state, flags, lost, started
   if extras then
     log_notes(step, extras.notes)
   end
-  if band(step[FLAGS], DOOMED) ~= 0 or ((state < SUCCESS or grows) and is_halted(run)) then
-    return revoke(step)
+  if band(step[FLAGS], DOOMED + TO_PRUNE) ~= 0 or ((state < SUCCESS or grows) and is_halted(run)) then
+    return (band(step[FLAGS], TO_PRUNE) ~= 0 and prune or revoke)(step)
   end
   if extras then
     use_values(run, extras.used)

@@ -33,6 +33,31 @@ function operations.revoke()
   end
 end
 
+-- Returns 1 or 0 for the answer.
+function operations.prune()
+  local run, detail = unpaused_run()
+  if not run then
+    return detail or 0
+  end
+  local head = step_of(run, take())
+  if not head or head[STATE] == SUCCESS then
+    return 0
+  end
+  local ids = {unpack(ARGV, taken + 1)}
+  local steps = load_steps(run, ids)
+  for _, id in ipairs(ids) do
+    local step = steps[id]
+    if step and step[STATE] ~= STAGED then
+      step[FLAGS] = bor(step[FLAGS], step[STATE] == STARTED and TO_PRUNE + DOOMED or TO_PRUNE)
+      change(step)
+      if step[STATE] < STARTED then
+        prune(step)
+      end
+    end
+  end
+  return 1
+end
+
 function operations.purge()
   local run, detail = unpaused_run()
   if not run then

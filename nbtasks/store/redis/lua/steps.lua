@@ -95,12 +95,21 @@ local function revoke(step)
   finish(step, REVOKED, -1 - tonumber(step[ID], 16), now)
 end
 
+local function prune(step)
+  clear_value(step)
+  finish(step, PRUNED, LEFT_OUT, now)
+end
+
 -- The twin of `plan.settle`.
 local function settle(step)
   local flags, cause = step[FLAGS], step[CAUSE]
-  local caught, replaced = step[FLOOR] <= cause and cause < NO_CAUSE, band(flags, REPLACED) ~= 0
+  local caught, replaced = step[FLOOR] <= cause and cause < LEFT_OUT, band(flags, REPLACED) ~= 0
   if cause == NOT_NEEDED or (band(flags, ERRBACK) ~= 0 and not replaced and not caught) then
     return UNUSED, NOT_NEEDED
+  elseif cause == LEFT_OUT and band(flags, JOIN + TO_PRUNE) == JOIN then
+    return SUCCESS, NO_CAUSE
+  elseif cause == LEFT_OUT or band(flags, TO_PRUNE) ~= 0 then
+    return PRUNED, LEFT_OUT
   elseif cause ~= NO_CAUSE and (replaced or (band(flags, GREW) ~= 0 and not caught)) then
     return SKIPPED, cause >= 0 and tonumber(step[ID], 16) or cause
   elseif cause ~= NO_CAUSE and not caught then

@@ -23,6 +23,14 @@ class RedisSteering(RedisHousekeeping, RedisReading, Steering):
             self._call("revoke", name(run), *[b"%06x" % number for number in some])
         self._finish_deferred()
 
+    def prune(self, run: str, head: int, numbers: Sequence[int]) -> bool:
+        self._finish_deferred()
+        for some in pieces([head, *numbers]):
+            if not self._call("prune", name(run), *[b"%06x" % number for number in (head, *some)]):
+                return False
+        self._finish_deferred()
+        return True
+
     def purge(self, owner: str, queue: str | None) -> int:
         self._finish_deferred()
         count = sum(

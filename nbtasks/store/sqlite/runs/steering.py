@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nbtasks.core.plan import DELAYED, DOOMED, FAILURE, QUEUED, REVOKED, STAGED, STARTED, SUCCESS, THROTTLED
+from nbtasks.core.plan import DELAYED, DOOMED, FAILURE, QUEUED, REVOKED, STAGED, STARTED, SUCCESS, THROTTLED, TO_PRUNE
 from nbtasks.exceptions import ResumeError, UnknownResultError
 from nbtasks.store.contract.runs.steering import Steering
 from nbtasks.store.deferred import Deferred
@@ -39,6 +39,26 @@ class SQLiteSteering(SQLiteHousekeeping, Steering):
                     elif STAGED < state < STARTED:
                         tx.revoke(key, successors)
         self._finish_deferred()
+
+    def prune(self, run: str, head: int, numbers: Sequence[int]) -> bool:
+        self._finish_deferred()
+        for some in pieces([head, *(number for number in numbers if number != head)]):
+            with self._change() as tx:
+                row = tx.run(run)
+                if row is None:
+                    return False
+                tx.refuse_if_paused(row)
+                if tx.steps("state", [row.base + head]) in ([], [(SUCCESS,)]):
+                    return False
+                for key, state, successors in tx.steps("key, state, next", [row.base + n for n in some]):
+                    if state == STAGED:
+                        continue
+                    flags = TO_PRUNE | DOOMED if state == STARTED else TO_PRUNE
+                    tx.sql("UPDATE steps SET flags = flags | ? WHERE key = ?", (flags, key))
+                    if state < STARTED:
+                        tx.prune(key, successors)
+        self._finish_deferred()
+        return True
 
     def purge(self, owner: str, queue: str | None) -> int:
         self._finish_deferred()
