@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from nbtasks.results import GroupResult as GroupResult
     from nbtasks.schedule import crontab as crontab
     from nbtasks.tasks.logs import get_task_logger as get_task_logger
+    from nbtasks.tasks.recording import record as record
     from nbtasks.tasks.registry import shared_task as shared_task
     from nbtasks.tasks.request import progress as progress
     from nbtasks.tasks.resources import resource as resource
@@ -32,6 +33,7 @@ _HOMES = {
     "nbtasks.app": ("App", "current_app", "task"),
     "nbtasks.canvas": ("Signature", "chain", "chord", "group", "signature"),
     "nbtasks.tasks.logs": ("get_task_logger",),
+    "nbtasks.tasks.recording": ("record",),
     "nbtasks.tasks.registry": ("shared_task",),
     "nbtasks.tasks.request": ("progress",),
     "nbtasks.tasks.resources": ("resource",),

@@ -2,7 +2,7 @@
 
 `base` is what every canvas can do, `signatures` is one call, and `composites` are chains, groups and chords. `options`
 checks what a send takes. `celery_form` reads and writes Celery's JSON, and `stored` rebuilds canvases from a stored
-run. `protocols` says what a canvas needs of its tasks and its app.
+run. `grids` has the combinations of `task.grid()`. `protocols` says what a canvas needs of its tasks and its app.
 """
 
 from nbtasks.canvas.base import Canvas

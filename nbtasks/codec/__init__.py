@@ -4,7 +4,8 @@ Values
     values       the stored form, and which bytes may be loaded; start here
     json_values  JSON, for a store that is not trusted with pickles
     encryption   what a secret does
-    notes        a step's output and progress; `bundles` has what it displays
+    notes        a step's output, progress and metrics; `bundles` has what it displays
+    parameter_names  those of a group's tasks, for `table()`
     format_1     reading the pickles of the first release
 
 Code

@@ -28,6 +28,7 @@ class Call(NamedTuple):
     join: int = NO_STEP  # the nearest group around it
     side: list[Any] | None = None  # on the head of a callback: ["link" or "link_error", the step that it hangs on]
     omit_failed: bool = False  # on a join, by `resume(allow_failures=True)`
+    names: str | None = None  # on a join: see `nbtasks.codec.parameter_names`
     exchange: str | None = None  # where not the queue's name, as `routing_key`
     routing_key: str | None = None
     expires: float | None = None

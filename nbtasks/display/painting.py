@@ -15,11 +15,11 @@ from nbtasks.display.words import SIGNS, columns_of, signed, tally
 
 _BY_URGENCY: Final = (
     "failed", "running", "stalled", "interrupted", "cancelled", "queued", "throttled", "delayed", "waiting", "skipped",
-    "done", "unused",
+    "done", "pruned", "unused",
 )  # fmt: skip
 _BY_INTEREST: Final = (
     "failed", "done", "running", "stalled", "interrupted", "cancelled", "skipped", "queued", "throttled", "delayed",
-    "waiting", "unused",
+    "pruned", "waiting", "unused",
 )  # fmt: skip
 
 
@@ -135,7 +135,7 @@ def _counts(counts: Counter[str]) -> Markup:
 
 def _bar(counts: Counter[str], place: Rectangle) -> list[Markup]:
     parts, x, scale = [_rect("track", *place)], place.x, place.width / counts.total()
-    for state in ("done", "failed", "cancelled", "running"):
+    for state in ("done", "pruned", "failed", "cancelled", "running"):
         if counts[state]:
             width = max(counts[state] * scale, 3)  # one failure in a million still shows
             parts.append(_rect(f"fill.{state}", min(x, place.x + place.width - width), place.y, width, place.height))

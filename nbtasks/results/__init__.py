@@ -5,9 +5,10 @@ connection    an open store with its codec; `pools` are the workers that serve i
 reader        from stored steps to values and exceptions; `stored_steps` fetches them in few round trips
 outline       a run's nesting, worked out again from its steps
 waiting       `get()`'s wait
-revoking      stopping a run or a step
 detaching     marking a run to outlive its sender, and telling which runs are to
 listing       finding runs by name and by state
+members       a group's members, each with all of its steps; `metrics` reads what those have recorded
+revoking      stopping a run or a step, and pruning a member
 why           why a cached step hit or ran
 """
 

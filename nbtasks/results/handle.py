@@ -102,7 +102,7 @@ class AsyncResult(current.Shown, Generic[R]):
 
     @property
     def state(self) -> str:
-        """PENDING, STARTED, RETRY, SUCCESS, FAILURE, REVOKED, IGNORED, INTERRUPTED, UNKNOWN, or the task's own.
+        """PENDING, STARTED, RETRY, SUCCESS, FAILURE, REVOKED, PRUNED, IGNORED, INTERRUPTED, UNKNOWN, or its own.
 
         Example:
             >>> run = add.delay(1, 2)
@@ -118,7 +118,7 @@ class AsyncResult(current.Shown, Generic[R]):
             return "PENDING" if self._reference.unsent else "UNKNOWN"
         if record.state >= SUCCESS:
             origin = self._reference.reader.origin(record)
-            return {SUCCESS: "SUCCESS", plan.FAILURE: "FAILURE", plan.REVOKED: "REVOKED"}.get(origin.state, "IGNORED")
+            return "IGNORED" if origin.state == plan.UNUSED else plan.State(origin.state).name
         if self._reference.place.connection.is_interrupted(self._reference.reader.info()):
             return "INTERRUPTED"
         if record.state == plan.STARTED:
@@ -472,7 +472,54 @@ class AsyncResult(current.Shown, Generic[R]):
         """
         return current.display().to_dataframe(self)
 
+    def table(self) -> Any:
+        """A pandas DataFrame with a row for each member of the group: its parameters, its result and its state.
+
+        It does not wait. A chord's handle gives the table of the group before its body.
+
+        Example:
+            >>> run = add.grid(x=[1, 2], y=[10]).delay()
+            >>> run.get()
+            [11, 12]
+            >>> run.table()[["x", "y", "result", "state"]].values.tolist()
+            [[1, 10, 11, 'done'], [2, 10, 12, 'done']]
+        """
+        return current.display().table(self)
+
+    def metrics(self, *, last_attempt: bool = False) -> Any:
+        """A pandas DataFrame with a row for each `record()`, with the member's parameters. It does not wait.
+
+        Args:
+            last_attempt: Of a step that recorded in several attempts, give only the rows of the last.
+
+        Example:
+            >>> from nbtasks import record
+            >>> @app.task
+            ... def train(lr):
+            ...     record(epoch=0, loss=lr / 2)
+            >>> run = train.grid(lr=[1, 3]).delay()
+            >>> run.get()
+            [None, None]
+            >>> run.metrics()[["lr", "loss"]].values.tolist()
+            [[1.0, 0.5], [3.0, 1.5]]
+        """
+        return current.display().metrics(self, last_attempt)
+
     # Steering
+
+    def prune(self) -> bool:
+        """Stop this member of a group for good, and let the run go on without it. Its metrics are kept.
+
+        Returns False, and changes nothing, if it has already succeeded.
+
+        Example:
+            >>> run = group(square.s(2), square.s(3).set(countdown="1h")).delay()
+            >>> run[1].prune()
+            True
+            >>> run.get(), run[1].state
+            ([4], 'PRUNED')
+        """
+        return revoking.prune(*self._reference.place)
 
     def revoke(self, terminate: bool = False, signal: Any = None) -> None:
         """Stop the run, or from any other handle that step and what depends on it.

@@ -9,6 +9,7 @@ from typing import Any, Final, NamedTuple
 from nbtasks.canvas import Canvas, Signature, chain, chord, group
 from nbtasks.canvas.composites import check_complete
 from nbtasks.canvas.options import OF_A_RUN, WHOLE, timestamp
+from nbtasks.codec.parameter_names import pack_names
 from nbtasks.codec.values import HEADERS, SHARED_SIZE, Packer
 from nbtasks.core import quantities
 from nbtasks.core.calls import amend_call, write_call
@@ -17,7 +18,7 @@ from nbtasks.core.reprs import format_call
 from nbtasks.core.routing import Router, overlay
 from nbtasks.core.settings import Settings
 from nbtasks.exceptions import CanvasError, DuplicateIdError, EncodeError, LimitExceededError
-from nbtasks.tasks.internals import argument_error, parameters_of
+from nbtasks.tasks.internals import argument_error, parameters_of, positional_names
 from nbtasks.tasks.registry import Registry
 from nbtasks.tasks.remote import RemoteTask
 from nbtasks.tasks.shipping import code_fields
@@ -83,6 +84,7 @@ class Compiler:
         self.arguments: dict[int, tuple[tuple[Any, ...], Mapping[str, Any]]] = {}
         self._templates: dict[Any, tuple[Template, Any]] = {}
         self._code: dict[int, dict[str, Any]] = {}
+        self._names: dict[int, dict[str, list[str]]] = {}  # by join and task: its positional parameters
 
     def plan(self, canvas: Canvas[Any], head_id: str | None = "", join: int = NO_STEP, uses: int = 0) -> Plan:
         self._sent = None if self.first else canvas  # steps that join a run later come after its first ones
@@ -95,6 +97,8 @@ class Compiler:
             for number, members in sorted(self.members.items()):  # a join comes before those inside it
                 joined = self.steps[number - self.first]
                 joined.args = self.packer.value(spans(members), True, SHARED_SIZE)
+                if number in self._names:
+                    joined.call = amend_call(joined.call, names=pack_names(self._names[number], self.packer.codec))
                 for member in members if joined.uses else ():
                     self.steps[member - self.first].uses += joined.uses
         return Plan(self.steps, head, self.first, self.fixed_ids, self.packer.blobs() if self.packer else {})
@@ -280,6 +284,8 @@ class Compiler:
                 if id(task) not in self._code:
                     self._code[id(task)] = code_fields(task, self.packer)
                 fields.update(self._code[id(task)])
+                if around.join != NO_STEP:
+                    self._names.setdefault(around.join, {})[name] = positional_names(task)
         flags = TRANSIENT if option("ignore_result", "task_ignore_result") else 0
         if not option("acks_late", "task_acks_late"):
             flags |= AT_MOST_ONCE | ALONE

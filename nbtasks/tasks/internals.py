@@ -73,6 +73,13 @@ def parameters_of(task: "Task[Any, Any]") -> inspect.Signature | None:
     return internals.parameters
 
 
+def positional_names(task: "Task[Any, Any]") -> list[str]:
+    signature = parameters_of(task)
+    if signature is None:
+        return []
+    return [name for name, parameter in signature.parameters.items() if parameter.kind < parameter.VAR_POSITIONAL]
+
+
 def argument_error(task: "Task[Any, Any]", count: int, names: tuple[str, ...] = ()) -> str | None:
     """Why a call with this many positional arguments and these keywords cannot work, if it cannot."""
     known = task._internals.argument_errors

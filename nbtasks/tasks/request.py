@@ -4,7 +4,7 @@ import copy
 import json
 from collections.abc import Callable, Iterable, Iterator, Sized
 from datetime import UTC, datetime
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from nbtasks.canvas import Canvas
 from nbtasks.canvas.stored import rest_of_chain
@@ -20,6 +20,9 @@ from nbtasks.exceptions import CanvasError
 from nbtasks.results.connection import Connection
 from nbtasks.store.records import PROGRESS, Claim
 
+if TYPE_CHECKING:
+    from nbtasks.tasks.recorder import Recorder
+
 T = TypeVar("T")
 CHAIN_IS_FIXED = "request.chain cannot be changed: the run's plan is fixed. To stop what follows, raise an exception."
 
@@ -27,7 +30,7 @@ CHAIN_IS_FIXED = "request.chain cannot be changed: the run's plan is fixed. To s
 class Attempt:
     """One try at a step, with what its task leaves for the worker to save."""
 
-    __slots__ = ("additions", "call", "claim", "connection", "holder", "load_task", "notes", "progress")
+    __slots__ = ("additions", "call", "claim", "connection", "holder", "load_task", "notes", "progress", "recorder")
 
     def __init__(self, connection: Connection, holder: str, claim: Claim, call: Call) -> None:
         self.connection = connection
@@ -36,6 +39,7 @@ class Attempt:
         self.call = call
         self.notes: list[tuple[int, bytes]] = []
         self.progress: Progress | None = None  # the latest, until it is saved
+        self.recorder: Recorder | None = None  # made by the first `record()`
         self.load_task: Callable[[str, Call], Any] | None = None  # for the tasks that were sent along with its run
         self.additions: list[Canvas[Any]] = []  # from add_to_chord
 
@@ -57,6 +61,8 @@ class Attempt:
     def take_notes(self) -> list[tuple[int, bytes]]:
         """The notes and the progress that are not saved yet. The step's thread may be adding more."""
         notes = [self.notes.pop(0) for _ in range(len(self.notes))]
+        if self.recorder:
+            notes += self.recorder.store_or_hand_over()
         latest, self.progress = self.progress, None
         if latest:
             notes.append((PROGRESS, latest.pack(self.codec)))

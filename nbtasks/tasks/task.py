@@ -10,6 +10,7 @@ from typing import Any, Final, Generic, NoReturn, ParamSpec, TypeVar, Unpack, ca
 from nbtasks.canvas import Canvas, Signature, group
 from nbtasks.canvas.base import as_canvas, bounded
 from nbtasks.canvas.celery_form import chunks
+from nbtasks.canvas.grids import combinations
 from nbtasks.canvas.options import RunOptions, SignatureOptions
 from nbtasks.canvas.signatures import argument_tuples, item_list, listed
 from nbtasks.codec import format_1
@@ -230,6 +231,21 @@ class Task(current.Shown, Generic[P, R]):
         """
         members = group()
         members.tasks = [Signature(self, (item,), fixed) for item in bounded(listed(items, "each"))]
+        members._app = None if members.tasks else self._internals.app
+        return members
+
+    def grid(self, /, **axes: Iterable[Any]) -> group:
+        """Make a group with one step for each combination of the values. The last keyword varies fastest.
+
+        Args:
+            **axes: For each parameter, the values to try. One that stays the same is a list of one, as in `data=[X]`.
+
+        Example:
+            >>> add.grid(x=[10, 20], y=[1, 2, 3]).delay().get()
+            [11, 12, 13, 21, 22, 23]
+        """
+        members = group()
+        members.tasks = [Signature(self, (), kwargs) for kwargs in combinations(axes)]
         members._app = None if members.tasks else self._internals.app
         return members
 

@@ -204,7 +204,7 @@ class Executor:
 
     def _take_notes(self, attempt: Attempt, printed: str) -> list[tuple[int, bytes]]:
         """What the step has to report since the last call. Hold the capture's lock."""
-        notes = attempt.take_notes() if attempt.notes or attempt.progress else []
+        notes = attempt.take_notes() if attempt.notes or attempt.progress or attempt.recorder else []
         if printed:
             notes.append((OUTPUT, pack_output(printed, attempt.codec)))
         if self.log:

@@ -140,7 +140,7 @@ class Kernel:
 
     def live(self, cell):
         """The HTML that a cell's live view shows now."""
-        parts = ("notices", "summary", "results", "tabs", "details")
+        parts = ("notices", "summary", "curves", "results", "tabs", "details")
         return "".join(widget.get(part, "") for widget in self.widgets(cell) for part in parts)
 
     def request(self, cell, request):

@@ -1,6 +1,7 @@
 """One call of a cached task: a hit, or a run that is remembered."""
 
 import functools
+import json
 import time
 from typing import Any, Final
 
@@ -8,7 +9,7 @@ from nbtasks.codec.fingerprint import CannotFingerprint
 from nbtasks.codec.notes import Progress
 from nbtasks.codec.values import RESULT
 from nbtasks.core.plan import CACHED, SUCCESS
-from nbtasks.exceptions import ConfigurationError, DecodeError, UnknownResultError
+from nbtasks.exceptions import ConfigurationError, DecodeError, LimitExceededError, UnknownResultError
 from nbtasks.results.why import Explanation
 from nbtasks.runs.step_files import StepFiles
 from nbtasks.step.caching.conditions import Conditions
@@ -22,6 +23,7 @@ from nbtasks.tasks.files.stamps import Stamper
 from nbtasks.tasks.files.usage import note_usage
 from nbtasks.tasks.files.watching import Watch
 from nbtasks.tasks.internals import internals_of
+from nbtasks.tasks.recorder import Recorder, Row
 from nbtasks.tasks.request import Attempt, Request
 from nbtasks.tasks.task import Task
 
@@ -83,6 +85,7 @@ class CachedCall:
         self._longest = internals_of(task).cache_seconds
         self._conditions = Conditions(attempt, self.key.libraries)
         self._reason = ""
+        self._rows: list[Row] = []  # what the call has recorded, or had when it was cached
 
     def recall(self, outcome: Outcome) -> bool:
         """Whether it is a hit, which `outcome` then holds."""
@@ -93,8 +96,12 @@ class CachedCall:
             self._reason = self._objection_to(entry) or self._hold_value(entry)
         if entry is None or self._reason:
             self.evidence.before_step()
+            self.attempt.recorder = Recorder(self.attempt.connection, self.attempt.claim, copy_to=self._rows)
             return False
         outcome.value, outcome.flags = entry.value, CACHED
+        if self._rows:
+            self.attempt.recorder = Recorder(self.attempt.connection, self.attempt.claim)
+            self.attempt.recorder.add(self._rows)
         self.attempt.progress = Progress("CACHED", current=entry.made)  # when it was made, for the view
         if self.evidence.net or entry.others:
             self.evidence.refresh(entry)
@@ -134,10 +141,23 @@ class CachedCall:
         claim, connection = self.attempt.claim, self.attempt.connection
         try:
             blobs = connection.codec.blobs_of(RESULT, entry.value)
+            if entry.metrics:
+                blobs += connection.codec.blobs_of(RESULT, bytes.fromhex(entry.metrics))
             connection.store.put_blobs(claim.run, claim.number, dict.fromkeys(blobs))
+            if entry.metrics:
+                self._rows = json.loads(connection.codec.load(RESULT, bytes.fromhex(entry.metrics)))
         except (KeyError, ValueError, DecodeError):
             return "the cached result has expired"
         return ""
+
+    def _saved_metrics(self) -> str | None:
+        """None if they are too large."""
+        if not self._rows:
+            return ""
+        try:
+            return self.attempt.connection.save_value(self.attempt.claim, json.dumps(self._rows), as_json=True).hex()
+        except LimitExceededError:
+            return None
 
     def finish(self, outcome: Outcome) -> None:
         """After the step has run, however it ended."""
@@ -147,7 +167,10 @@ class CachedCall:
         unsettled = self.evidence.unsettled(usage)
         if unsettled:
             reason += f" {listed(unsettled)} changed while it ran and may be an input, so the next call runs too."
-        if self.watch.overflowed:
+        metrics = self._saved_metrics() if outcome.state == SUCCESS else ""
+        if metrics is None:
+            reason += " It was not cached, since what it recorded is larger than max_value_size."
+        elif self.watch.overflowed:
             reason += f" It was not cached, since it used more than {MOST_FILES:,} files."
         elif self.evidence.too_large:
             reason += f" It was not cached: {_too_many(self.evidence.too_large)}."
@@ -162,6 +185,7 @@ class CachedCall:
                 others=others,
                 started_child=self.watch.started_child,
                 leads=sorted(self.evidence.leads),
+                metrics=metrics,
             )
             self.entries.put(self.key.whole, entry)
             for similar in (self.key.of_arguments, _LATEST):

@@ -29,6 +29,7 @@ class Entry:
     others: dict[str, Stamp]  # the rest of its net
     started_child: bool
     leads: list[str] = field(default_factory=list)  # the paths that it learned as it ran
+    metrics: str = ""  # the rows that it recorded, encoded as a result, in hex
 
 
 class Entries:
