@@ -8,6 +8,8 @@ A run is read into plain snapshots, and renderers turn those into HTML or text w
     folding, sketching, layout, painting              from a plan or a canvas to a drawing
     *_html, timeline, objects                         HTML, built with `markup`
     run_text, progress_bar, wait_display, dataframe   text, a wait's output, and pandas
+    sweep_frames, parameters, columns                 `table()` and `metrics()`
+    curves, series, chart                             what steps record: followed, thinned out, and drawn
     words, phrases                                    the wording that all of those share
     view, run_view, inspector, dashboard              live views, which know no widgets
     actions, debugging                                what their buttons do
@@ -71,6 +73,18 @@ def to_dataframe(result: "AsyncResult[Any]") -> Any:
     from nbtasks.display import dataframe
 
     return dataframe.dataframe(result)
+
+
+def table(result: "AsyncResult[Any]") -> Any:
+    from nbtasks.display import sweep_frames
+
+    return sweep_frames.table(result)
+
+
+def metrics(result: "AsyncResult[Any]", last_attempt: bool) -> Any:
+    from nbtasks.display import sweep_frames
+
+    return sweep_frames.metrics(result, last_attempt)
 
 
 def interact(canvas: "Canvas[Any]", controls: Mapping[str, Any]) -> Any:

@@ -1,9 +1,10 @@
-"""What Cancel and Resume do. A click that comes too late for its button does nothing."""
+"""What Cancel, Prune and Resume do. A click that comes too late for its button does nothing."""
 
 from typing import Any
 
 from markupsafe import Markup
 
+from nbtasks.core.plan import PRUNED
 from nbtasks.display.markup import button, notice, tag
 from nbtasks.exceptions import StaleDataError
 from nbtasks.results import AsyncResult, reference_of, revoking
@@ -18,6 +19,16 @@ def cancel(handle: AsyncResult[Any], step: int | None = None) -> None:
         revoking.revoke(connection, run, connection.reader(run).info().head, terminate=True)
     else:
         revoking.revoke_steps(connection, run, step, terminate=True)
+
+
+def prune(handle: AsyncResult[Any], step: int) -> Markup | None:
+    """Leave out the member that the step is part of. Returns what to tell, where nothing would show."""
+    connection, run, _ = reference_of(handle).place
+    if not revoking.prune(connection, run, step):
+        return notice("That member had already succeeded, so it keeps its result.")
+    if connection.reader(run).record(step).state != PRUNED:
+        return notice("That step had already stopped. Resume goes on without its member.")
+    return None
 
 
 def resume(handle: AsyncResult[Any], stale: bool | None) -> Markup | None:

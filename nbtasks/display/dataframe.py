@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from nbtasks.core import plan
 from nbtasks.core.credentials import masked, starred
+from nbtasks.display.columns import import_pandas
 from nbtasks.display.snapshot_reader import attempts_of, seconds_of
 from nbtasks.display.tracker import short_label
 from nbtasks.display.words import printable, worker_name
@@ -17,10 +18,7 @@ PIECE: Final = 20_000
 
 
 def dataframe(result: AsyncResult[Any]) -> Any:
-    try:
-        import pandas
-    except ImportError:
-        raise ImportError("to_dataframe() needs pandas. Install it with: pip install pandas") from None
+    pandas = import_pandas("to_dataframe")
     reader = reference_of(result).reader
     interrupted = reference_of(result).place.connection.is_interrupted(reader.info())
     numbers = [number for number, step in reader.outline().steps.items() if not step.flags & plan.JOIN]
@@ -42,16 +40,16 @@ _COLUMNS: Final = [
 ]  # fmt: skip
 
 
-def _without_credentials(value: Any) -> Any:
+def without_credentials(value: Any) -> Any:
     """A data frame is shown, and saved with the notebook, as a view is."""
     if type(value) is str:
         return masked(value)
     if type(value) is bytes:
         return starred(value)
     if type(value) in (list, tuple):
-        return type(value)(map(_without_credentials, value))
+        return type(value)(map(without_credentials, value))
     if type(value) is dict:
-        return {key: _without_credentials(item) for key, item in value.items()}
+        return {key: without_credentials(item) for key, item in value.items()}
     return value
 
 
@@ -61,7 +59,7 @@ def _row(reader: Reader, step: Record, output: bytes, interrupted: bool) -> dict
     error = reader.summary(step) if step.state in (plan.FAILURE, plan.SKIPPED) else None
     try:
         args, kwargs = reader.codec.load_arguments(step.args, preview=True)
-        args, kwargs = _without_credentials(args), _without_credentials(kwargs)
+        args, kwargs = without_credentials(args), without_credentials(kwargs)
         if step.state == plan.SUCCESS:
             value = reader.value(step.number, Value(step.state, step.flags, step.value))
     except Exception as cause:

@@ -35,7 +35,7 @@ MOST_OUTPUTS: Final = 40  # beyond that, the oldest that are at rest become plai
 HOW_TO_GET_CONTROLS: Final = (
     "For the controls, run `pip install anywidget` in the Jupyter server's environment, and reload the page."
 )
-_DOING: Final = {"cancel": "Cancelling…", "resume": "Resuming…", "run": "Sending…"}
+_DOING: Final = {"cancel": "Cancelling…", "prune": "Pruning…", "resume": "Resuming…", "run": "Sending…"}
 
 _outputs: list["LiveOutput"] = []
 

@@ -51,7 +51,7 @@ def _preview(reader: Reader, record: Record, depth: int) -> Any:
 def _preview_of_group(reader: Reader, join: Record, depth: int) -> list[Any]:
     members = reader.members(join)
     shown = reader.steps.records(members[: SHOWN_MEMBERS // 4**depth])
-    values = [_preview(reader, member, depth + 1) for member in shown]
+    values = [_preview(reader, member, depth + 1) for member in shown if member.state != plan.PRUNED]
     if len(members) > len(shown):
         values.append(Preview(f"… {len(members) - len(shown):,} more"))
     return values

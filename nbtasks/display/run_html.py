@@ -6,6 +6,7 @@ from typing import Final
 from markupsafe import Markup
 
 from nbtasks.display import phrases, values_html, words
+from nbtasks.display.chart import curves_html
 from nbtasks.display.markup import button, heading, join, notice, section, sends, table, tag, with_image_fallback
 from nbtasks.display.painting import drawing_of
 from nbtasks.display.snapshot import RunningStep, RunSnapshot, TimelineSnapshot
@@ -37,7 +38,7 @@ def saved_html(
         parts.append(with_image_fallback(drawing.svg(run.counts, run.marks), drawing.description))
     parts += [status_html(run, is_live=False), running_html(run)]
     if not brief:
-        parts += [failures_html(run, is_live=False), results_html(run)]
+        parts += [failures_html(run, is_live=False), curves_html(run.curves, is_live=False), results_html(run)]
     if timeline:
         chart = with_image_fallback(timeline_svg(timeline), "Timeline")
         parts.append(tag("details.section", tag("summary", "Timeline"), chart))
@@ -102,7 +103,7 @@ def _count(state: str, count: int) -> Markup:
 
 
 def _bar(counts: Counter[str], total: float) -> Markup:
-    shown = [state for state in ("done", "failed", "cancelled", "skipped", "running") if counts[state]]
+    shown = [state for state in ("done", "pruned", "failed", "cancelled", "skipped", "running") if counts[state]]
     return tag("div.bar", [tag(f"span.{state}", style=f"width:{100 * counts[state] / total:.1f}%") for state in shown])
 
 

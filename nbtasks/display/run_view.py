@@ -6,10 +6,11 @@ from typing import Any, Final
 from markupsafe import Markup
 
 from nbtasks.display import actions, live, phrases, run_html
+from nbtasks.display.chart import curves_html
 from nbtasks.display.debugging import Debugging
 from nbtasks.display.inspector import Inspector
 from nbtasks.display.markup import join, tag
-from nbtasks.display.snapshot import RunSnapshot
+from nbtasks.display.snapshot import CurvesSnapshot, RunSnapshot
 from nbtasks.display.snapshot_reader import SnapshotReader
 from nbtasks.display.tracker import RunTracker
 from nbtasks.display.view import Parts, View
@@ -42,6 +43,7 @@ class RunView(View):
         self._open: tuple[SnapshotReader, Inspector] | None = None
         self._snapshot: RunSnapshot | None = None
         self._last_stop: tuple[RunSnapshot, int] | None = None  # how it stood when it could last be resumed
+        self._curves: tuple[CurvesSnapshot | None, Markup] = None, Markup()  # as they were last drawn
         self._absent = Markup()
         self._revision = -1
         self._running_rows = 0
@@ -97,10 +99,12 @@ class RunView(View):
         running = run_html.running_html(run, self._running_rows)
         if self.extent is Extent.BRIEF:
             tabs = inspector.tabs if inspector.is_open else ""
-            return Parts(join(title, status, running), "", tabs, inspector.details)
+            return Parts(join(title, status, running), tabs=tabs, details=inspector.details)
         failures = run_html.failures_html(run, is_live=True)
         summary = join(title, run_html.live_drawing_html(run), inspector.stack, status, running, failures)
-        return Parts(summary, run_html.results_html(run), inspector.tabs, inspector.details)
+        if self._curves[0] is not run.curves:
+            self._curves = run.curves, curves_html(run.curves, is_live=True)
+        return Parts(summary, self._curves[1], run_html.results_html(run), inspector.tabs, inspector.details)
 
     def saved(self) -> Markup:
         if self._open is None or self._snapshot is None:
@@ -133,6 +137,8 @@ class RunView(View):
             actions.cancel(self.handle, request.get("step"))
         elif request["do"] == "detach":
             self.handle.detach()
+        elif request["do"] == "prune":
+            return actions.prune(self.handle, request["step"])
         elif request["do"] == "resume":
             return actions.resume(self.handle, request.get("stale"))
         return None

@@ -51,6 +51,42 @@ class OutputBlock:
 
 
 @dataclass(frozen=True)
+class Curve:
+    number: int
+    place: int | None  # in the legend; None for a faint one
+    label: str
+    points: Sequence[tuple[float, float]]  # with NaN for a value that cannot be drawn
+
+
+@dataclass(frozen=True)
+class Chart:
+    metric: str
+    axis: str  # what counts along it
+    curves: Sequence[Curve]
+
+
+@dataclass(frozen=True)
+class LegendRow:
+    number: int
+    place: int
+    label: str
+    state: str
+    latest: Sequence[float | None]  # of each metric
+    can_prune: bool
+
+
+@dataclass(frozen=True)
+class CurvesSnapshot:
+    run: str
+    metrics: Sequence[str]
+    charts: Sequence[Chart]
+    legend: Sequence[LegendRow]
+    steps: int  # that have recorded anything
+    falls: bool  # the legend prefers low values of the first metric
+    has_more_metrics: bool
+
+
+@dataclass(frozen=True)
 class RunSnapshot:
     id: str
     name: str
@@ -78,6 +114,7 @@ class RunSnapshot:
     cache_hits: int
     oldest_hit: float | None
 
+    curves: CurvesSnapshot | None = None
     output: Sequence[OutputBlock] = ()
     output_is_whole: bool = True
     result: Bundle | None = None
@@ -107,6 +144,8 @@ class StepSnapshot:
     marks: str
     explanation: str  # a few lines of text on why it ran, or did not
     earlier_errors: Sequence[str]
+    can_prune: bool
+    charts: Sequence[Chart]
     output: Sequence[OutputBlock]
     result: Bundle | None
     failure: Failure | None  # its own or, if it was skipped, that of the step which is the cause

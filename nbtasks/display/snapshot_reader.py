@@ -9,13 +9,18 @@ from typing import Any, Final, TypeVar
 from nbtasks.codec.errors import StoredError
 from nbtasks.codec.values import Codec
 from nbtasks.core import plan
+from nbtasks.core.calls import read_call
 from nbtasks.core.reprs import short_name
 from nbtasks.core.run_context import read_context
 from nbtasks.display import estimates, previews
+from nbtasks.display.curves import MOST_FAINT, MOST_NAMED, Curves
 from nbtasks.display.snapshot import (
     Bundle,
+    Chart,
+    CurvesSnapshot,
     Failure,
     Lane,
+    LegendRow,
     OutputBlock,
     RunningStep,
     RunSnapshot,
@@ -29,7 +34,7 @@ from nbtasks.display.words import ENDED, worker_name
 from nbtasks.results import AsyncResult, reference_of
 from nbtasks.results.why import read_explanation
 from nbtasks.store.pieces import pieces
-from nbtasks.store.records import ATTEMPT, DISPLAY, OUTPUT, WHY, Event, Record
+from nbtasks.store.records import ATTEMPT, DISPLAY, METRICS, OUTPUT, WHY, Event, Record
 
 T = TypeVar("T")
 
@@ -39,6 +44,8 @@ MOST_LANES: Final = 40
 MOST_SPANS: Final = 135  # that can be told apart in a lane
 LARGEST_SAVED_TIMELINE: Final = 2000  # steps
 PIECE: Final = 2000
+CURVES_EVERY: Final = 0.5  # seconds, while the run goes on
+_HAVE_RUN: Final = (plan.STARTED, plan.SUCCESS, plan.FAILURE, plan.REVOKED, plan.PRUNED)
 _CELL_FILE: Final = re.compile(r'File "[^"\n]*ipykernel_\d+[/\\]\d+\.py"')
 
 
@@ -54,6 +61,12 @@ def seconds_of(record: Record) -> float | None:
     if record.started and record.state > plan.STARTED:
         return record.ended - record.started
     return None
+
+
+def can_prune(record: Record) -> bool:
+    """Whether it is in a group, and would run now or at a resume."""
+    is_settled = record.state in (plan.SUCCESS, plan.UNUSED, plan.PRUNED) or record.flags & plan.TO_PRUNE
+    return read_call(record.call).join != plan.NO_STEP and not is_settled
 
 
 class SnapshotReader:
@@ -132,6 +145,7 @@ class SnapshotReader:
             stale_steps=len(tracker.marked[plan.STALE]),
             cache_hits=len(hits),
             oldest_hit=min((made for number, made in tracker.cached_at.items() if number in hits), default=None),
+            curves=self._keep("curves", self._curves_version(), self._curves),
             output=output,
             output_is_whole=tracker.output_count == len(tracker.outputs),
             result=result,
@@ -190,6 +204,51 @@ class SnapshotReader:
             return None
         return previews.result_bundle(self.tracker.reader, record)
 
+    # Curves
+
+    def _curves_version(self) -> Hashable:
+        if self.tracker.state in ("running", "stalled"):
+            return "at", time.monotonic() // CURVES_EVERY
+        return self.tracker.revision
+
+    def _curves(self) -> CurvesSnapshot | None:
+        tracker, curves = self.tracker, self.tracker.curves
+        if not curves.metrics:
+            return None
+        ranked = curves.ranked(lambda number: tracker.state_of(number) == plan.STARTED)
+        shown = [number for number in ranked if curves.steps[number].series and tracker.state_of(number)]
+        shown = shown[: MOST_NAMED + MOST_FAINT]
+        if not shown:  # a resume can take steps out
+            return None
+        places = curves.name(shown[:MOST_NAMED])
+        records = {record.number: record for record in self._labelled(shown)}
+        labels = {number: tracker.labels.of(record) for number, record in records.items()}
+        legend = []
+        for number, place in places.items():
+            series, state = curves.steps[number].series, tracker.name_of(tracker.state_of(number))
+            latest = [series[metric].latest if metric in series else None for metric in curves.metrics]
+            legend.append(LegendRow(number, place, labels[number], state, latest, can_prune(records[number])))
+        return CurvesSnapshot(
+            run=tracker.run.id,
+            metrics=list(curves.metrics),
+            charts=curves.charts(places, sorted(shown[MOST_NAMED:]), labels),
+            legend=legend,
+            steps=sum(1 for number in curves.recorded if tracker.state_of(number)),
+            falls=curves.falls(),
+            has_more_metrics=curves.has_more_metrics,
+        )
+
+    def _charts_of(self, number: int, notes: Sequence[Event]) -> list[Chart]:
+        curves = self.tracker.curves
+        if number not in curves.steps:
+            curves = Curves(self.tracker.reader.codec)
+            for note in notes:
+                if note.kind == METRICS:
+                    curves.add(note)
+        if number not in curves.steps:
+            return []
+        return curves.charts({number: self.tracker.curves.place_of(number)}, [], self.tracker.labels)
+
     # One step
 
     def step(self, number: int) -> StepSnapshot:
@@ -224,6 +283,8 @@ class SnapshotReader:
             marks=tracker.marks_of(number),
             explanation=self._explanation(record, notes, reader.codec),
             earlier_errors=[StoredError(note.data, reader.codec).summary for note in notes if note.kind == ATTEMPT],
+            can_prune=can_prune(record),
+            charts=self._charts_of(number, notes),
             output=previews.output_blocks(reader, printed, tracker.labels, 50_000),
             result=result,
             failure=failure,
@@ -234,6 +295,8 @@ class SnapshotReader:
         lines = [str(read_explanation(note.data, codec)) for note in notes if note.kind == WHY][-1:]
         if record.flags & plan.STALE:
             lines.append("It ran other code or data than its sender has: a resume kept it, or its worker has its own.")
+        if record.flags & plan.TO_PRUNE:
+            lines.append("It is part of a member that was pruned, so a resume does not run it again.")
         if record.flags & plan.RAN_AGAIN:
             lines.append("Its worker was lost, so it was started again.")
         return "\n".join(lines)
@@ -261,7 +324,7 @@ class SnapshotReader:
     def _spans_by_holder(self) -> dict[str, list[Span]]:
         tracker = self.tracker
         now = time.time() if tracker.state == "running" else tracker.run.updated
-        numbers = [number for state in range(plan.STARTED, plan.SKIPPED) for number in tracker.steps_in(state)]
+        numbers = [number for state in _HAVE_RUN for number in tracker.steps_in(state)]
         spans: dict[str, list[Span]] = {}
         for some in pieces(numbers, PIECE):
             for step in self._records(some):

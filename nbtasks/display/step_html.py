@@ -3,6 +3,7 @@
 from markupsafe import Markup
 
 from nbtasks.display import values_html, words
+from nbtasks.display.chart import chart_svg, prune_button
 from nbtasks.display.markup import button, facts, section, tag
 from nbtasks.display.run_html import debug_button, pill
 from nbtasks.display.snapshot import StepSnapshot
@@ -25,6 +26,8 @@ def step_html(step: StepSnapshot) -> Markup:
     if step.earlier_errors:
         errors = "\n".join(step.earlier_errors[-SHOWN_ATTEMPTS:])
         parts.append(section("Earlier attempts", tag("div.panel", tag("pre", errors))))
+    if step.charts:
+        parts.append(section("Metrics", tag("div.charts", [chart_svg(it, has_legend=False) for it in step.charts])))
     if step.output:
         parts.append(section("Output", values_html.output_html(step.output, labelled=False)))
     if step.result:
@@ -39,8 +42,9 @@ def _heading(step: StepSnapshot) -> Markup:
         action = debug_button(step.run, step.number)
     elif step.state not in words.ENDED:
         action = button("Cancel this step", {"do": "cancel", "run": step.run, "step": step.number})
+    prune = prune_button(step.run, step.number) if step.can_prune else None
     close = button("✕", {"step": None}, "round.corner", aria_label="Close the step")
-    return tag("div.heading.top", tag("code", step.label), " ", pill(step.state), " ", action, close)
+    return tag("div.heading.top", tag("code", step.label), " ", pill(step.state), " ", action, prune, close)
 
 
 def _facts(step: StepSnapshot) -> Markup:

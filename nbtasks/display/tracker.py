@@ -12,6 +12,7 @@ from nbtasks.codec.values import Codec
 from nbtasks.core import plan
 from nbtasks.core.plan import QUEUED, STARTED, STATE_NAMES, SUCCESS
 from nbtasks.core.reprs import short_name
+from nbtasks.display.curves import Curves
 from nbtasks.display.folding import Box, Folded, fold
 from nbtasks.display.words import ENDED, age
 from nbtasks.results.arguments import Arguments
@@ -112,6 +113,7 @@ class RunTracker:
         self.progress: dict[int, Progress] = {}  # of the steps that are running
         self.outputs: deque[Event] = deque(maxlen=KEPT_OUTPUTS)
         self.output_count = 0
+        self.curves = Curves(self.reader.codec)
         self.labels = Labels(self.reader)
         self.unserved_queues: list[str] = []
         self.lost_steps: dict[int, str] = {}  # with the executor that holds each
@@ -168,13 +170,17 @@ class RunTracker:
         returned: list[int] = []
         for position, event in enumerate(events, self._cursor):
             is_new = position >= self._steps_read_at >= 0
-            if event.kind == records.STATES and is_new:
-                returned += self._change_states(json.loads(event.data))
+            if event.kind == records.STATES:
+                self.curves.note_states(event)
+                if is_new:
+                    returned += self._change_states(json.loads(event.data))
             elif event.kind in (records.OUTPUT, records.DISPLAY):
                 self.outputs.append(event)
                 self.output_count += 1
             elif event.kind == records.PROGRESS:
                 self._note_progress(event)
+            elif event.kind == records.METRICS:
+                self.curves.add(event)
             elif event.kind == records.GROWN:
                 self._must_read_steps |= is_new
             elif event.kind == records.RESUMED:
@@ -183,6 +189,7 @@ class RunTracker:
                 self._rate_from = None
                 self._next_steps_read = 0
         self._cursor += len(events)
+        self.curves.forget_the_rest()
         if returned:
             for number, value in zip(returned, self.store.values(self.run.id, returned), strict=True):
                 if value.flags & plan.RAN_AGAIN:

@@ -12,6 +12,7 @@ class Parts:
     """A page, from the top. Each part is sent only when it has changed."""
 
     summary: str = ""
+    curves: str = ""
     results: str = ""
     tabs: str = ""
     details: str = ""

@@ -31,6 +31,7 @@ class ViewWidget(anywidget.AnyWidget):
     styles = _html()
     notices = _html()
     summary = _html()
+    curves = _html()
     results = _html()
     tabs = _html()
     details = _html()

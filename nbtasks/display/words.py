@@ -11,10 +11,10 @@ from nbtasks.core.credentials import masked
 
 # In the order in which they are listed and stacked in a bar. Each has a sign, so that colour is never needed.
 SIGNS: Final = {
-    "done": "✓", "failed": "✕", "cancelled": "■", "skipped": "–", "running": "▸", "stalled": "!",
+    "done": "✓", "pruned": "⊘", "failed": "✕", "cancelled": "■", "skipped": "–", "running": "▸", "stalled": "!",
     "interrupted": "‖", "queued": "○", "throttled": "◔", "delayed": "◷", "waiting": "…", "unused": "·",
 }  # fmt: skip
-ENDED: Final = ("done", "failed", "cancelled", "skipped", "unused")
+ENDED: Final = ("done", "pruned", "failed", "cancelled", "skipped", "unused")
 
 _ESCAPE_SEQUENCE: Final = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 # Controls, lone surrogates, what XML forbids, and the overrides that would reverse the text after them.

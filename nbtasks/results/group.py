@@ -18,6 +18,8 @@ from nbtasks.store.records import GROWN, STATES, Event
 class GroupResult(AsyncResult[list[Any]]):
     """A handle on a group. Its value is the list of its members' values, and indexing gives their handles.
 
+    A pruned member is left out of the value, and keeps its place among the handles.
+
     Args:
         id: The group's id.
         app: The app whose store has it. By default the current app.
@@ -83,7 +85,7 @@ class GroupResult(AsyncResult[list[Any]]):
     join = join_native = AsyncResult.get
 
     def iterate(self, timeout: Duration | None = None, propagate: bool = True) -> Iterator[Any]:
-        """Yield the members' values in the order in which they finish.
+        """Yield the members' values in the order in which they finish. Pruned members are left out.
 
         Args:
             timeout: How long to wait in all, without the time between values. None is no limit.
@@ -111,7 +113,9 @@ class GroupResult(AsyncResult[list[Any]]):
                 results = reader.steps.values(ended)
                 loaded = reader.for_results(ended, results)
                 for number, stored in zip(ended, results, strict=True):
-                    if stored.state >= SUCCESS:  # not so if it was resumed since
+                    if stored.state == plan.PRUNED:
+                        left.discard(number)
+                    elif stored.state >= SUCCESS:  # not so if it was resumed since
                         left.discard(number)
                         value, error = self._outcome(loaded, number, stored, propagate)
                         if error is not None:

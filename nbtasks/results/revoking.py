@@ -1,11 +1,13 @@
-"""Stopping a run or a step."""
+"""Stopping a run or a step, and pruning a group's member."""
 
 import json
 import time
 from typing import Final
 
 from nbtasks.core.plan import REVOKED
+from nbtasks.exceptions import CanvasError
 from nbtasks.results.connection import Connection
+from nbtasks.results.members import head_of_member, joins_of_callbacks, steps_of_member
 from nbtasks.store.records import Outcome
 
 KILL_TIMEOUT: Final = 10.0
@@ -28,6 +30,29 @@ def revoke_steps(connection: Connection, run: str, number: int, terminate: bool)
     connection.store.revoke(run, numbers)
     if terminate or abandoned:
         _kill(connection, run, set(numbers), abandoned)
+
+
+def prune(connection: Connection, run: str, number: int) -> bool:
+    """Stop the member that this step is part of, in the nearest group around it. False if that has succeeded."""
+    reader = connection.reader(run)
+    head = head_of_member(reader, reader.record(number))
+    if head is None:
+        raise CanvasError(
+            f"prune() leaves a member out of its group, and {reader.describe(reader.record(number))} is no member. "
+            "Pick one, as in run[3].prune() or, in a chord, run.parent[3].prune(). revoke() stops any step."
+        )
+    pruned: set[int] = set()
+    while True:  # until no step has replaced itself meanwhile
+        steps = steps_of_member(reader, head)
+        steps += joins_of_callbacks(reader, steps)  # or they would go on, with an empty list
+        numbers = [step.number for step in steps if step.number not in pruned]
+        if not numbers:
+            break
+        if not connection.store.prune(run, head, numbers):
+            return False
+        pruned.update(numbers)
+    _kill(connection, run, pruned, _is_abandoned(connection, run))
+    return True
 
 
 def _is_abandoned(connection: Connection, run: str) -> bool:

@@ -5,7 +5,7 @@ import { listenForInput } from "./input.js";
 import { patch } from "./patch.js";
 import { enablePanAndZoom } from "./zoom.js";
 
-const PARTS = ["styles", "notices", "summary", "results", "tabs", "details"];
+const PARTS = ["styles", "notices", "summary", "curves", "results", "tabs", "details"];
 
 function addPart(root, name) {
   const element = document.createElement("div");
