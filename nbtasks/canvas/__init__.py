@@ -1,8 +1,9 @@
 """Signatures, chains, groups and chords: values that say what to run. Nothing here sends or runs anything.
 
-`base` is what every canvas can do, `signatures` is one call, and `composites` are chains, groups and chords. `options`
-checks what a send takes. `celery_form` reads and writes Celery's JSON, and `stored` rebuilds canvases from a stored
-run. `grids` has the combinations of `task.grid()`. `protocols` says what a canvas needs of its tasks and its app.
+`base` is what every canvas can do, `signatures` is one call, and `composites` are chains, groups and chords. `nodes`
+are the calls of a graph, and `inputs` finds them among arguments. `grids` has the combinations of `task.grid()`.
+`options` checks what a send takes. `celery_form` reads and writes Celery's JSON, and `stored` rebuilds canvases from a
+stored run. `protocols` says what a canvas needs of its tasks and its app.
 """
 
 from nbtasks.canvas.base import Canvas

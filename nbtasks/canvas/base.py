@@ -1,6 +1,7 @@
 """What every canvas can do: take arguments, options and callbacks, be composed, and be sent."""
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any, Generic, Self, TypeVar, Unpack, cast
 
@@ -69,9 +70,10 @@ def as_arguments(args: Any) -> tuple[Any, ...]:
 
 
 class Canvas(Shown, Generic[R]):
-    __slots__ = ("_app", "args", "immutable", "kwargs", "options")
+    __slots__ = ("_app", "_key", "args", "immutable", "kwargs", "options")
 
     _app: CanvasApp | None
+    _key: str  # set when it is first needed
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     options: dict[str, Any]
@@ -83,6 +85,12 @@ class Canvas(Shown, Generic[R]):
 
     def _callbacks(self) -> list["Canvas[Any]"]:
         return [*self.options.get("link", ()), *self.options.get("link_error", ())]
+
+    def _node_key(self) -> str:
+        """What a run knows it by, as a node or as a node's input."""
+        if not hasattr(self, "_key"):
+            self._key = os.urandom(9).hex()
+        return self._key
 
     def _walk(self) -> Iterator["Canvas[Any]"]:
         """This canvas and those inside it, each once, first to last."""
@@ -221,10 +229,18 @@ class Canvas(Shown, Generic[R]):
         return copy
 
     def _slot_names(self) -> list[str]:
-        return [name for kind in type(self).__mro__ for name in kind.__dict__.get("__slots__", ())]
+        """Those that a copy gets."""
+        return [name for kind in type(self).__mro__ for name in kind.__dict__.get("__slots__", ()) if name != "_key"]
 
     def _clone_parts(self) -> None:
         """Give a copy parts of its own."""
+
+    def _clone_as_part(self) -> Self:
+        """For the clone of a canvas that holds this one."""
+        return self.clone()
+
+    def _sent_with(self, args: Any, kwargs: Mapping[str, Any] | None, options: Mapping[str, Any]) -> "Canvas[R]":
+        return self._called_with(args, kwargs, options)
 
     def _called_with(self, args: Any, kwargs: Mapping[str, Any] | None, options: Mapping[str, Any]) -> Self:
         """This canvas as a call makes it: the call's arguments in front, its options on top, its callbacks added."""
@@ -253,11 +269,11 @@ class Canvas(Shown, Generic[R]):
             >>> add.s(2).clone((1,)).args
             (1, 2)
         """
-        copy = self._copy()
+        copy = Canvas._copy(self)  # a node's own copy would be the same node
         copy.kwargs = dict(self.kwargs)
         copy.options = {name: value for name, value in self.options.items() if name != "task_id"}
         for name in copy.options.keys() & {"link", "link_error"}:
-            copy.options[name] = [callback.clone() for callback in copy.options[name]]
+            copy.options[name] = [callback._clone_as_part() for callback in copy.options[name]]
         copy._clone_parts()
         return copy._called_with(args, kwargs, options)
 
@@ -299,7 +315,7 @@ class Canvas(Shown, Generic[R]):
             >>> (add.s(2) | square.s()).apply_async((1,), priority=0).get()
             9
         """
-        return self.app._engine.send(self._called_with(args, kwargs, options))
+        return self.app._engine.send(self._sent_with(args, kwargs, options))
 
     def apply(
         self,
@@ -321,7 +337,7 @@ class Canvas(Shown, Generic[R]):
             >>> (add.s(1, 2) | square.s()).apply().get()
             9
         """
-        return self.app._engine.apply(self._called_with(args, kwargs, options), throw)
+        return self.app._engine.apply(self._sent_with(args, kwargs, options), throw)
 
     def delay_on_commit(self, /, *args: Any, **kwargs: Any) -> AsyncResult[R]:
         """As `delay`, once the open database transaction commits.
@@ -366,7 +382,7 @@ class Canvas(Shown, Generic[R]):
             >>> run.get()
             3
         """
-        return self.app._engine.send_on_commit(self._called_with(args, kwargs, options), using)
+        return self.app._engine.send_on_commit(self._sent_with(args, kwargs, options), using)
 
     apply_async_on_commit = apply_on_commit
 

@@ -7,6 +7,8 @@ from typing import Any, Final, Unpack
 
 from nbtasks.canvas.base import Canvas, as_arguments
 from nbtasks.canvas.composites import Composite, chain, chord, group
+from nbtasks.canvas.inputs import InputFinder
+from nbtasks.canvas.nodes import Node
 from nbtasks.canvas.options import SendOptions
 from nbtasks.canvas.protocols import CanvasApp, CanvasTask, is_task
 from nbtasks.canvas.signatures import Signature, argument_tuples
@@ -111,6 +113,10 @@ def _from_dict(form: Mapping[str, Any], app: CanvasApp | None) -> Canvas[Any]:
 
 
 def to_dict(canvas: Canvas[Any]) -> dict[str, Any]:
+    if isinstance(canvas, Node) or InputFinder().find(canvas.args, canvas.kwargs, is_lazy=False).inputs:
+        raise CanvasError(
+            f"{canvas!r} is part of a graph, and Celery's form has no shared steps. Pickle the graph instead."
+        )
     options = {name: _option(name, value) for name, value in canvas.options.items()}
     args = list(canvas.args)
     kwargs = dict(canvas.kwargs)
@@ -124,7 +130,8 @@ def to_dict(canvas: Canvas[Any]) -> dict[str, Any]:
     elif isinstance(canvas, chord):
         name = "celery.chord"
         kind = "chord"
-        header = [to_dict(member) for member in canvas.tasks] if canvas.header._is_plain else to_dict(canvas.header)
+        is_plain = isinstance(canvas.header, group) and canvas.header._is_plain
+        header = [to_dict(member) for member in canvas.tasks] if is_plain else to_dict(canvas.header)
         kwargs = {"kwargs": kwargs, "header": header, "body": canvas.body and to_dict(canvas.body)}
         if canvas.allow_failures:
             options["allow_failures"] = True

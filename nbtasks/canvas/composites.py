@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final, Self, Unpack, cast
 
 from nbtasks.canvas.base import Canvas, as_canvas, as_canvases, bounded
+from nbtasks.canvas.nodes import Each
 from nbtasks.canvas.options import RunOptions, SignatureOptions
 from nbtasks.canvas.protocols import CanvasApp
 from nbtasks.canvas.signatures import Signature
@@ -42,7 +43,7 @@ class Composite(Canvas[Any]):
         return self.tasks
 
     def _clone_parts(self) -> None:
-        self.tasks = [task.clone() for task in self.tasks]
+        self.tasks = [task._clone_as_part() for task in self.tasks]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> AsyncResult[Any]:
         """Send it."""
@@ -184,10 +185,10 @@ class chord(Composite):
         app: CanvasApp | None = None,
         **options: Unpack[SignatureOptions],
     ) -> None:
-        self.header = header if isinstance(header, group) else group(header)
+        self.header: group | Each = header if isinstance(header, group | Each) else group(header)
         self.body = None if body is None else as_canvas(body)
         self.allow_failures = allow_failures
-        self._start(self.header.tasks, app, options)
+        self._start(self.header._parts(), app, options)
 
     def _parts(self) -> list[Canvas[Any]]:
         return [self.header] if self.body is None else [self.header, self.body]
@@ -196,10 +197,10 @@ class chord(Composite):
         return self.body is not None and self.body._ends_in_a_group()
 
     def _clone_parts(self) -> None:
-        self.header = self.header.clone()
+        self.header = self.header._clone_as_part()
         if self.body is not None:
-            self.body = self.body.clone()
-        self.tasks = self.header.tasks
+            self.body = self.body._clone_as_part()
+        self.tasks = self.header._parts()
 
     def __call__(self, body: Any = None, /, *args: Any, **options: Any) -> AsyncResult[Any]:
         """Send it: `chord(header)(body)`. A chord that has its body takes arguments, as any canvas does."""
@@ -216,7 +217,7 @@ def _links(canvas: Canvas[Any]) -> list[Canvas[Any]]:
 
 def then(first: Canvas[Any], second: Canvas[Any]) -> Canvas[Any]:
     """What `first | second` means."""
-    if isinstance(first, group):
+    if isinstance(first, group | Each):
         return chord(first, second)
     if isinstance(first, chord) and first.body is None:
         whole = first._copy()

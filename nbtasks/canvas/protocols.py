@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from nbtasks.core.settings import Settings
 from nbtasks.results import AsyncResult
+from nbtasks.results.connection import Connection
 from nbtasks.results.reference import ResultEngine
 
 if TYPE_CHECKING:
@@ -14,6 +15,9 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class SendingEngine(ResultEngine, Protocol):
+    @property
+    def sending_connection(self) -> Connection: ...
+
     def send(self, canvas: "Canvas[R]") -> AsyncResult[R]: ...
 
     def apply(self, canvas: "Canvas[R]", throw: bool | None) -> AsyncResult[R]:

@@ -83,7 +83,13 @@ class Signature(Canvas[R]):
         return cast(R, self.type(*call.args, **call.kwargs))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Signature) and self.to_dict() == other.to_dict()
+        return isinstance(other, Signature) and self._compared() == other._compared()
+
+    def _compared(self) -> tuple[Any, ...]:
+        options = dict(self.options)
+        for name in options.keys() & {"link", "link_error"}:
+            options[name] = [it if isinstance(it, Signature) else it.to_dict() for it in options[name]]
+        return self.name, self.over, self.args, self.kwargs, options, self.immutable
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -104,6 +110,20 @@ def call_over(function: Callable[..., Any], how: str, items: Iterable[Any]) -> l
 def listed(items: Iterable[Any], method: str) -> Iterable[Any]:
     if isinstance(items, str | bytes):
         raise CanvasError(f"{method}() takes a collection of items, and would split this string into letters.")
+    kind = type(items)
+    if any(base.__name__ == "DataFrame" for base in kind.__mro__):
+        rows = "frame.to_dicts()" if hasattr(kind, "to_dicts") else 'frame.to_dict("records")'
+        raise CanvasError(
+            f"{method}() would go over this DataFrame's columns. For its rows, pass {rows}; "
+            "for its columns' names, list(frame.columns)."
+        )
+    if isinstance(items, Canvas) and not isinstance(items, Iterable):
+        raise CanvasError(f"{method}() needs its items now. For a list that a step makes, use each().")
+    try:
+        if not isinstance(items, Iterable):
+            iter(items)
+    except TypeError:
+        raise CanvasError(f"{method}() takes a list or another collection of items, not {kind.__name__}.") from None
     return items
 
 

@@ -6,6 +6,7 @@ from nbtasks.canvas.base import Canvas
 from nbtasks.canvas.composites import chain, group
 from nbtasks.canvas.signatures import Signature
 from nbtasks.core.calls import read_call
+from nbtasks.core.plan import ERRBACK
 from nbtasks.results.outline import Fork, Node, Series, entries
 from nbtasks.results.reader import Reader
 
@@ -19,7 +20,7 @@ def rest_of_chain(reader: Reader, number: int) -> list[Canvas[Any]]:
     follows = {
         step.source: other
         for other, step in outline.steps.items()
-        if other not in callbacks and read_call(step.call).join == join
+        if other not in callbacks and not step.flags & ERRBACK and read_call(step.call).join == join
     }
     reader = reader.preloaded([])
     rest = []

@@ -26,6 +26,11 @@ class Call(NamedTuple):
     immutable: bool = False
     over: str | None = None  # "map" or "starmap"
     join: int = NO_STEP  # the nearest group around it
+    inputs: list[int] | None = None  # in a graph: the steps whose values take the places of its placeholders
+    after: int = NO_STEP  # in a graph: a step that it waits for because all that take its value do
+    keys: list[str] | None = None  # of the nodes and the inputs whose value is this step's
+    each: bool = False  # it calls no task, but is replaced by a group with a call for each item of its argument
+    allow_failures: bool = False  # with `each`: that group goes on with its members' exceptions
     side: list[Any] | None = None  # on the head of a callback: ["link" or "link_error", the step that it hangs on]
     omit_failed: bool = False  # on a join, by `resume(allow_failures=True)`
     names: str | None = None  # on a join: see `nbtasks.codec.parameter_names`
@@ -41,6 +46,10 @@ class Call(NamedTuple):
     shadow: str | None = None
     foreign: dict[str, Any] | None = None  # for whatever carries out a step in a reserved queue
 
+
+# The names of the steps that a graph gets for a handle, and for a node's second place in chains and groups.
+RESULT_OF: Final = "nbtasks.result_of"
+SAME_VALUE: Final = "nbtasks.value"
 
 _DEFAULTS: Final = Call._field_defaults
 NO_CODE_FIELDS: Final = dict.fromkeys(("code", "constant", "home", "seal", "version", "source"))

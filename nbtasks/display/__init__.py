@@ -6,6 +6,7 @@ A run is read into plain snapshots, and renderers turn those into HTML or text w
     step_table, step_index, step_arguments            search, sort and page its steps
     overview                                          read an app's runs, workers and queues
     folding, sketching, layout, painting              from a plan or a canvas to a drawing
+    graph_folding                                     which steps of a graph share a box
     *_html, timeline, objects                         HTML, built with `markup`
     run_text, progress_bar, wait_display, dataframe   text, a wait's output, and pandas
     sweep_frames, parameters, columns                 `table()` and `metrics()`

@@ -9,8 +9,10 @@ from typing import Any, Final, NamedTuple, Protocol, TypeAlias
 from nbtasks.core.calls import read_call
 from nbtasks.core.plan import JOIN, NO_STEP
 from nbtasks.core.reprs import short_name
+from nbtasks.display.graph_folding import Quotient, StepGraph, is_graph
 from nbtasks.display.words import counted, one_line
 from nbtasks.results.arguments import Arguments, Siblings, brief_parts, is_whole
+from nbtasks.results.labels import method_of
 from nbtasks.results.outline import Fork, Node, Outline, Series
 from nbtasks.store.records import is_reserved
 
@@ -68,7 +70,15 @@ class Branching(NamedTuple):
     branches: list[tuple[str, "Figure"]]  # "link", "link_error" or "replacement"
 
 
-Figure: TypeAlias = Box | Row | Frame | Branching
+class Network(NamedTuple):
+    """A graph, which has no nesting to draw."""
+
+    boxes: list[Box]
+    edges: list[tuple[Box, Box, str]]  # with "next", "back" or a branch's role
+    extent: tuple[int, int]
+
+
+Figure: TypeAlias = Box | Row | Frame | Branching | Network
 _REMARKS: Final = {"link": "on success", "link_error": "on error", "replacement": "replacement"}
 
 
@@ -84,7 +94,10 @@ class _TooMany(Exception):
 
 def fold(outline: Outline, head: int, calls: Calls) -> Folded:
     """With as much detail as fits."""
-    folder, root = _Folder(outline, calls), outline.node(head)
+    folder = _Folder(outline, calls)
+    if is_graph(outline):
+        return folder.network(StepGraph(outline).fold(MOST_BOXES))
+    root = outline.node(head)
     for detail in DETAILS:
         folder.detail, folder.boxes = detail, []
         try:
@@ -101,6 +114,8 @@ def extent(figure: Figure) -> tuple[int, int]:
     """Its length and its breadth, in boxes."""
     if isinstance(figure, Box):
         return 1, 1
+    if isinstance(figure, Network):
+        return figure.extent
     if isinstance(figure, Branching):
         length, breadth = extent(figure.trunk)
         side_length, side_breadth = extent(Frame("", [side for _, side in figure.branches]))
@@ -156,6 +171,17 @@ class _Folder:
             label += f" of {len(first.members):,}"
         inside = self._side_by_side(members, depth + 1, len(copies) == 1) or [self._add(Box((), "no members"))]
         return self._with_branches(Frame(label, inside), [fork.join for fork in copies], depth)
+
+    def network(self, quotient: Quotient) -> Folded:
+        for stack in quotient.stacks:
+            box = self._box(stack.steps) if stack.is_of_one_kind else self._mixed_box(stack.steps)
+            box.on_error = stack.on_error
+            if stack.role in ("link", "link_error"):
+                self._remark(stack.role, [box])
+            if stack.is_recurrent:
+                box.remarks.append("each after another")
+        edges = [(self.boxes[tail], self.boxes[head], role) for tail, head, role in quotient.edges]
+        return Folded(Network(self.boxes, edges, quotient.extent), self.boxes)
 
     def _side_by_side(self, nodes: list[Node], depth: int, may_list: bool) -> list[Figure]:
         if may_list and len(nodes) <= self.detail.wide:
@@ -228,9 +254,18 @@ class _Folder:
         first, last = self.calls.floor(errback), self.steps[errback].source
         if first not in self.steps or last not in self.steps:
             return ""
+        following = self.steps.get(first + 1)
+        if following and read_call(following.call).inputs and self._is_a_barrier(first):
+            first += 1
+            if first == last:
+                return f" in {self._name(last)} or its inputs"
         if first == last:
             return f" in {self._name(last)}"
         return f" in {self._name(first)} … {self._name(last)}"
+
+    def _is_a_barrier(self, number: int) -> bool:
+        """Whether it is the join that collects the next step's inputs, and no group."""
+        return bool(self.steps[number].flags & JOIN) and read_call(self.steps[number + 1].call).join != number
 
     def _name(self, number: int) -> str:
         if self.steps[number].flags & JOIN:
@@ -249,6 +284,9 @@ class _Folder:
             else:
                 numbers.append(node)
             found += [side for _, side in self.branches.get(node.join if isinstance(node, Fork) else node, ())]
+        return self._mixed_box(numbers)
+
+    def _mixed_box(self, numbers: Sequence[int]) -> Box:
         steps: list[Any] = [self.steps[number] for number in numbers]
         names = ", ".join(short_name(task) for task, _ in Counter(step.task for step in steps).most_common(8))
         queues = sorted({step.queue for step in steps})
@@ -260,8 +298,8 @@ class _Folder:
         call = read_call(step.call)
         title = one_line(call.shadow or short_name(step.task), LONGEST_TEXT)
         remarks = _of_queues([step.queue])
+        title += method_of(call)
         if call.over:
-            title += f".{call.over}"
             remarks.insert(0, "one by one, in sequence")
         if len(numbers) > 1:
             title += f" ×{len(numbers):,}"
@@ -310,6 +348,8 @@ def entries(figure: Figure) -> list[Box]:
         return entries(figure.items[0])
     if isinstance(figure, Branching):
         return entries(figure.trunk)
+    if isinstance(figure, Network):
+        return figure.boxes[:1]
     return [figure]
 
 

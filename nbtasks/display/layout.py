@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple
 
 import graphviz
 
-from nbtasks.display.folding import Box, Branching, Figure, Folded, Row, entries, extent
+from nbtasks.display.folding import Box, Branching, Figure, Folded, Network, Row, entries, extent
 from nbtasks.display.words import columns_of, tally
 
 POINTS: Final = 72  # in an inch
@@ -62,6 +62,12 @@ class _Writer:
         if isinstance(figure, Box):
             graph.node(self.names[figure], **self.looks[figure])
             return [self.names[figure]]
+        if isinstance(figure, Network):
+            for box in figure.boxes:
+                self._write(box, graph)
+            for tail, head, role in figure.edges:
+                graph.edge(self.names[tail], self.names[head], **_edge_style(role))
+            return []
         if isinstance(figure, Branching):
             ends = exits = self._write(figure.trunk, graph)
             for role, branch in figure.branches:
@@ -96,7 +102,7 @@ class _Writer:
 
     def _connect(self, tails: list[str], figure: Figure, graph: Any, role: str) -> None:
         heads = [self.names[box] for box in entries(figure)]
-        style = {"class": role, "style": "solid" if role == "next" else "dashed"}
+        style = _edge_style(role)
         if len(tails) > 1 and len(heads) > 1:
             self.junctions += 1
             junction = f"join{self.junctions}"
@@ -107,6 +113,12 @@ class _Writer:
         for tail in tails:
             for head in heads:
                 self.graph.edge(tail, head, weight="4" if role == "next" else "1", **style)
+
+
+def _edge_style(role: str) -> dict[str, str]:
+    if role == "back":
+        return {"class": "next", "constraint": "false"}
+    return {"class": role, "style": "solid" if role == "next" else "dashed"}
 
 
 def _begins_with_a_box(figure: Figure) -> bool:

@@ -3,6 +3,7 @@
 handle        `AsyncResult`; `group` has `GroupResult`, and `reference` the step that a handle stands for
 connection    an open store with its codec; `pools` are the workers that serve it, and `owners` who is still there
 reader        from stored steps to values and exceptions; `stored_steps` fetches them in few round trips
+nodes         which step a graph's node became, and the values of a step's inputs
 outline       a run's nesting, worked out again from its steps
 waiting       `get()`'s wait
 detaching     marking a run to outlive its sender, and telling which runs are to

@@ -166,9 +166,6 @@ class GroupResult(AsyncResult[list[Any]]):
     def __iter__(self) -> Iterator[AsyncResult[Any]]:
         return iter(self.results)
 
-    def __getitem__(self, index: int) -> AsyncResult[Any]:
-        return self._handles([self._reference.reader.members(self._reference.record)[index]])[0]
-
 
 def _ended_steps(events: list[Event]) -> Iterator[int]:
     for event in events:

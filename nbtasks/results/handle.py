@@ -17,6 +17,7 @@ from nbtasks.core.settings import checked
 from nbtasks.exceptions import BlockingInTaskError
 from nbtasks.results import detaching, revoking
 from nbtasks.results.connection import Connection
+from nbtasks.results.nodes import number_at
 from nbtasks.results.reader import Reader
 from nbtasks.results.reference import Place, ResultApp, StepReference
 from nbtasks.results.waiting import Wait
@@ -604,6 +605,10 @@ class AsyncResult(current.Shown, Generic[R]):
             if number == info.head and connection.is_interrupted(info):
                 connection.store.cancel(run)
             connection.store.forget(run, None if number == info.head else number)
+
+    def __getitem__(self, index: Any) -> "AsyncResult[Any]":
+        """The handle of one of the run's nodes or, by its position, of a group's member."""
+        return self._handles([number_at(self._reference, index)])[0]
 
     def __eq__(self, other: object) -> bool:
         return self.id == (other.id if isinstance(other, AsyncResult) else other)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Final
 
+from nbtasks.codec.placeholders import Placeholder
 from nbtasks.codec.values import Codec
-from nbtasks.core.calls import read_call
-from nbtasks.core.plan import JOIN, NO_STEP
+from nbtasks.core.calls import Call, read_call
+from nbtasks.core.plan import FAILURE, JOIN, NO_STEP
 from nbtasks.core.reprs import short_name
 from nbtasks.results.arguments import Arguments, Siblings, brief_parts, is_whole
 from nbtasks.results.stored_steps import CachedSteps, StoredSteps
@@ -13,11 +14,21 @@ from nbtasks.store.records import Record
 
 ROOM: Final = 48  # characters of arguments, beyond which only those that differ are named
 SAMPLE: Final = 48  # steps from the start of a group
+FARTHEST_INPUT: Final = 4  # steps back
 MOST_KEPT: Final = 200_000
 
 
 def takes_input(record: Record) -> bool:
     return record.source != NO_STEP and not read_call(record.call).immutable
+
+
+def method_of(call: Call) -> str:
+    """What follows the task's name, for a step that is no plain call of it."""
+    if call.each:
+        return ".each"
+    if call.over:
+        return f".{call.over}"
+    return ""
 
 
 class Labeller:
@@ -33,7 +44,7 @@ class Labeller:
     def label(self, record: Record) -> str:
         """Such as `train(lr=0.1, …)`, or `summarise(…) after load('oslo')`."""
         label = self._call(record, record.task)
-        start = self.chain_start(record)
+        start = self.chain_start(record) or self._telling_input(record)
         if start:
             label += f" after {self._call(start, short_name(start.task))}"
         return label
@@ -47,9 +58,7 @@ class Labeller:
 
     def _call(self, record: Record, task: str) -> str:
         call = read_call(record.call)
-        name = call.shadow or task
-        if call.over and not call.shadow:
-            name += f".{call.over}"
+        name = call.shadow or f"{task}{method_of(call)}"
         arguments = self.arguments(record)
         if arguments is None:
             return f"{name}(?)"
@@ -82,6 +91,22 @@ class Labeller:
             if first.number != step.number and not first.flags & JOIN and any(self.arguments(first) or ()):
                 return first
             step = join
+        return None
+
+    def _telling_input(self, record: Record) -> Record | None:
+        """Of a node that failed: the nearest call, along first inputs, that has arguments of its own."""
+        if record.state != FAILURE:
+            return None
+        for _ in range(FARTHEST_INPUT):
+            inputs = read_call(record.call).inputs
+            if not inputs:
+                break
+            [record] = self._steps.records(inputs[:1])
+            if record.flags & JOIN:
+                break
+            args, kwargs = self.arguments(record) or ((), {})
+            if not all(isinstance(value, Placeholder) for value in (*args, *kwargs.values())):
+                return record
         return None
 
     def read_chains(self, records: Sequence[Record]) -> None:

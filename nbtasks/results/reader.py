@@ -29,7 +29,7 @@ from nbtasks.core.plan import (
 )
 from nbtasks.core.reprs import format_call
 from nbtasks.exceptions import ChordError, DecodeError, TaskRevokedError, UnknownResultError
-from nbtasks.results.labels import Labeller
+from nbtasks.results.labels import Labeller, method_of
 from nbtasks.results.outline import Outline
 from nbtasks.results.stored_steps import CachedSteps, ReadAhead, StoredSteps
 from nbtasks.store.contract import Store
@@ -102,7 +102,7 @@ class Reader:
         if record.flags & JOIN:
             return f"group of {len(self.members(record)):,}"
         call = read_call(record.call)
-        name = call.shadow or (f"{record.task}.{call.over}" if call.over else record.task)
+        name = call.shadow or f"{record.task}{method_of(call)}"
         try:
             args, kwargs = self.codec.load_arguments(record.args, preview=True)
         except Exception:
@@ -161,27 +161,37 @@ class Reader:
     def steps_of(self, number: int) -> list[int]:
         """A step or a group, with all that is inside it or has replaced it. Nothing else of the run is read."""
         reader, steps = self._caching()
-        level, found = steps.records([number]), []
+        level = steps.records([number])
+        found: dict[int, None] = {}
+        grown: set[int] = set()
         while level:
-            found += [record.number for record in level]
+            found.update(dict.fromkeys(record.number for record in level))
             outer = [record for record in level if record.flags & NO_CODE]
             growths = steps.growths([record.number for record in outer if record.flags & (GREW | REPLACED)])
             # A group's steps are numbered right after its join, and a growth's one after another.
             spans = [range(it.first, it.first + it.size) for some in growths.values() for it in some]
+            grown.update(*spans)
             joins = [record for record in outer if record.flags & JOIN]
             spans += [range(join.number, max(self._declared_members(join), default=0) + 1) for join in joins]
             steps.fetch_any(itertools.chain(*spans))
+            inputs = {it for record in level for it in read_call(record.call).inputs or () if it in grown}
             level = [inner for record in outer for inner in reader._directly_inside(record)]
-        return found
+            level += [link for it in inputs for link in reader._links(it, NO_STEP)]  # of a graph that was added
+            level = list({record.number: record for record in level if record.number not in found}.values())
+        return list(found)
 
     def _directly_inside(self, outer: Record) -> Iterator[Record]:
         """The links of each of a group's members, or of a step's replacement."""
         heads = self.members(outer) if outer.flags & JOIN else [self.replacement(outer.number, outer.value)]
         for number in heads:
-            while number not in (outer.source, NO_STEP):
-                record = self.record(number)
-                yield record
-                number = record.source
+            yield from self._links(number, outer.source)
+
+    def _links(self, number: int, before: int) -> Iterator[Record]:
+        """A chain from its last link back."""
+        while number not in (before, NO_STEP):
+            record = self.record(number)
+            yield record
+            number = record.source
 
     # The log
 

@@ -41,7 +41,7 @@ class Place(NamedTuple):
 
 
 class StepReference:
-    __slots__ = ("_place", "app", "applied", "dropped", "id", "unsent")
+    __slots__ = ("_place", "app", "applied", "dropped", "id", "nodes", "unsent")
 
     def __init__(self, id: str, app: ResultApp) -> None:
         self.id = id
@@ -49,6 +49,7 @@ class StepReference:
         self.unsent: str | None = None  # why the store does not have it, while it waits for a commit
         self.dropped = False  # by a rollback, so it never will
         self.applied = False  # it came from `apply()`, so it has ended and nobody can block on it
+        self.nodes: dict[str, int] | None = None  # the run's steps by their nodes' keys, once one is asked for
         self._place: Place | None = None
 
     @property

@@ -3,6 +3,7 @@
 Sending
     sender             from a canvas to a stored run; start here
     compiler           from a canvas to a plan
+    graph_compiler     the same for one with nodes, after `graph_survey`; `graph_starts` says when inputs may start
     snapshots          gives the plan its sender's snapshot and seeds
     ticks              marks a run with the schedule entry that sent it, and names it by that
     exiting            a script waits at exit for what it sent

@@ -8,11 +8,12 @@ from typing import Any, Final, NamedTuple
 
 from nbtasks.canvas import Canvas, Signature, chain, chord, group
 from nbtasks.canvas.composites import check_complete
+from nbtasks.canvas.nodes import Node, NodeFound, encoding_arguments, hidden_node_error
 from nbtasks.canvas.options import OF_A_RUN, WHOLE, timestamp
 from nbtasks.codec.parameter_names import pack_names
 from nbtasks.codec.values import HEADERS, SHARED_SIZE, Packer
 from nbtasks.core import quantities
-from nbtasks.core.calls import amend_call, write_call
+from nbtasks.core.calls import RESULT_OF, SAME_VALUE, amend_call, write_call
 from nbtasks.core.plan import ALONE, AT_MOST_ONCE, ERRBACK, JOIN, MAX_STEPS, NO_CAUSE, NO_STEP, TRANSIENT, Plan, Step
 from nbtasks.core.reprs import format_call
 from nbtasks.core.routing import Router, overlay
@@ -63,6 +64,8 @@ class Template(NamedTuple):
 class Compiler:
     """Without a `packer` nothing is encoded or checked, and `arguments` holds each step's, for drawing."""
 
+    expects_nodes = False
+
     def __init__(
         self,
         registry: Registry,
@@ -87,8 +90,33 @@ class Compiler:
         self._names: dict[int, dict[str, list[str]]] = {}  # by join and task: its positional parameters
 
     def plan(self, canvas: Canvas[Any], head_id: str | None = "", join: int = NO_STEP, uses: int = 0) -> Plan:
+        """Few canvases have nodes, so each is compiled as if it had none until one turns up."""
+        token = encoding_arguments.set(True)
+        try:
+            if self.packer:
+                try:
+                    return self._plan(canvas, head_id, join, uses)
+                except NodeFound:
+                    pass
+            return self._plan_graph(canvas, head_id, join, uses)
+        finally:
+            encoding_arguments.reset(token)
+
+    def _plan_graph(self, canvas: Canvas[Any], head_id: str | None, join: int, uses: int) -> Plan:
+        from nbtasks.runs.graph_compiler import GraphCompiler  # it builds on this module
+        from nbtasks.runs.graph_survey import GraphSurvey
+
+        survey = GraphSurvey(canvas)
+        if not (survey.has_nodes or self.packer):
+            return self._plan(canvas, head_id, join, uses)
+        graph = GraphCompiler(self, survey)
+        plan = graph._plan(canvas, head_id, join, uses)
+        vars(self).update({name: getattr(graph, name) for name in vars(self)})  # callers read what was compiled
+        return plan
+
+    def _plan(self, canvas: Canvas[Any], head_id: str | None, join: int, uses: int) -> Plan:
         self._sent = None if self.first else canvas  # steps that join a run later come after its first ones
-        head = self._add(canvas, Entry(), Around(NOTHING, join))
+        head = self._add_all(canvas, Around(NOTHING, join))
         step = self.steps[head - self.first]
         step.uses += uses
         if self.packer:
@@ -102,6 +130,12 @@ class Compiler:
                 for member in members if joined.uses else ():
                     self.steps[member - self.first].uses += joined.uses
         return Plan(self.steps, head, self.first, self.fixed_ids, self.packer.blobs() if self.packer else {})
+
+    def _add_all(self, canvas: Canvas[Any], around: Around) -> int:
+        return self._add(canvas, Entry(), around)
+
+    def _step(self, number: int) -> Step:
+        return self.steps[number - self.first]
 
     def _add(self, canvas: Canvas[Any], entry: Entry, around: Around, is_header: bool = False) -> int:
         """Add a canvas's steps, and return the number of its head."""
@@ -125,20 +159,28 @@ class Compiler:
             elif isinstance(canvas, chord):
                 assert canvas.body is not None
                 header = self._add(canvas.header, inner, inside, is_header=True)
-                if canvas.allow_failures and self.members[header]:
-                    self.steps[header - self.first].floor = header
-                head = self._add(canvas.body, Entry(header, header=header), inside, is_header)
+                if canvas.allow_failures:
+                    self._allow_failures(header)
+                head = self._add(canvas.body, Entry(header, header=self._header_from(header)), inside, is_header)
             else:
                 assert isinstance(canvas, chain)
                 for place, task in enumerate(canvas.tasks, 1):
                     head = self._add(task, inner, inside, is_header or place < len(canvas.tasks))
-                    inner = Entry(head, header=head if self.steps[head - self.first].flags & JOIN else None)
+                    inner = Entry(head, header=self._header_from(head))
         self._finish(canvas, head)
         if is_header or not isinstance(canvas, group):
             self._add_errbacks(canvas.options.get("link_error", ()), head, begins, entry)
         elif entry.header is not None:  # its members' failures are seen to; this is for its header's
-            self._add_errbacks(canvas.options.get("link_error", ()), entry.header, begins, entry)
+            self._add_errbacks(canvas.options.get("link_error", ()), entry.source, begins, entry)
         return head
+
+    def _header_from(self, head: int) -> int | None:
+        """Where the group begins that this step ends, if it ends one."""
+        return head if self.steps[head - self.first].flags & JOIN else None
+
+    def _allow_failures(self, header: int) -> None:
+        if self.members[header]:
+            self._step(header).floor = header
 
     def _entering(self, canvas: Canvas[Any], entry: Entry) -> Entry:
         if canvas.immutable:
@@ -216,6 +258,8 @@ class Compiler:
     def _add_call(self, signature: Signature[Any], entry: Entry, around: Around) -> int:
         args, kwargs = signature.args, signature.kwargs
         if signature.options or signature.immutable or entry.args or entry.kwargs:
+            if isinstance(signature, Node) and not self.expects_nodes:
+                raise NodeFound(signature)
             entry = self._entering(signature, entry)
             args, kwargs = entry.args, entry.kwargs  # type: ignore[assignment]
             around = self._inside(signature, around)
@@ -237,10 +281,24 @@ class Compiler:
             except (EncodeError, LimitExceededError) as error:
                 call = format_call(template.name, args, kwargs)
                 raise type(error)(f"An argument of {call} cannot be sent: {error}") from None
+            except NodeFound as found:
+                if self.expects_nodes:  # and those that it could find have been taken out
+                    raise hidden_node_error(format_call(template.name, args, kwargs), found.node) from None
+                raise
         else:
             self.arguments[number] = args, kwargs
         self.steps.append(step)
         return number
+
+    def _code_fields(self, task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
+        """A node among a task's globals travels with it, as any variable does."""
+        if id(task) not in self._code:
+            token = encoding_arguments.set(False)
+            try:
+                self._code[id(task)] = code_fields(task, packer)
+            finally:
+                encoding_arguments.reset(token)
+        return self._code[id(task)]
 
     def _template(
         self, signature: Signature[Any], entry: Entry, around: Around, args: Any, kwargs: Mapping[str, Any]
@@ -251,7 +309,7 @@ class Compiler:
             return known[0]
         router = self.router
         task = self.registry.resolve(signature.target)
-        if task is None and self.known_tasks_only:
+        if task is None and self.known_tasks_only and signature.name not in (RESULT_OF, SAME_VALUE):
             task = self.registry[signature.name]
         name = task.name if task else signature.name
         if isinstance(task, RemoteTask):
@@ -268,6 +326,9 @@ class Compiler:
         fields.update(
             immutable=entry.immutable, over=signature.over, join=around.join, locals=self.settings.capture_locals
         )
+        if signature.over == "each":
+            _check_each(task)
+            fields.update(over=None, each=True)
         if (route.exchange, route.routing_key) != (route.queue, route.queue):
             fields.update(exchange=route.exchange, routing_key=route.routing_key)
         if (expires := options.get("expires", task and task.expires)) is not None:
@@ -281,9 +342,7 @@ class Compiler:
                 fields["headers"] = self.packer.codec.encrypt(HEADERS, json.dumps(fields["headers"]).encode()).hex()
             fields["json"] = as_json = self.packer.wants_json(option("serializer", "task_serializer"))
             if task:
-                if id(task) not in self._code:
-                    self._code[id(task)] = code_fields(task, self.packer)
-                fields.update(self._code[id(task)])
+                fields.update(self._code_fields(task, self.packer))
                 if around.join != NO_STEP:
                     self._names.setdefault(around.join, {})[name] = positional_names(task)
         flags = TRANSIENT if option("ignore_result", "task_ignore_result") else 0
@@ -292,7 +351,7 @@ class Compiler:
         if option("time_limit", "task_time_limit"):
             flags |= ALONE
         rate = option("rate_limit", "task_default_rate_limit")
-        interval = quantities.interval(rate) if rate else 0
+        interval = quantities.interval(rate) if rate and signature.over != "each" else 0
         template = Template(task, name, write_call(fields), route.queue, route.priority, flags, interval, as_json)
         if not router.reads_arguments:
             self._templates[key] = template, options  # holding the options keeps their repr their own
@@ -307,7 +366,9 @@ def _check_call(
 ) -> None:
     if task is None:
         return
-    if over:
+    if over == "each":
+        why, given = argument_error(task, 1, tuple(kwargs)), 0
+    elif over:
         counts = {1 if over == "map" else len(item) for item in args[0]}
         why = next(filter(None, (argument_error(task, count) for count in counts)), None)
     elif given and step.flags & ERRBACK and not task._internals.bind:
@@ -320,9 +381,17 @@ def _check_call(
         raise CanvasError(f"{call} does not fit {task.name}{parameters_of(task)}: {why}.{hint}")
 
 
+def _check_each(task: Task[Any, Any] | None) -> None:
+    if isinstance(task, RemoteTask):
+        raise CanvasError(
+            f"{task.name} runs elsewhere, so its each() cannot wait for a step's list. Have a bound task take the list "
+            "and return self.replace(...) with the group."
+        )
+
+
 def spans(numbers: list[int]) -> list[int]:
-    """Ascending numbers as [start, stop, start, stop, ...]."""
-    if numbers and numbers[-1] - numbers[0] == len(numbers) - 1:
+    """Numbers as [start, stop, start, stop, ...]."""
+    if numbers and numbers[-1] - numbers[0] == len(numbers) - 1 and numbers == sorted(numbers):
         return [numbers[0], numbers[-1] + 1]
     edges: list[int] = []
     for number in numbers:
@@ -334,7 +403,10 @@ def spans(numbers: list[int]) -> list[int]:
 
 
 def most_steps(canvas: Canvas[Any], conf: Settings) -> int:
-    """No fewer steps than its plan will have. A canvas past a limit is refused here, before any is made."""
+    """No fewer steps than its plan will have, apart from a graph's inputs.
+
+    A canvas past a limit is refused here, before any step is made.
+    """
     sizes: dict[int, tuple[int, int]] = {}  # steps and depth of each composite, which may be used many times
 
     def measure(canvas: Canvas[Any], room: int) -> tuple[int, int]:

@@ -156,9 +156,7 @@ class Revision:
                 self._drop_growths(number)
             if number not in self.again:
                 self.again.add(number)
-                stack += [
-                    (after, self.steps[after].source == number) for after in self.next[number] if after in self.steps
-                ]
+                stack += [(after, self.outline.replacements.get(after) != number) for after in self.next[number]]
 
     def _drop_growths(self, number: int) -> None:
         makers = [number]
@@ -214,8 +212,12 @@ class Revision:
             for step in self.steps.values():
                 reads = not (step.flags & (JOIN | plan.ERRBACK) or read_call(step.call).immutable)
                 to_run = step.number in self.anew or (step.state < SUCCESS and not step.flags & REPLACED)
-                if reads and to_run and step.source in uses and step.number not in self.dropped:
+                if not to_run or step.number in self.dropped:
+                    continue
+                if reads and step.source in uses:
                     uses[step.source] += 1
+                for source in read_call(step.call).inputs or ():
+                    uses[source] += 1
             for number in sorted(uses):  # a join or a replaced step comes before what it stands for
                 if uses[number] and self.steps[number].flags & plan.NO_CODE and self._stays_codeless(number):
                     for inner in self._stands_for(self.steps[number]):

@@ -13,6 +13,7 @@ from nbtasks.core.calls import read_call
 from nbtasks.core.plan import ERRBACK, JOIN, NO_STEP, STARTED
 from nbtasks.core.settings import import_object
 from nbtasks.exceptions import TrustError
+from nbtasks.results.nodes import arguments_with_inputs
 from nbtasks.results.reader import Reader
 from nbtasks.store.records import FILES, Record
 from nbtasks.tasks.files.leads import leads_in_files
@@ -126,6 +127,8 @@ class StepFiles:
         kwargs: dict[str, Any] = {}
         with contextlib.suppress(Exception):
             args, kwargs = self.reader.codec.load_arguments(step.args)
+            if read_call(step.call).inputs:
+                args, kwargs = arguments_with_inputs(self.reader, step.args, read_call(step.call).inputs, [])
             if step.source != NO_STEP and not (step.flags & ERRBACK or read_call(step.call).immutable):
                 [given] = self.reader.store.values(self.reader.run, [step.source])
                 args = self.reader.value(step.source, given, []), *args

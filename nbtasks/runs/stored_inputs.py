@@ -1,4 +1,4 @@
-"""Which of a notebook's functions and classes reach each step of a run inside its arguments and its input."""
+"""Which of a notebook's functions and classes reach each step of a run inside its arguments and its inputs."""
 
 import contextlib
 from collections.abc import Hashable, Iterator, Mapping
@@ -38,11 +38,14 @@ class StoredInputs:
         if step.flags & JOIN:
             return frozenset()
         own = frozenset(self._carriers(ARGUMENTS, step.args, self._growth_of.get(step.number)))
-        if step.flags & ERRBACK or read_call(step.call).immutable:
-            return own
-        if step.source not in self._outputs:
-            self._outputs[step.source] = frozenset(self._output(step.source))
-        return own | self._outputs[step.source]
+        call = read_call(step.call)
+        sources = list(call.inputs or ())
+        if not (step.flags & ERRBACK or call.immutable):
+            sources.append(step.source)
+        for source in sources:
+            if source not in self._outputs:
+                self._outputs[source] = frozenset(self._output(source))
+        return own.union(*(self._outputs[source] for source in sources))
 
     def _output(self, source: int) -> Iterator[Carrier]:
         """What is in a step's result or, while it runs, may come to be."""

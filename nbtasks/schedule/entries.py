@@ -92,4 +92,4 @@ def read_canvas(app: EngineApp, definition: Mapping[str, Any]) -> Canvas[Any]:
     options = definition.get("options") or {}
     if not isinstance(kwargs, Mapping) or not isinstance(options, Mapping):
         raise ConfigurationError("Its 'kwargs' and 'options' must be dicts.")
-    return as_canvas(canvas)._called_with(definition.get("args"), kwargs, options).clone()
+    return as_canvas(canvas)._sent_with(definition.get("args"), kwargs, options).clone()

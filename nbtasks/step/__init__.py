@@ -5,6 +5,7 @@ loading   finds the task, and `inputs` its arguments
 calling   coroutines, soft time limits and forks
 caching/  `@task(cache=True)`
 growing   a replacement, more members for a group, or a retry with other arguments
+graph_tasks  the members of an `each` over a step's list, and the wait for a handle
 failures  stores an exception with its variables
 eager     runs a whole canvas in the calling process
 """

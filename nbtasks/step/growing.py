@@ -3,11 +3,13 @@
 from typing import Any
 
 from nbtasks.canvas import Canvas, group
+from nbtasks.canvas.nodes import NodeFound, encoding_arguments
 from nbtasks.core.calls import amend_call
 from nbtasks.core.current import current_app
 from nbtasks.core.ids import step_id
 from nbtasks.core.plan import NO_STEP, TRANSIENT
 from nbtasks.core.routing import DESTINATION
+from nbtasks.exceptions import CanvasError
 from nbtasks.runs.compiler import Compiler, check_size, most_steps
 from nbtasks.runs.snapshots import add_snapshot
 from nbtasks.store.records import Growth, Resend
@@ -40,15 +42,21 @@ def _stage(attempt: Attempt, canvas: Canvas[Any], target: int, head_id: str | No
     """The new steps stay unseen until the step's outcome is saved, so an attempt that dies adds nothing."""
     connection, run, app = attempt.connection, attempt.claim.run, current_app()
     count = most_steps(canvas, app.conf)
-    first = connection.store.reserve(run, count)
-    check_size(first + count, app.conf)
-    packer = connection.packer(attempt.claim)
-    plan = Compiler(app.tasks, app.router, app.conf, packer, first).plan(canvas, head_id, attempt.call.join, uses)
+    while True:
+        first = connection.store.reserve(run, count)
+        check_size(first + count, app.conf)
+        packer = connection.packer(attempt.claim)
+        plan = Compiler(app.tasks, app.router, app.conf, packer, first).plan(canvas, head_id, attempt.call.join, uses)
+        if len(plan.steps) <= count:
+            break
+        count = len(plan.steps)  # a graph's size is known only once it is compiled
     if not connection.pool.is_eager:
         add_snapshot(plan, packer)
     head = plan.steps[plan.head - first]
     head.next.append(target)
     head.flags |= flags
+    if attempt.call.allow_failures and head.waits:
+        head.floor = plan.head
     connection.store.stage(run, plan)
     return Growth(first, len(plan.steps), plan.head, target)
 
@@ -62,9 +70,15 @@ def resend(task: Task[Any, Any], attempt: Attempt, changes: dict[str, Any]) -> R
         route = task.app.router.resolve(task.name, task, destination, request.args, request.kwargs)
         queue, fields["exchange"], fields["routing_key"] = route[:3]
     # New arguments go beside the step's own, which a resume goes back to.
-    if "args" in changes:
-        fields["retry_args"] = packer.arguments(changes["args"], {}, attempt.call.json).hex()
-    if "kwargs" in changes:
-        fields["retry_kwargs"] = packer.arguments((), changes["kwargs"], attempt.call.json).hex()
+    token = encoding_arguments.set(True)
+    try:
+        if "args" in changes:
+            fields["retry_args"] = packer.arguments(changes["args"], {}, attempt.call.json).hex()
+        if "kwargs" in changes:
+            fields["retry_kwargs"] = packer.arguments((), changes["kwargs"], attempt.call.json).hex()
+    except NodeFound as found:
+        raise CanvasError(f"retry() cannot wait for the node {found.node!r}. Use self.replace(...).") from None
+    finally:
+        encoding_arguments.reset(token)
     attempt.connection.store.put_blobs(claim.run, NO_STEP, packer.blobs())
     return Resend(amend_call(claim.call, **fields), claim.args, queue, priority)

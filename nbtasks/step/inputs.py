@@ -1,4 +1,4 @@
-"""A step's arguments: its own, after what the step before it gives."""
+"""A step's arguments: its own, with its inputs' values, after what the step before it gives."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -8,6 +8,7 @@ from nbtasks.codec import definitions
 from nbtasks.codec.values import CODE, Codec
 from nbtasks.core.calls import read_call
 from nbtasks.core.plan import ERRBACK, JOIN
+from nbtasks.results.nodes import arguments_with_inputs
 from nbtasks.store.records import Claim
 from nbtasks.tasks.internals import argument_error
 from nbtasks.tasks.request import Attempt, Request
@@ -47,7 +48,10 @@ def _load(task: Task[Any, Any], attempt: Attempt, used: list[int]) -> tuple[tupl
 
 def _as_sent(task: Task[Any, Any], attempt: Attempt, used: list[int]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     claim, connection = attempt.claim, attempt.connection
-    args, kwargs = connection.codec.load_arguments(claim.args)
+    if attempt.call.inputs:
+        args, kwargs = arguments_with_inputs(connection.reader(claim.run), claim.args, attempt.call.inputs, used)
+    else:
+        args, kwargs = connection.codec.load_arguments(claim.args)
     if claim.given is None or attempt.call.immutable:
         return args, kwargs
     if claim.flags & ERRBACK:
@@ -71,7 +75,7 @@ def _failure(attempt: Attempt, only_id: bool) -> tuple[Any, ...]:
     request = Request(failed.task, attempt=Attempt(connection, failed.holder, theirs, read_call(failed.call)))
     if not failed.flags & JOIN:
         try:
-            request.args, request.kwargs = connection.codec.load_arguments(failed.args)
+            request.args, request.kwargs = arguments_with_inputs(reader, failed.args, read_call(failed.call).inputs, [])
             if failed.source >= 0 and not (read_call(failed.call).immutable or failed.flags & ERRBACK):
                 [given] = connection.store.values(claim.run, [failed.source])
                 request.args = reader.value(failed.source, given, []), *request.args

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from nbtasks.codec.values import CODE, Codec
-from nbtasks.core.calls import Call
+from nbtasks.core.calls import RESULT_OF, SAME_VALUE, Call
 from nbtasks.core.settings import import_object
 from nbtasks.exceptions import NotRegistered, TrustError, suggestion
 from nbtasks.tasks.internals import internals_of
@@ -60,12 +60,17 @@ class TaskLoader:
         is_sent = call.code or (call.snapshot and call.home and self.is_senders(call.home.partition(":")[0]))
         registered = None if is_sent else self._app.tasks.registered(name)
         try:
-            return registered or self.load_sent(name, call)
+            task = registered or self.load_sent(name, call)
         except ImportError as error:
             error.add_note(
                 f"Worker {self._holder} needs that to run {name!r}. Install it there, or define it in a cell."
             )
             raise
+        if call.each:
+            from nbtasks.step.graph_tasks import MakeMembers  # most executors never need it
+
+            return MakeMembers(task)
+        return task
 
     def load_sent(self, name: str, call: Call) -> Task[Any, Any]:
         if call.code:
@@ -95,4 +100,8 @@ class TaskLoader:
                 f"Worker {self._holder} has no task {name!r}, and may import it only with the sender's secret. "
                 "Its secret is missing or differs."
             )
+        elif name in (RESULT_OF, SAME_VALUE):
+            from nbtasks.step.graph_tasks import BY_NAME
+
+            return BY_NAME[name]
         raise NotRegistered(f"Worker {self._holder} has no task {name!r}.{suggestion(name, self._app.tasks)}")

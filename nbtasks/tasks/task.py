@@ -5,12 +5,13 @@ import inspect
 import sys
 import types
 from collections.abc import Iterable, Mapping
-from typing import Any, Final, Generic, NoReturn, ParamSpec, TypeVar, Unpack, cast
+from typing import Any, Final, Generic, NoReturn, ParamSpec, TypeVar, Unpack, cast, overload
 
 from nbtasks.canvas import Canvas, Signature, group
 from nbtasks.canvas.base import as_canvas, bounded
 from nbtasks.canvas.celery_form import chunks
 from nbtasks.canvas.grids import combinations
+from nbtasks.canvas.nodes import Each, Node
 from nbtasks.canvas.options import RunOptions, SignatureOptions
 from nbtasks.canvas.signatures import argument_tuples, item_list, listed
 from nbtasks.codec import format_1
@@ -179,6 +180,22 @@ class Task(current.Shown, Generic[P, R]):
         """
         return Signature(self, args, kwargs, immutable=True)
 
+    def lazy(self, /, *args: Any, **kwargs: Any) -> Node[R]:
+        """Make a node of a graph: a call that is not sent yet, and that runs once however often it is used.
+
+        Args:
+            *args: The task's positional arguments. A node, another canvas or a handle stands for its value, also
+                inside lists, tuples and dicts.
+            **kwargs: The task's keyword arguments, likewise.
+
+        Example:
+            >>> three = add.lazy(1, 2)
+            >>> run = total.lazy([three, square.lazy(three)]).delay()
+            >>> run.get(), run[three].get()
+            (12, 3)
+        """
+        return Node(self, args, kwargs)
+
     def signature(
         self,
         args: Any = None,
@@ -218,17 +235,26 @@ class Task(current.Shown, Generic[P, R]):
         """
         return self.s().interact(**controls)
 
-    def each(self, items: Iterable[Any], /, **fixed: Any) -> group:
+    @overload
+    def each(self, items: Canvas[Any] | Handle[Any], /, **fixed: Any) -> Each: ...
+
+    @overload
+    def each(self, items: Iterable[Any], /, **fixed: Any) -> group: ...
+
+    def each(self, items: Any, /, **fixed: Any) -> group | Each:
         """Make a group with one step for each item, to run in parallel.
 
         Args:
-            items: An iterable. Each item is its step's first argument.
+            items: An iterable, or a node, another canvas or a handle whose value is a list. Each item is its step's
+                first argument.
             **fixed: Keyword arguments given to every step.
 
         Example:
             >>> square.each([1, 2, 3]).delay().get()
             [1, 4, 9]
         """
+        if isinstance(items, Canvas | Handle):
+            return Each(self, items, fixed)
         members = group()
         members.tasks = [Signature(self, (item,), fixed) for item in bounded(listed(items, "each"))]
         members._app = None if members.tasks else self._internals.app

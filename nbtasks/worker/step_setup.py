@@ -174,6 +174,8 @@ class StepSetup:
         return self._is_untouched
 
     def _only_computes(self, task: Task[Any, Any], request: Request, call: Call) -> bool:
+        if call.each:  # it has the code of its members, and does something else
+            return False
         key = call.code or call.home or task.name
         if key not in self._computing:
             if len(self._computing) > MOST_TASKS:

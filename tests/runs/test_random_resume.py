@@ -10,7 +10,7 @@ import pytest
 from nbtasks.core import plan
 from tests.support import ended
 from tests.support.canvas_tasks import build, plain
-from tests.support.canvases import Interpreter, random_spec
+from tests.support.canvases import EVERYTHING, GRAPHS, Interpreter, labels_of_inputs, random_spec
 
 SEEDS = range(int(os.environ.get("FIRST", 0)), int(os.environ.get("FIRST", 0)) + int(os.environ.get("EXAMPLES", 40)))
 
@@ -41,15 +41,15 @@ def define(app, version):
 
 
 class Fixed(Interpreter):
-    """Nothing fails. `given` has what each label that runs is given."""
+    """Nothing fails. `given` has what each label that runs is given: once, or for each member of an `each`."""
 
     def __init__(self):
         super().__init__()
         self.given = {}
 
-    def call(self, spec, given, added, followed):
-        self.given[spec["label"]] = given
-        return super().call({**spec, "fail": False}, given, added, followed)
+    def called(self, spec, given, added):
+        self.given.setdefault(spec["label"], []).append(given)
+        return super().called({**spec, "fail": False}, given, added)
 
 
 def lines(log):
@@ -57,11 +57,13 @@ def lines(log):
         return [json.loads(line) for line in file]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    ("features", "seed"), [(EVERYTHING, seed) for seed in SEEDS] + [(GRAPHS, seed) for seed in SEEDS[::3]]
+)
 @pytest.mark.parametrize("how", ["fix", "cancel", "stale", "tolerate"])
-def test_a_resumed_run_ends_as_if_it_had_never_stopped(app, tmp_path, how, seed):
+def test_a_resumed_run_ends_as_if_it_had_never_stopped(app, tmp_path, how, features, seed):
     rng, log, fixed = random.Random(seed), str(tmp_path / "log"), Fixed()
-    spec = random_spec(rng)
+    spec = random_spec(rng, features)
     done = fixed.run(spec, [])
     labels = sorted(fixed.given)
 
@@ -85,9 +87,15 @@ def test_a_resumed_run_ends_as_if_it_had_never_stopped(app, tmp_path, how, seed)
 
     assert run.get(10) == done.seen
     assert {step.state for step in run._reference.reader.outline().steps.values()} <= {plan.SUCCESS, plan.UNUSED}
-    last = {label: given for label, given, _ in lines(log)}
-    assert {label: last.get(label) for label in labels} == fixed.given
-    again = Counter(label for label, _, _ in lines(log)[before:])
-    assert set(again.values()) <= {1} and again.keys() <= set(labels)
+    unneeded = labels_of_inputs(spec) - set(labels)  # such as an input of two errbacks
+    again = Counter(label for label, _, _ in lines(log)[before:] if label not in unneeded)
+    assert again.keys() <= set(labels)
+    for label, expected in fixed.given.items():
+        calls = [given for called, given, _ in lines(log) if called == label]
+        assert again[label] <= len(expected)
+        if len(expected) == 1:
+            assert calls[-1:] == expected
+        else:
+            assert all(given in calls for given in expected)
     if how == "stale":
-        assert {label for label, _, version in lines(log) if version == 2} == set(labels)
+        assert {label for label, _, version in lines(log) if version == 2} - unneeded == set(labels)

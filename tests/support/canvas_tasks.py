@@ -31,21 +31,36 @@ def node(self, *given, spec, log):
     return [spec["label"], plain(list(given))]
 
 
-def build(spec, log, task_for=None):
-    """`task_for(spec)` may pick another task for a call."""
-    parts = [build(part, log, task_for) for part in spec.get("parts", ())]
-    if spec["kind"] == "call":
+def build(spec, log, task_for=None, shared=None):
+    """`task_for(spec)` may pick another task for a call. `shared` has the nodes and inputs so far, by label."""
+    shared = {} if shared is None else shared
+    if spec.get("label") in shared:
+        return shared[spec["label"]]
+
+    def inner(part):
+        return build(part, log, task_for, shared)
+
+    parts = [inner(part) for part in spec.get("parts", ())]
+    if spec["kind"] in ("call", "each"):
         task = (task_for and task_for(spec)) or node
-        canvas = task.s(spec={name: value for name, value in spec.items() if name not in ("link", "errback")}, log=log)
+        own = {name: value for name, value in spec.items() if name not in ("link", "errback", "inputs")}
+        inputs = [inner(source) for source in spec.get("inputs", ())]
+        if spec["kind"] == "each":
+            canvas = task.each(*inputs, spec=own, log=log)
+        else:
+            make = task.lazy if spec.get("lazy") else task.s
+            canvas = make(*[inputs] if inputs else [], spec=own, log=log)
         canvas.set(ignore_result=spec.get("ignore"))
     elif spec["kind"] == "chain":
         canvas = functools.reduce(operator.or_, parts) if spec.get("operator") and len(parts) > 1 else chain(parts)
     elif spec["kind"] == "group":
         canvas = group(parts)
     else:
-        canvas = chord(parts, build(spec["body"], log, task_for), allow_failures=spec["allow_failures"])
+        canvas = chord(parts, inner(spec["body"]), allow_failures=spec["allow_failures"])
     if "link" in spec:
-        canvas.link(build(spec["link"], log, task_for))
+        canvas.link(inner(spec["link"]))
     if "errback" in spec:
-        canvas.link_error(build(spec["errback"], log, task_for))
+        canvas.link_error(inner(spec["errback"]))
+    if "label" in spec:
+        shared[spec["label"]] = canvas
     return canvas.set(immutable=spec.get("immutable"))
