@@ -14,6 +14,7 @@ MEASURES = {
         *("first_result", "sweep", "cpu_bound", "tiny_with_joblib", "slow_among_tiny"),
         *("scale", "worker_memory", "large_array"),
     ),
+    "adapters": ("grid_search", "completions"),
     "memory": ("global_through_helper", "failures_with_large_locals", "changed_string_global", "tasks_from_a_factory"),
     "queueing": ("turns", "countdown", "rate_limit"),
     "reading": ("replaced_outputs", "grown_iteration"),

@@ -60,6 +60,11 @@ def other_targets(measures):
     yield ["from the import to the first result", text, "under a quarter"], ratio < 0.25
     text, ratio = against("sweep", "joblib", "joblib")
     yield ["the tutorial's scikit-learn sweep", text, "at most 10% longer"], ratio <= 1.1
+    text, ratio = against("grid_search", "loky", "loky")
+    yield ["`GridSearchCV` under the joblib backend", text, "at most 10% longer"], ratio <= 1.1
+    few, many = measures["completions"]
+    text = f"{few * 1e6:.0f}, {many * 1e6:.0f} µs a run"
+    yield ["sending 1,000 and 10,000 runs, and `as_completed`", text, "under 1.5×"], many < 1.5 * few
     text, ratio = against("cpu_bound", "loop", "a plain loop")
     yield ["200 CPU-bound steps of 20 ms", f"{text}: {1 / ratio:.2f}×", "1.85×"], 1 / ratio >= 1.85
     slow = measures["slow_among_tiny"]

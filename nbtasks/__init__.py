@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from nbtasks.core import current as _current
+from nbtasks.core import joblib_hook as _joblib_hook
 
 if TYPE_CHECKING:
     from kombu import Exchange as Exchange
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from nbtasks.canvas import signature as signature
     from nbtasks.results import AsyncResult as AsyncResult
     from nbtasks.results import GroupResult as GroupResult
+    from nbtasks.results.completions import as_completed as as_completed
     from nbtasks.schedule import crontab as crontab
     from nbtasks.tasks.logs import get_task_logger as get_task_logger
     from nbtasks.tasks.recording import record as record
@@ -38,6 +40,7 @@ _HOMES = {
     "nbtasks.tasks.request": ("progress",),
     "nbtasks.tasks.resources": ("resource",),
     "nbtasks.results": ("AsyncResult", "GroupResult"),
+    "nbtasks.results.completions": ("as_completed",),
     "nbtasks.schedule": ("crontab",),
     "nbtasks.tasks.task": ("Task",),
 }
@@ -71,4 +74,9 @@ def _make_app() -> object:
     return App()
 
 
+def _make_joblib_backend(**options: object) -> object:
+    return importlib.import_module("nbtasks.integrations.joblib").NbtasksBackend(**options)
+
+
 _current.make_app = _make_app
+_joblib_hook.install(_make_joblib_backend)

@@ -12,6 +12,7 @@ from nbtasks.canvas import Canvas, Signature, signature
 from nbtasks.canvas.options import SendOptions
 from nbtasks.codec import json_values
 from nbtasks.core import current
+from nbtasks.core.quantities import Duration
 from nbtasks.core.routing import Router
 from nbtasks.core.settings import Settings, SettingValues, import_object
 from nbtasks.engine import Engine
@@ -27,6 +28,7 @@ from nbtasks.tasks.task import Task as BaseTask
 
 if TYPE_CHECKING:
     from nbtasks.control.control import Control
+    from nbtasks.futures import Executor
     from nbtasks.schedule import Schedule
 
 _apps: "weakref.WeakSet[App]" = weakref.WeakSet()
@@ -354,6 +356,25 @@ class App(current.Shown):
             3
         """
         return self._engine.send(Signature(name, args, kwargs, options, app=self))
+
+    def executor(
+        self, *, queue: str | None = None, priority: int | None = None, time_limit: Duration | None = None
+    ) -> "Executor":
+        """A `concurrent.futures.Executor` on the app's workers. All that it is given is one run in `runs()`.
+
+        Args:
+            queue: The queue of its calls.
+            priority: Their priority.
+            time_limit: How long each may run: seconds, or such as "5min".
+
+        Example:
+            >>> with app.executor() as pool:
+            ...     pool.submit(lambda x: x + 1, 2).result()
+            3
+        """
+        from nbtasks.futures import Executor
+
+        return Executor(self, queue=queue, priority=priority, time_limit=time_limit)
 
     # Results
 

@@ -13,6 +13,7 @@ import nbtasks
 from nbtasks import App, exceptions, signals
 from nbtasks.control.control import Inspect
 from nbtasks.core import current
+from nbtasks.futures import Executor, Future
 from nbtasks.results.handle import ResultGraph
 
 INTEGRATIONS = ("celery", "dbapi", "transactions")
@@ -56,7 +57,7 @@ def public_surface():
     for name in INTEGRATIONS:
         module = importlib.import_module(f"nbtasks.integrations.{name}")
         named += [getattr(module, name) for name in module.__all__]
-    named += [Inspect, ResultGraph]
+    named += [Executor, Future, Inspect, ResultGraph]
     given = [app.conf, app.router, app.tasks, app.control, app.schedule, task.request, signals.task_prerun]
 
     found = [thing for thing in named + [type(instance) for instance in given] if is_ours(thing)]
@@ -65,7 +66,7 @@ def public_surface():
     for cls, names in offers:
         members = [function_of(inspect.getattr_static(cls, name, None)) for name in names if name[0] != "_"]
         found += filter(is_ours, members)
-    return list(dict.fromkeys(found)), {Inspect, *map(type, given)}
+    return list(dict.fromkeys(found)), {Future, Inspect, *map(type, given)}
 
 
 SURFACE, MADE_BY_NBTASKS = public_surface()

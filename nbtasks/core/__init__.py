@@ -7,6 +7,7 @@ ids          the ids of runs and steps
 settings     an app's settings; `quantities` reads their sizes, times and rates
 routing      which queue a step goes to
 current      the current app and request, and the one way up to the display
+joblib_hook  registers joblib's backend without importing joblib
 credentials  finding and masking passwords and tokens
 reprs        short texts for values; `tables` are rows that show as a table; `notices` tells the user one line
 completion   hiding the engine's names from tab completion

@@ -44,6 +44,7 @@ class Call(NamedTuple):
     retry_args: str | None = None  # these two: what `retry()` put in the place of its arguments, encoded, in hex
     retry_kwargs: str | None = None
     shadow: str | None = None
+    named: dict[str, dict[str, Any]] | None = None  # as its run's `named`, where its sender added it to that later
     foreign: dict[str, Any] | None = None  # for whatever carries out a step in a reserved queue
 
 

@@ -118,7 +118,7 @@ class SnapshotReader:
                 seconds = run.updated - run.created
         if with_results:
             output = self._keep("output", tracker.output_count, self._latest_output)
-            result = self._keep("result", tracker.state_of(self.number), self._result)
+            result = self._keep("result", (tracker.state_of(self.number), run.total), self._result)
             if self.number != run.head:
                 result_of = tracker.labels[self.number]
         return RunSnapshot(

@@ -3,5 +3,6 @@
 celery/          steps that run on an existing Celery fleet
 dbapi.py         `transaction`, for sending on commit with a plain connection
 transactions.py  `SendAfterCommitError`
+joblib.py        joblib's backend "nbtasks"; `joblib_calls.py` makes its steps
 pytest.py        fixtures for testing workflows on real workers
 """

@@ -16,7 +16,7 @@ from nbtasks.exceptions import NbtasksError
 from nbtasks.notebook.magic import Magic
 
 NAMES: Final = (
-    "chain", "chord", "crontab", "group", "progress", "record", "resource", "shared_task", "signature",
+    "as_completed", "chain", "chord", "crontab", "group", "progress", "record", "resource", "shared_task", "signature",
     "App", "Exchange", "Queue", "Task",
 )  # fmt: skip
 _own_app: App | None = None  # outlives a reload of the extension, with its tasks and its workers

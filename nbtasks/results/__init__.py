@@ -6,6 +6,7 @@ reader        from stored steps to values and exceptions; `stored_steps` fetches
 nodes         which step a graph's node became, and the values of a step's inputs
 outline       a run's nesting, worked out again from its steps
 waiting       `get()`'s wait
+completions   `as_completed`, which waits for many; `awaited` finds those of one run that have ended
 detaching     marking a run to outlive its sender, and telling which runs are to
 listing       finding runs by name and by state
 members       a group's members, each with all of its steps; `metrics` reads what those have recorded

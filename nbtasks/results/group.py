@@ -1,6 +1,5 @@
 """A handle on a group."""
 
-import json
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -11,8 +10,8 @@ from nbtasks.core.quantities import Duration
 from nbtasks.results.handle import AsyncResult, handle_by_id
 from nbtasks.results.reference import ResultApp
 from nbtasks.results.stored_steps import growth_of
-from nbtasks.results.waiting import Wait
-from nbtasks.store.records import GROWN, STATES, Event
+from nbtasks.results.waiting import Wait, ended_steps
+from nbtasks.store.records import GROWN, Event
 
 
 class GroupResult(AsyncResult[list[Any]]):
@@ -109,7 +108,7 @@ class GroupResult(AsyncResult[list[Any]]):
                 added = self._members_added([event for event in events if event.step == join], seen)
                 left |= added
                 seen |= added
-                ended = list(dict.fromkeys(number for number in _ended_steps(events) if number in left))
+                ended = list(dict.fromkeys(number for number in ended_steps(events) if number in left))
                 results = reader.steps.values(ended)
                 loaded = reader.for_results(ended, results)
                 for number, stored in zip(ended, results, strict=True):
@@ -165,10 +164,3 @@ class GroupResult(AsyncResult[list[Any]]):
 
     def __iter__(self) -> Iterator[AsyncResult[Any]]:
         return iter(self.results)
-
-
-def _ended_steps(events: list[Event]) -> Iterator[int]:
-    for event in events:
-        if event.kind == STATES:
-            changes = json.loads(event.data)
-            yield from (number for number, state in zip(changes[::2], changes[1::2], strict=True) if state >= SUCCESS)

@@ -273,6 +273,26 @@ class AsyncResult(current.Shown, Generic[R]):
         return self._reference.record.task or None
 
     @property
+    def args(self) -> tuple[Any, ...]:
+        """The positional arguments that the step was sent with, without what the step before it gives.
+
+        Example:
+            >>> add.delay(1, y=2).args
+            (1,)
+        """
+        return self._reference.reader.sent_arguments(self._reference.record)[0]
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The keyword arguments that the step was sent with.
+
+        Example:
+            >>> add.delay(1, y=2).kwargs
+            {'y': 2}
+        """
+        return self._reference.reader.sent_arguments(self._reference.record)[1]
+
+    @property
     def queue(self) -> str | None:
         """The queue that the step was routed to.
 

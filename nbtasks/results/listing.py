@@ -15,6 +15,7 @@ from nbtasks.store.contract import Store
 from nbtasks.store.records import Run
 
 PAGE: Final = 500
+NAMING: Final = " Names come from apply_async(name=...), and a schedule's are like 'report @ 2031-01-31 07:30:00'."
 STATES: Final = ("running", "interrupted", "done", "failed", "cancelled")
 HANDLES_STATES: Final = {"success": "done", "failure": "failed", "revoked": "cancelled"}
 
@@ -82,7 +83,7 @@ def named_run(connection: Connection, name: str, wanted: RunFilter) -> Run:
     newest = connection.store.named_run(name)
     if newest is None:
         names = {run.name for run in connection.store.runs(PAGE) if run.kept} - {name}
-        hint = suggestion(name, names) or " A run gets its name from apply_async(name=...)."
+        hint = suggestion(name, names) or NAMING
         raise UnknownResultError(f"The store has no run named {name!r}.{hint}")
     if wanted.passing(connection, [newest]):
         return newest

@@ -97,6 +97,12 @@ class Reader:
     def id_of(self, record: Record) -> str:
         return step_id(self.run, record.number, read_call(record.call).id)
 
+    def sent_arguments(self, record: Record) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """A group has none of its own."""
+        if record.flags & JOIN:
+            return (), {}
+        return self.codec.load_arguments(record.args)
+
     def describe(self, record: Record) -> str:
         """A step as its call, such as `add(1, 2)`. "…" stands for what the step before it gives."""
         if record.flags & JOIN:
@@ -244,12 +250,14 @@ class Reader:
     def list_of(self, join: Record, used: list[int] | None = None) -> list[Any]:
         """A group's values, with exceptions in the places of members that failed, and without pruned ones."""
         members, omit_failed = self.members(join), read_call(join.call).omit_failed
-        values = []
+        values: list[Any] = []
         for start in range(0, len(members), PIECE):
             some = members[start : start + PIECE]
             results = self.steps.values(some)
             reader = self.for_results(some, results)
             for number, stored in zip(some, results, strict=True):
+                if stored.state < SUCCESS and join.flags & GREW:  # its sender has added more since it ended
+                    return values
                 if stored.state != SUCCESS:
                     if not omit_failed and stored.state != PRUNED:
                         values.append(reader.exception(reader.record(number)))

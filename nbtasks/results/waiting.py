@@ -1,11 +1,13 @@
 """Waiting on a run: the deadline, a sender that has died, a store that is away, and what a person sees meanwhile."""
 
 import contextlib
+import json
 import logging
 import math
 import sys
 import threading
 import time
+from collections.abc import Iterable, Iterator
 from typing import Final, Self
 
 from nbtasks.core import current, quantities
@@ -14,7 +16,7 @@ from nbtasks.core.quantities import Duration
 from nbtasks.core.settings import checked
 from nbtasks.exceptions import RunInterruptedError, StoreUnavailableError, TimeoutError
 from nbtasks.results.reference import StepReference
-from nbtasks.store.records import Event, Value, served_queues
+from nbtasks.store.records import STATES, Event, Value, served_queues
 
 REFRESH_EVERY: Final = 0.1  # seconds between looks at output and progress
 CHECK_EVERY: Final = 1.0  # and at whether anyone is left to do the work
@@ -27,15 +29,26 @@ def seconds_to_wait(timeout: Duration | None) -> float:
     return seconds
 
 
-def _is_watched() -> bool:
+def is_watched() -> bool:
     """Whether a person is looking at this thread's output."""
     if current.in_executor or threading.current_thread() is not threading.main_thread():
         return False
     return current.is_interactive() or bool(sys.stderr and sys.stderr.isatty())
 
 
+def ended_steps(events: Iterable[Event]) -> Iterator[int]:
+    for event in events:
+        if event.kind == STATES:
+            changes = json.loads(event.data)
+            yield from (number for number, state in zip(changes[::2], changes[1::2], strict=True) if state >= SUCCESS)
+
+
 class Wait:
-    def __init__(self, handle: object, reference: StepReference, timeout: Duration | None) -> None:
+    """A thread that waits for another passes `watched`: whether a person is looking at that one's output."""
+
+    def __init__(
+        self, handle: object, reference: StepReference, timeout: Duration | None, watched: bool = False
+    ) -> None:
         self.handle = handle
         self.id = reference.id
         self.connection, self.run, self.number = reference.place
@@ -45,6 +58,7 @@ class Wait:
         self._next_check = 0.0
         self._display: current.WaitDisplay | None = None
         self._may_be_watched = True
+        self._is_watched_elsewhere = watched
         self._has_warned = False
         self._lost_workers = ""
 
@@ -66,13 +80,13 @@ class Wait:
         try:
             stored, has_output = self.connection.store.wait(self.run, self.number, seconds)
         except StoreUnavailableError as error:
-            self._wait_through(error)
+            self.wait_through(error)
             return None, False
         if stored.state < SUCCESS:
             return None, has_output
         return stored, has_output
 
-    def _wait_through(self, outage: StoreUnavailableError) -> None:
+    def wait_through(self, outage: StoreUnavailableError) -> None:
         if time.monotonic() >= self.deadline:
             raise outage
         if not self._has_warned:
@@ -108,20 +122,34 @@ class Wait:
 
     def for_events(self, cursor: int) -> list[Event]:
         while True:
-            try:
-                events = self.connection.store.events(self.run, cursor)
-                if events:
-                    self._show()
-                    return events
+            events = self.briefly_for_events(cursor)
+            if events:
+                return events
+
+    def briefly_for_events(self, cursor: int) -> list[Event]:
+        """The run's events from `cursor` on. With none yet, it waits a moment for one, and the caller asks again."""
+        events = []
+        try:
+            events = self.connection.store.events(self.run, cursor)
+            if not events:
                 self._check()
                 self.connection.store.wait_for_events(self.run, cursor, self._slice())
-                self._show()
-            except StoreUnavailableError as error:
-                self._wait_through(error)
+            self._show()
+        except StoreUnavailableError as error:
+            self.wait_through(error)
+        return events
+
+    def for_wake_up(self, seconds: float) -> bool:
+        """Sleep for that long at most, and say whether a run that this thread listens to may have woken it."""
+        __tracebackhide__ = True
+        self._after_look(None, False)
+        seconds, began = min(seconds, self._slice()), time.monotonic()
+        self.connection.store.sleep(seconds)
+        return time.monotonic() - began < seconds
 
     def _show(self) -> None:
         if self._display is None and self._may_be_watched:
-            self._may_be_watched = _is_watched()
+            self._may_be_watched = self._is_watched_elsewhere or is_watched()
             if self._may_be_watched:
                 self._display = current.display().waiting(self.handle, self.began)
         if self._display:

@@ -1,11 +1,12 @@
 """Giving the steps of a plan their sender's snapshot and seeds."""
 
+import json
 from typing import Any
 
 from nbtasks.codec.reach import Reach
 from nbtasks.codec.values import Packer
 from nbtasks.core import current
-from nbtasks.core.calls import amend_call
+from nbtasks.core.calls import amend_call, write_call
 from nbtasks.core.plan import Plan
 from nbtasks.snapshot.seeds import seeds_for_send
 from nbtasks.snapshot.taking import take_snapshot
@@ -35,3 +36,11 @@ def add_snapshot(plan: Plan, packer: Packer) -> None:
         if step.call not in amended:
             amended[step.call] = amend_call(step.call, **fields)
         step.call = amended[step.call]
+
+
+def add_named_tasks(plan: Plan, named: dict[str, dict[str, Any]] | None) -> None:
+    """For steps that join a run whose context may lack the tasks that they send by name, or have older ones."""
+    if named:
+        amended = {call: write_call({**json.loads(call), "named": named}) for call in {it.call for it in plan.steps}}
+        for step in plan.steps:
+            step.call = amended[step.call]

@@ -6,6 +6,7 @@ import hashlib
 import sys
 import types
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, Final, NamedTuple
 
 from nbtasks.codec.pickling import dump
@@ -25,6 +26,17 @@ LARGEST_DEFINITION: Final = 1 << 20  # bytes
 
 # In an executor: that of the running step, whose modules go on with whatever it sends.
 of_running_step: Snapshot | None = None
+
+
+class ThreadSettings:
+    """The libraries' settings as this thread has them now. Some libraries keep theirs for each thread."""
+
+    def __init__(self) -> None:
+        self.by_library = {name: changed_settings(library, module) for name, library, module in loaded_libraries()}
+
+
+# Set by a thread that sends for another.
+callers_settings: ContextVar[ThreadSettings | None] = ContextVar("nbtasks_callers_settings", default=None)
 
 
 class _Taken(NamedTuple):
@@ -50,7 +62,7 @@ def take_snapshot(packer: Packer, reach: Reach) -> str | None:
     """Add a snapshot for code with this reach to the packer's blobs, and return its digest. None if it is empty."""
     codec, inherited = packer.codec, of_running_step
     key = frozenset(reach.modules), reach.imports_by_name, reach.unpickles
-    process = codec, _library_names(len(sys.modules)), imported.revision, sys.path[:], inherited
+    process = codec, _library_names(len(sys.modules)), imported.revision, sys.path[:], inherited, callers_settings.get()
     with _lock:
         taken = _taken.get(key)
         if taken is None or taken.process != process or not _passes(taken.checks):
@@ -103,8 +115,8 @@ def current_settings() -> dict[str, Settings]:
 
 def _settings(inherited: Snapshot | None, reach: Reach) -> dict[str, Settings]:
     settings = dict(inherited.settings) if inherited else {}
-    for name, library, module in loaded_libraries():
-        settings[name] = _pickled_settings(name, changed_settings(library, module), reach)
+    for name, values in (callers_settings.get() or ThreadSettings()).by_library.items():
+        settings[name] = _pickled_settings(name, values, reach)
     return {name: values for name, values in settings.items() if values}
 
 

@@ -11,7 +11,7 @@ from nbtasks.core.plan import NO_STEP, TRANSIENT
 from nbtasks.core.routing import DESTINATION
 from nbtasks.exceptions import CanvasError
 from nbtasks.runs.compiler import Compiler, check_size, most_steps
-from nbtasks.runs.snapshots import add_snapshot
+from nbtasks.runs.snapshots import add_named_tasks, add_snapshot
 from nbtasks.store.records import Growth, Resend
 from nbtasks.tasks.request import Attempt
 from nbtasks.tasks.task import Task
@@ -52,6 +52,7 @@ def _stage(attempt: Attempt, canvas: Canvas[Any], target: int, head_id: str | No
         count = len(plan.steps)  # a graph's size is known only once it is compiled
     if not connection.pool.is_eager:
         add_snapshot(plan, packer)
+    add_named_tasks(plan, attempt.call.named)
     head = plan.steps[plan.head - first]
     head.next.append(target)
     head.flags |= flags

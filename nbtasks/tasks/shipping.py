@@ -126,7 +126,9 @@ def _by_value(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
 
 def sent_along() -> Mapping[str, dict[str, Any]]:
     request = running_request()
-    return request.attempt.context.named if request and request.attempt else {}
+    if not (request and request.attempt):
+        return {}
+    return {**request.attempt.context.named, **(request.attempt.call.named or {})}
 
 
 def task_sent_along(name: str) -> Task[Any, Any] | None:

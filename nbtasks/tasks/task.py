@@ -94,7 +94,7 @@ class Task(current.Shown, Generic[P, R]):
     def _internals(self) -> TaskInternals:
         return TaskInternals()  # made here, since a subclass's `__init__` need not call this class's
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
         """The task's body. A class-based task overrides it.
 
         Args:

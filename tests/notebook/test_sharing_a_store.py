@@ -128,7 +128,7 @@ def test_a_tick_is_named_by_its_entry_and_time_and_is_opened_by_that(kernels, tm
     assert name.startswith("report @ 20") and "add" not in table.text
     assert kernel.value(f"app.runs()[{name!r}] == first") == "True"
     assert kernel.value("app.runs()['report @ 20'] == app.schedule['report'].last_run") == "True"
-    assert "No run is named" in kernel.run("app.runs()['report @ 1999']", may_fail=True).error["evalue"]
+    assert "no run named" in kernel.run("app.runs()['report @ 1999']", may_fail=True).error["evalue"]
     assert "app.runs()['report @ 20" in text_of(table.html)
     press(kernel, table, name)
     sees(kernel, table, "Result 42")

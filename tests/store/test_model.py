@@ -167,6 +167,30 @@ class Machine(RuleBasedStateMachine):
                 node.state, node.cause = p.PRUNED, p.LEFT_OUT
         self.model.settle()
 
+    @precondition(lambda self: self.model.status != PAUSED)
+    @rule(pick=PICKS)
+    def withdraw(self, pick):
+        number = pick % len(self.model.nodes)
+        self.store.withdraw(self.run, [number])
+        if not self.model.nodes[number].flags & p.REPLACED:
+            self.model.revoke({number} & set(self.model.numbers(WAITING, DELAYED, QUEUED)))
+        self.model.settle()
+
+    @precondition(lambda self: self.model.status != PAUSED and self.steps[-1].flags & p.JOIN)
+    @rule(times=st.integers(1, 2))
+    def extend(self, times):
+        head, first = len(self.steps) - 1, self.store.reserve(self.run, 1)
+        join = self.model.nodes[head]
+        is_taken = self.model.status == ACTIVE and join.state != REVOKED
+        for _ in range(times):
+            added = self.store.extend(self.run, Plan([step(head)], first, first), [Growth(first, 1, first, head)])
+            assert added == is_taken
+        self.model.nodes.append(Node(state=WAITING if is_taken else p.STAGED))
+        if is_taken:
+            join.state, join.flags = WAITING, join.flags | p.GREW
+            join.before.add(first)
+        self.model.settle()
+
     @rule(action=st.sampled_from(["send", "pause", "cancel"]))
     def steer(self, action):
         if action == "send":

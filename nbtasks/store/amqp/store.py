@@ -32,7 +32,7 @@ from nbtasks.store.amqp.link import Link
 from nbtasks.store.amqp.outages import OutageLog
 from nbtasks.store.amqp.publisher import Publisher
 from nbtasks.store.contract import Store
-from nbtasks.store.records import Claim, ClaimRequest, NewRun, Outcome, Ready, is_reserved
+from nbtasks.store.records import Claim, ClaimRequest, Growth, NewRun, Outcome, Ready, is_reserved
 
 logger = logging.getLogger("nbtasks.worker")
 IDENTITY: Final = "amqp", "store"
@@ -87,12 +87,22 @@ class BrokeredStore:
     def submit(self, run: NewRun, plan: Plan) -> None:
         self.declare({step.queue for step in plan.steps if not step.flags & NO_CODE})
         self._store.submit(run, plan)
+        self._announce_plan(run.id, plan)
+
+    def extend(self, run: str, plan: Plan, growths: Sequence[Growth]) -> bool:
+        self.declare({step.queue for step in plan.steps if not step.flags & NO_CODE})
+        is_added = self._store.extend(run, plan, growths)
+        if is_added:
+            self._announce_plan(run, plan)
+        return is_added
+
+    def _announce_plan(self, run: str, plan: Plan) -> None:
         # Idle executors have to hear of a delayed step too, to set their timers.
         timed: Steps = {}
-        for number, step in enumerate(plan.steps):
+        for number, step in enumerate(plan.steps, plan.first):
             if (step.delay or step.eta) and not step.waits:
-                timed[step.queue] = run.id, number
-        self._announce_run(run.id, self._due(timed))
+                timed[step.queue] = run, number
+        self._announce_run(run, self._due(timed))
 
     def unpause(self, run: str, token: str, owner: str, context: str) -> None:
         self._store.unpause(run, token, owner, context)

@@ -9,7 +9,7 @@ from nbtasks.store.contract import Store
 from nbtasks.store.sqlite.errors import explain
 
 # These sleep, and must not hold up a fork meanwhile. They make changes only through guarded methods.
-SLEEPERS: Final = frozenset({"finish_and_claim", "wait", "wait_for_events", "collect"})
+SLEEPERS: Final = frozenset({"finish_and_claim", "wait", "wait_for_events", "sleep", "collect"})
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 StoreClass = TypeVar("StoreClass", bound=type[Store])

@@ -91,6 +91,17 @@ class Reading(ABC):
         """Block until the log has more than `cursor` events, or for `timeout` seconds."""
 
     @abstractmethod
+    def listen(self, runs: Sequence[str]) -> None:
+        """Have this thread woken once for each of these runs, at its next event. One that is not there is ignored."""
+
+    @abstractmethod
+    def sleep(self, timeout: float) -> None:
+        """Block until this thread is woken, or for `timeout` seconds, which is at most one.
+
+        A wake-up may be spurious or lost, and any other wait of this thread may use it up.
+        """
+
+    @abstractmethod
     def queues(self, owner: str = "") -> dict[str, int]:
         """How many steps of this owner's runs are QUEUED in each queue that has any."""
 

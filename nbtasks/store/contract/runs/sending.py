@@ -1,11 +1,11 @@
 """Writing runs, the steps that join them later, and their blobs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nbtasks.core.plan import Plan
-from nbtasks.store.records import NewRun
+from nbtasks.store.records import Growth, NewRun
 
 
 class Sending(ABC):
@@ -26,6 +26,20 @@ class Sending(ABC):
     @abstractmethod
     def stage(self, run: str, plan: Plan) -> None:
         """Write steps under reserved numbers as STAGED. An outcome's `Growth` makes them part of the run."""
+
+    @abstractmethod
+    def extend(self, run: str, plan: Plan, growths: Sequence[Growth]) -> bool:
+        """Give more members to the join that is a run's head. If that has ended, it waits again.
+
+        The plan has reserved numbers. `growths` divide it into members, in order, and are no more than a piece.
+        They join the run all at once, and are logged as grown by NO_STEP. A repeat changes nothing.
+
+        False if the run is CANCELLED or its head REVOKED: the steps then stay STAGED. Raises `UnknownResultError`.
+        """
+
+    @abstractmethod
+    def withdraw(self, run: str, numbers: Sequence[int]) -> None:
+        """As `revoke`, but a step that is STARTED or REPLACED is left to finish."""
 
     @abstractmethod
     def put_blobs(self, run: str, step: int, blobs: Mapping[str, Any]) -> None:

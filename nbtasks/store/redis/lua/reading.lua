@@ -19,6 +19,15 @@ local function with_waiter(waiters)
   return string.find(waiters, waiter, 1, true) and waiters or waiters .. waiter
 end
 
+function operations.listen_to_runs()
+  for i = taken + 1, #ARGV do
+    local run = run_of(ARGV[i])
+    if run then
+      run.listeners, run.dirty = with_waiter(run.listeners), true
+    end
+  end
+end
+
 -- These two say whether there is still something to wait for.
 
 function operations.listen_to_step()

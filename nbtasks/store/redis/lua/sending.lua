@@ -127,3 +127,60 @@ function operations.reserve()
     return first
   end
 end
+
+-- As `growing_run`, but one that is being resumed is refused too.
+local function changing_run()
+  local run = growing_run()
+  if run and run.status == PAUSED then
+    return refuse('paused')
+  end
+  return run
+end
+
+-- Returns whether the members are part of the run, and how much deferred work it has.
+function operations.extend()
+  local run = changing_run()
+  if not run then
+    return
+  end
+  local first, size, members = unpack(cmsgpack.unpack(take()))
+  local join, first_head = step_of(run, hex(run.head)), step_of(run, hex(members[1][3]))
+  if first_head[STATE] ~= STAGED then
+    return {1, run.deferred}
+  elseif run.status ~= ACTIVE or join[STATE] == REVOKED then
+    return {0, 0}
+  end
+  if join[STATE] >= SUCCESS then
+    run.open, join[ENDED_AT] = run.open + 1, 0
+    move(join, WAITING)
+  end
+  join[FLAGS], join[WAITS] = bor(join[FLAGS], GREW), join[WAITS] + #members
+  change(join)
+  set_state(first_head, WAITING) -- this is what tells a repeat, even before the deferred work is done
+  for _, member in ipairs(members) do
+    log(run, GROWN, run.head, cjson.encode({NO_STEP, unpack(member)}))
+  end
+  run.total, run.open = run.total + size, run.open + size
+  if size <= PIECE then
+    sweep(run, OPEN, first, first + size - 1)
+    release()
+  else
+    defer(run, OPEN, first, first + size - 1)
+  end
+  return {1, run.deferred}
+end
+
+function operations.withdraw()
+  local run = changing_run()
+  if not run then
+    return
+  end
+  local ids = {unpack(ARGV, taken + 1)}
+  local steps = load_steps(run, ids)
+  for _, id in ipairs(ids) do
+    local step = steps[id]
+    if step and step[STATE] > STAGED and step[STATE] < STARTED and band(step[FLAGS], REPLACED) == 0 then
+      revoke(step)
+    end
+  end
+end

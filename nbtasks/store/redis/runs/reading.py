@@ -207,6 +207,13 @@ class RedisReading(RedisBase, Reading):
             if sleep <= 0 or not self._call("listen_to_log", name(run), b"%d" % cursor):
                 return
 
+    def listen(self, runs: Sequence[str]) -> None:
+        for some in pieces(runs):
+            self._call("listen_to_runs", *map(name, some))
+
+    def sleep(self, timeout: float) -> None:
+        self._server.session().ask(command(b"PING"), timeout)
+
     def queues(self, owner: str = "") -> dict[str, int]:
         found = self._ask(b"HGETALL", b"depths:" + name(owner))
         queues, counts = list(map(text, found[::2])), map(int, found[1::2])

@@ -10,7 +10,7 @@ from nbtasks.core.plan import NO_STEP, Plan
 from nbtasks.exceptions import DuplicateIdError, UnknownResultError
 from nbtasks.store.contract.runs.sending import Sending
 from nbtasks.store.pieces import PIECE, pieces, pieces_by_size
-from nbtasks.store.records import STAGING, NewRun
+from nbtasks.store.records import STAGING, Growth, NewRun
 from nbtasks.store.redis.base import MissingBlobsError
 from nbtasks.store.redis.connection import FullError, upload
 from nbtasks.store.redis.layout import name, pack, plan_fields
@@ -65,6 +65,19 @@ class RedisSending(RedisHousekeeping, RedisReading, Sending):
     def stage(self, run: str, plan: Plan) -> None:
         self._check_room(size_of_steps(plan), plan.blobs)
         self._stage(run, plan, b"")
+
+    def extend(self, run: str, plan: Plan, growths: Sequence[Growth]) -> bool:
+        self.stage(run, plan)
+        members = [[growth.first, growth.size, growth.head] for growth in growths]
+        is_added, deferred = self._call("extend", name(run), pack([plan.first, len(plan.steps), members]))
+        if deferred:
+            self._finish_deferred()
+        return bool(is_added)
+
+    def withdraw(self, run: str, numbers: Sequence[int]) -> None:
+        for some in pieces(numbers):
+            self._call("withdraw", name(run), *(b"%06x" % number for number in some))
+        self._finish_deferred()
 
     def put_blobs(self, run: str, step: int, blobs: Mapping[str, Any]) -> None:
         self._check_room(0, blobs)

@@ -136,6 +136,19 @@ class SQLiteReading(SQLiteBase, Reading):
     def wait_for_events(self, run: str, cursor: int, timeout: float) -> None:
         self._wait("SELECT listeners, events FROM runs", run, ANY_STEP, cursor + 1, timeout)
 
+    def listen(self, runs: Sequence[str]) -> None:
+        for some in pieces(runs):
+            with self._change() as tx:
+                listener = f" {ANY_STEP}:{tx.session.port}"
+                tx.sql_many(
+                    "UPDATE runs SET listeners = listeners || ?1"
+                    " WHERE id = ?2 AND NOT instr(' ' || listeners || ' ', ?1 || ' ')",
+                    [(listener, run) for run in some],
+                )
+
+    def sleep(self, timeout: float) -> None:
+        self._database.session().sleep(timeout)
+
     def queues(self, owner: str = "") -> dict[str, int]:
         # An owner's lanes are its name, alone or followed by the "@" of a reserved queue.
         lanes, bounds = "lane = queue", []

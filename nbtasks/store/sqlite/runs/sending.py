@@ -3,12 +3,26 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
-from nbtasks.core.plan import ERRBACK, NO_CODE, NO_STEP, STAGED, WAITING, Plan, Step
+from nbtasks.core.plan import (
+    ERRBACK,
+    GREW,
+    NO_CODE,
+    NO_STEP,
+    REPLACED,
+    REVOKED,
+    STAGED,
+    STARTED,
+    SUCCESS,
+    WAITING,
+    Plan,
+    Step,
+)
 from nbtasks.exceptions import DuplicateIdError, StoreUnavailableError
 from nbtasks.store.contract.runs.sending import Sending
 from nbtasks.store.deferred import Deferred
 from nbtasks.store.pieces import NARROW, PIECE, WIDE, pieces
-from nbtasks.store.records import ACTIVE, STAGING, NewRun, lane
+from nbtasks.store.records import ACTIVE, GROWN, STAGING, Growth, NewRun, lane
+from nbtasks.store.sqlite.deferred import do_deferred
 from nbtasks.store.sqlite.runs.housekeeping import SQLiteHousekeeping, first_review
 from nbtasks.store.sqlite.transaction import STEP_BITS, RunRow, Transaction
 from nbtasks.store.timers import GRACE_PERIOD
@@ -51,6 +65,34 @@ class SQLiteSending(SQLiteHousekeeping, Sending):
             with self._change() as tx:
                 steps = plan.steps[start : start + AT_ONCE]
                 self._add_steps(tx, self._growing(tx, run).key, plan.first + start, steps, None)
+
+    def extend(self, run: str, plan: Plan, growths: Sequence[Growth]) -> bool:
+        self.stage(run, plan)
+        with self._change() as tx:
+            row = self._growing(tx, run)
+            tx.refuse_if_paused(row)
+            [(first_state,)] = tx.steps("state", [row.base + growths[0].head])
+            if first_state == STAGED:
+                [(join_state,)] = tx.steps("state", [row.base + row.head])
+                if row.status != ACTIVE or join_state == REVOKED:
+                    return False
+                if join_state >= SUCCESS:
+                    row.open += 1
+                    tx.moved(row, row.head, WAITING)
+                self._add_members(tx, row, plan, growths)
+        self._finish_deferred()
+        return True
+
+    def withdraw(self, run: str, numbers: Sequence[int]) -> None:
+        for some in pieces(numbers):
+            with self._change() as tx:
+                row = self._row(tx, run)
+                tx.refuse_if_paused(row)
+                keys = [row.base + number for number in some]
+                for key, state, flags, successors in tx.steps("key, state, flags, next", keys):
+                    if STAGED < state < STARTED and not flags & REPLACED:
+                        tx.revoke(key, successors)
+        self._finish_deferred()
 
     def put_blobs(self, run: str, step: int, blobs: Mapping[str, Any]) -> None:
         self._blobs.check_size(blobs)
@@ -110,6 +152,20 @@ class SQLiteSending(SQLiteHousekeeping, Sending):
         if not tx.changes("UPDATE runs SET updated = ? WHERE key = ? AND updated > 0", (tx.now, row.key)):
             raise StoreUnavailableError(f"Run {run} was given up while it was being written. Send it again.")
         return row
+
+    def _add_members(self, tx: Transaction, run: RunRow, plan: Plan, growths: Sequence[Growth]) -> None:
+        tx.sql(
+            f"UPDATE steps SET state = {WAITING}, ended = 0, flags = flags | {GREW}, waits = waits + ? WHERE key = ?",
+            (len(growths), run.base + run.head),
+        )
+        # This is what tells a repeat, even before the deferred work is done.
+        tx.sql(f"UPDATE steps SET state = {WAITING} WHERE key = ?", (run.base + growths[0].head,))
+        for growth in growths:
+            tx.log(run, GROWN, run.head, str([NO_STEP, growth.first, growth.size, growth.head]).encode())
+        run.total += len(plan.steps)
+        run.open += len(plan.steps)
+        tx.defer(run, Deferred.OPEN, plan.first, plan.first + len(plan.steps) - 1)
+        do_deferred(tx)  # most often that is all of it, which saves a change
 
     def _add_fixed_ids(self, tx: Transaction, key: int, fixed_ids: Sequence[tuple[str, int]]) -> None:
         for fixed_id, number in fixed_ids:
