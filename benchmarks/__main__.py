@@ -58,8 +58,11 @@ def main():
         measures["helper"] = race("nbtasks", "group", "one", broker="", BENCH_CELL="1", BENCH_HELPER="1")
         client.flushall()
         measures["redis turns"] = measured("queueing", "turns", BENCH_BROKER=server.url)
+        client.flushall()
+        measures["redis concurrency"] = measured("concurrency", BENCH_BROKER=server.url)
         redis_version = client.info()["redis_version"]
     measures.update({name: measured(module, name) for module, names in MEASURES.items() for name in names})
+    measures["concurrency"] = measured("concurrency")
     measures["views"] = measured("views")
     sys.exit(report.write(races, measures, redis_version))
 

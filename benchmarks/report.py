@@ -105,6 +105,10 @@ def health_targets(measures):
     for name, store in ("turns", "embedded"), ("redis turns", "Redis"):
         worst = measures[name]["worst"]
         yield [f"{store}: one step behind a run of 50,000 starts after", f"{worst * 1000:.0f} ms", "1 s"], worst < 1
+    for name, store in ("concurrency", "embedded"), ("redis concurrency", "Redis"):
+        ratio, memory = measures[name]["ratio"], measures[name]["memory"] / 1e6
+        title = f"{store}: 20,000 steps that wait 0.3 s, 1,000 at once, against bare asyncio"
+        yield [title, f"{ratio:.2f}×, {memory:.0f} MB", "1.2×, under 150 MB"], ratio <= 1.2 and memory < 150
     late, rate = measures["countdown"]["worst"], measures["rate_limit"]["rate"]
     yield ["a countdown ends late by", f"{late * 1000:.0f} ms", "50 ms"], late < 0.05
     yield ["starts a second under a limit of 50", f"{rate:.1f}", "45 to 50"], 45 <= rate <= 50.5

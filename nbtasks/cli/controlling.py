@@ -98,6 +98,16 @@ def rate_limit(task: str, rate: str) -> None:
 
 
 @control.command()
+@click.argument("task")
+@click.argument("limit")
+@app_options
+def concurrency(task: str, limit: Any) -> None:
+    """Set how many of a task's steps run at once, across all workers. "default" brings back its own limit."""
+    app, _ = brokered_app()
+    _print_replies(app.control.concurrency(task, None if limit == "default" else limit))
+
+
+@control.command()
 @click.argument("ids", nargs=-1, required=True)
 @click.option("--terminate", is_flag=True, help="Also kill the steps that are running.")
 @app_options

@@ -243,6 +243,23 @@ class Control:
             now = "has no rate limit"
         return Replies([{ALL_WORKERS: {"ok": f"{name} {now}"}}] if reply else [])
 
+    def concurrency(self, task: Any, limit: int | None, reply: bool = True) -> Replies:
+        """Change how many of a task's steps run at once, across all workers. Running steps go on.
+
+        Args:
+            task: A task, or its name.
+            limit: 1 or more. It holds until None brings back the task's own `concurrency`.
+            reply: With False, return no replies.
+
+        Example:
+            >>> replies = app.control.concurrency("mail.send", 20)
+        """
+        name = task if isinstance(task, str) else task.name
+        cap = None if limit is None else checked("limit", limit, quantities.positive, "Argument")
+        rate_limits.order(engine_of(self.app).connection.store, name, cap, rate_limits.CAP)
+        now = f"runs at most {cap} at once" if cap else "has its own concurrency"
+        return Replies([{ALL_WORKERS: {"ok": f"{name} {now}"}}] if reply else [])
+
     def inspect(self, destination: Destination = None, timeout: float = PATIENCE) -> "Inspect":
         """Choose workers to put questions to.
 

@@ -15,7 +15,7 @@ class State(IntEnum):
     STAGED = 0  # written, but not part of the run (yet, or any more)
     WAITING = 1  # for its predecessors
     DELAYED = 2  # for a time: a countdown, an eta or a retry
-    THROTTLED = 3  # for its task's rate limit
+    THROTTLED = 3  # for its task's rate limit, or for room under its cap
     QUEUED = 4  # for a worker
     STARTED = 5
     SUCCESS = 6  # this state and those after it are ended
@@ -41,6 +41,7 @@ class Flag(IntFlag):
     CACHED = 512  # its value came from the cache
     STALE = 1024  # kept by a resume, though its task's code has changed
     FORGOTTEN = 2048
+    CAPPED = 32768  # counts towards its task's cap while it is STARTED; never claimed in a batch
     TO_PRUNE = 1 << 20  # never runs again: it ends as PRUNED when it is settled, or its worker reports
 
 
@@ -76,6 +77,7 @@ RAN_AGAIN: Final = Flag.RAN_AGAIN.value
 CACHED: Final = Flag.CACHED.value
 STALE: Final = Flag.STALE.value
 FORGOTTEN: Final = Flag.FORGOTTEN.value
+CAPPED: Final = Flag.CAPPED.value
 TO_PRUNE: Final = Flag.TO_PRUNE.value
 NO_CODE: Final = JOIN | REPLACED
 
@@ -107,6 +109,7 @@ class Step:
     delay: float = 0  # seconds from being ready to being queued
     eta: float = 0  # not queued before this Unix time
     interval: float = 0  # least seconds between two starts of its task
+    cap: int = 0  # with CAPPED: it starts only while fewer of its task run; the same for a task throughout a run
 
 
 @dataclass(slots=True)

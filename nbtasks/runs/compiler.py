@@ -14,7 +14,19 @@ from nbtasks.codec.parameter_names import pack_names
 from nbtasks.codec.values import HEADERS, SHARED_SIZE, Packer
 from nbtasks.core import quantities
 from nbtasks.core.calls import RESULT_OF, SAME_VALUE, amend_call, write_call
-from nbtasks.core.plan import ALONE, AT_MOST_ONCE, ERRBACK, JOIN, MAX_STEPS, NO_CAUSE, NO_STEP, TRANSIENT, Plan, Step
+from nbtasks.core.plan import (
+    ALONE,
+    AT_MOST_ONCE,
+    CAPPED,
+    ERRBACK,
+    JOIN,
+    MAX_STEPS,
+    NO_CAUSE,
+    NO_STEP,
+    TRANSIENT,
+    Plan,
+    Step,
+)
 from nbtasks.core.reprs import format_call
 from nbtasks.core.routing import Router, overlay
 from nbtasks.core.settings import Settings
@@ -59,6 +71,7 @@ class Template(NamedTuple):
     flags: int
     interval: float
     as_json: bool
+    cap: int
 
 
 class Compiler:
@@ -267,6 +280,8 @@ class Compiler:
         number = self.first + len(self.steps)
         step = Step(template.name, template.call, b"", template.queue, template.priority, entry.source, 0, [])
         step.flags, step.interval, step.delay, step.eta = template.flags, template.interval, entry.delay, entry.eta
+        if template.cap:
+            step.cap = template.cap
         given = 0
         if entry.source != NO_STEP:
             self._hang(step, number, entry)
@@ -350,9 +365,13 @@ class Compiler:
             flags |= AT_MOST_ONCE | ALONE
         if option("time_limit", "task_time_limit"):
             flags |= ALONE
+        calls_task = signature.over != "each"  # an `each` only makes the steps that do
+        cap = (task.concurrency or 0) if task and calls_task else 0
+        if cap:  # that keeps it out of batches too, and ALONE would keep it from sharing an executor
+            flags = flags & ~ALONE | CAPPED
         rate = option("rate_limit", "task_default_rate_limit")
-        interval = quantities.interval(rate) if rate and signature.over != "each" else 0
-        template = Template(task, name, write_call(fields), route.queue, route.priority, flags, interval, as_json)
+        interval = quantities.interval(rate) if rate and calls_task else 0
+        template = Template(task, name, write_call(fields), route.queue, route.priority, flags, interval, as_json, cap)
         if not router.reads_arguments:
             self._templates[key] = template, options  # holding the options keeps their repr their own
         return template

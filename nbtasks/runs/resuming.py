@@ -290,6 +290,11 @@ class Revision:
         fields = self.code.fields(step.task, call)
         if fields:
             new.update({**NO_CODE_FIELDS, **fields})
+            cap = self.code.cap(step.task, call)
+            if cap:
+                change = change._replace(cap=cap, clear_flags=change.clear_flags | plan.ALONE)
+            elif step.flags & plan.CAPPED:
+                change = change._replace(cap=0)
         new["snapshot"] = self.snapshots.successor(step.task, call)
         if change.state is not None:
             new.update(expires=None, retry_args=None, retry_kwargs=None)

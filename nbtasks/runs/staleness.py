@@ -43,6 +43,7 @@ class CurrentCode:
         self.codec = _codec_with_unsent_blobs(connection.codec, self.packer)
         self.unmatched: set[str] = set()  # products of a factory that has not been called in the same way again
         self._fields: dict[Any, dict[str, Any] | None] = {}
+        self._caps: dict[Any, int] = {}
         self._differences: dict[Any, Difference] = {}
 
     def fields(self, name: str, old: Call) -> dict[str, Any] | None:
@@ -50,6 +51,10 @@ class CurrentCode:
         if (name, old.code) not in self._fields:
             self._fields[name, old.code] = self._successor(name, old) if self.replace else None
         return self._fields[name, old.code]
+
+    def cap(self, name: str, old: Call) -> int:
+        """The `concurrency` of the code that `fields` has found, or 0."""
+        return self._caps.get((name, old.code), 0)
 
     def _successor(self, name: str, old: Call) -> dict[str, Any] | None:
         family = self.registry.family(name)
@@ -59,6 +64,7 @@ class CurrentCode:
             fields = code_fields(task, self.packer)
             is_product = task._internals.family and naming.parameters(task)
             if not (is_product and old.code and "code" in fields) or self._made_alike(old.code, fields["code"]):
+                self._caps[name, old.code] = task.concurrency or 0
                 return fields
         if family:
             self.unmatched.add(name)

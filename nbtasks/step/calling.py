@@ -6,9 +6,12 @@ import signal
 import threading
 import traceback
 from collections.abc import Callable, Coroutine
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from nbtasks.exceptions import SoftTimeLimitExceeded
+
+if TYPE_CHECKING:
+    import asyncio
 
 
 class Coroutines:
@@ -17,6 +20,13 @@ class Coroutines:
     def __init__(self) -> None:
         self._runner: Any = None
 
+    def loop(self) -> "asyncio.AbstractEventLoop":
+        import asyncio
+
+        self._runner = self._runner or asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        loop: asyncio.AbstractEventLoop = self._runner.get_loop()
+        return loop
+
     def run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         import asyncio
         from concurrent.futures import ThreadPoolExecutor
@@ -24,14 +34,14 @@ class Coroutines:
         try:
             asyncio.get_running_loop()
         except RuntimeError:
-            self._runner = self._runner or asyncio.Runner(loop_factory=asyncio.new_event_loop)
-            work = self._runner.get_loop().create_task(coroutine, context=contextvars.copy_context())
+            loop = self.loop()
+            work = loop.create_task(coroutine, context=contextvars.copy_context())
             try:
-                return self._runner.get_loop().run_until_complete(work)
+                return loop.run_until_complete(work)
             finally:
                 if not work.done():  # a time limit broke in: it must not go on during a later step
                     work.cancel()
-                    self._runner.get_loop().run_until_complete(asyncio.wait([work]))
+                    loop.run_until_complete(asyncio.wait([work]))
         with ThreadPoolExecutor(1) as thread:  # an eager run in a notebook, whose own loop is busy with the cell
             return thread.submit(contextvars.copy_context().run, asyncio.run, coroutine).result()
 

@@ -51,7 +51,7 @@ class EagerWorkers(WorkerPool):
         for step in plan.steps:
             if is_reserved(step.queue):
                 raise CanvasError(f"Task {step.task!r} runs elsewhere, so it cannot be part of an eager run.")
-            step.interval = 0
+            step.interval = step.cap = 0
 
     def owner_for(self, run: str) -> str:
         """Each run has a lane of its own, so that a thread runs only the steps that it sent."""

@@ -41,6 +41,11 @@ from nbtasks.tasks.task import Task
 logger = logging.getLogger("nbtasks.task")
 HOOKS: Final = ("before_start", "on_success", "on_failure", "on_retry", "after_return")
 
+# Set only where steps share a process.
+task_of_step: Final[contextvars.ContextVar[Task[Any, Any] | None]] = contextvars.ContextVar(
+    "nbtasks_task", default=None
+)
+
 
 class ExceptionInfo:
     """The `einfo` of hooks and signals."""
@@ -66,6 +71,14 @@ class Setup(Protocol):
         """Says whether the step only computes."""
 
 
+class Watches(Protocol):
+    """Where a step's watch is while its function runs."""
+
+    def append(self, watch: Watch, /) -> None: ...
+
+    def remove(self, watch: Watch, /) -> None: ...
+
+
 class Runner:
     """`watch` is told a step's hard time limit, and `passes` are the exceptions that are not the step's own."""
 
@@ -87,6 +100,7 @@ class Runner:
         self.setup: Setup | None = None
         self.after_call: Callable[[], None] | None = None  # runs while the step's request is still current
         self.coroutines = Coroutines()
+        self.watches: Watches = watches
         self.pid = os.getpid()
         self._sees_files = False
         self.task: Task[Any, Any] | None = None  # of the step that is running, or ran last
@@ -104,32 +118,16 @@ class Runner:
         outcome.ended = time.time()
         return outcome, attempt
 
+    def current_task(self) -> Task[Any, Any] | None:
+        return task_of_step.get() or self.task
+
     def _attempt(self, attempt: Attempt, outcome: Outcome) -> None:
-        claim, call = attempt.claim, attempt.call
-        attempt.load_task = self.loader.load_sent
-        request = Request(claim.task, attempt=attempt)
-        request.app = self.app
-        current.request.set(request)
-        classes.scope.set({})
-        shared.sentinels.set({})
-        self.running = request
+        request = self.running = self._enter(attempt)
         try:
-            if call.expires is not None and call.expires < outcome.started:
-                outcome.state = REVOKED
-                outcome.value = plain_error(TaskRevokedError(f"{claim.task} expired before it could start."))
-                return
-            if self.setup:
-                self.setup.before_loading()
-            task = self.task = self.loader.load(claim.task, call)
-            request.app, request.task = task._internals.app or self.app, task.name
-            if claim.flags & RAN_AGAIN and not task.acks_late:  # the sender knew it only by its name
-                raise WorkerLostError(f"The worker that ran {task.name} was lost, and it has acks_late=False.")
             used: list[int] = []
-            request.args, request.kwargs = arguments_of(task, attempt, used)
-            only_computes = self.setup is not None and self.setup.before_calling(task, request, outcome)
-            if not (only_computes or self._sees_files):  # listening slows the whole process, and cannot be undone
-                listen(self.connection.store.location)
-                self._sees_files = True
+            task = self._prepare(request, attempt, outcome, used)
+            if task is None:
+                return
             self._carry_out(task, request, attempt, outcome)
             if outcome.state in (SUCCESS, WAITING):
                 outcome.used = used
@@ -142,7 +140,38 @@ class Runner:
                 self.after_call()
             self.running = None
 
+    def _enter(self, attempt: Attempt) -> Request:
+        """Make the current context the step's."""
+        attempt.load_task = self.loader.load_sent
+        request = Request(attempt.claim.task, attempt=attempt)
+        request.app = self.app
+        current.request.set(request)
+        classes.scope.set({})
+        shared.sentinels.set({})
+        return request
+
+    def _prepare(self, request: Request, attempt: Attempt, outcome: Outcome, used: list[int]) -> Task[Any, Any] | None:
+        """Load its task and its arguments. None if it has expired."""
+        claim, call = attempt.claim, attempt.call
+        if call.expires is not None and call.expires < outcome.started:
+            outcome.state = REVOKED
+            outcome.value = plain_error(TaskRevokedError(f"{claim.task} expired before it could start."))
+            return None
+        if self.setup:
+            self.setup.before_loading()
+        task = self.task = self.loader.load(claim.task, call)
+        request.app, request.task = task._internals.app or self.app, task.name
+        if claim.flags & RAN_AGAIN and not task.acks_late:  # the sender knew it only by its name
+            raise WorkerLostError(f"The worker that ran {task.name} was lost, and it has acks_late=False.")
+        request.args, request.kwargs = arguments_of(task, attempt, used)
+        only_computes = self.setup is not None and self.setup.before_calling(task, request, outcome)
+        if not (only_computes or self._sees_files):  # listening slows the whole process, and cannot be undone
+            listen(self.connection.store.location)
+            self._sees_files = True
+        return task
+
     def _carry_out(self, task: Task[Any, Any], request: Request, attempt: Attempt, outcome: Outcome) -> None:
+        """`worker/sharing/runner.py` has its twin for coroutines that share a loop."""
         cached = None
         if is_cached(task):
             from nbtasks.step import caching  # it is slow to import, and most executors never need it
@@ -150,18 +179,17 @@ class Runner:
             cached = caching.look_up(task, request, attempt)
         if cached and cached.recall(outcome):
             return
-        observed = _has_hooks(task) or any(signals.RECEIVERS)
+        observed = has_hooks(task) or any(signals.RECEIVERS)
         if observed:
-            signals.task_prerun.send(task, task_id=request.id, task=task, args=request.args, kwargs=request.kwargs)
-            _hook(task.before_start, request.id, request.args, request.kwargs)
+            announce_start(task, request)
         error: BaseException | None = None
         files = cached.watch if cached else Watch()
         try:
-            watches.append(files)
+            self.watches.append(files)
             try:
                 value = self._call(task, request, attempt)
             finally:
-                watches.remove(files)
+                self.watches.remove(files)
             if os.getpid() != self.pid:
                 end_forked_child(None)
             self._succeed(task, attempt, outcome, value)
@@ -172,7 +200,7 @@ class Runner:
                 end_forked_child(raised)
             value = error = self._end_early(task, attempt, outcome, raised)
         if observed:
-            _announce(task, request, outcome.state, value, error)
+            announce_end(task, request, outcome.state, value, error)
         if cached:
             cached.finish(outcome)
         elif files.is_used:
@@ -198,6 +226,9 @@ class Runner:
             if isinstance(value, Retry):  # from retry(throw=False)
                 raise value
             return value
+
+        if not (soft or call.over):
+            return once(*request.args, **request.kwargs)
 
         def whole() -> Any:
             return call_over(once, call.over, request.args[0]) if call.over else once(*request.args, **request.kwargs)
@@ -250,7 +281,7 @@ class Runner:
             return failures.bare_error(attempt, error)
 
 
-def _has_hooks(task: Task[Any, Any]) -> bool:
+def has_hooks(task: Task[Any, Any]) -> bool:
     kind = type(task)
     if kind is not Task and any(getattr(kind, name) is not getattr(Task, name) for name in HOOKS):
         return True
@@ -264,7 +295,12 @@ def _hook(hook: Callable[..., None], *args: Any) -> None:
         logger.exception("The hook %s failed. The step's outcome stands.", getattr(hook, "__name__", hook))
 
 
-def _announce(task: Task[Any, Any], request: Request, state: int, value: Any, error: BaseException | None) -> None:
+def announce_start(task: Task[Any, Any], request: Request) -> None:
+    signals.task_prerun.send(task, task_id=request.id, task=task, args=request.args, kwargs=request.kwargs)
+    _hook(task.before_start, request.id, request.args, request.kwargs)
+
+
+def announce_end(task: Task[Any, Any], request: Request, state: int, value: Any, error: BaseException | None) -> None:
     about = request.id, request.args, request.kwargs
     named = {"task_id": request.id, "args": request.args, "kwargs": request.kwargs}
     info = None if error is None else ExceptionInfo(error)

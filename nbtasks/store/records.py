@@ -225,12 +225,31 @@ class ClaimRequest(NamedTuple):
     """What an executor asks for: from the first of `lanes` that has a step ready, the one whose turn it is.
 
     Steps of the same task and priority that come directly after it, in its run and then in newer ones, are claimed
-    too, up to `batches[task]` in all (`others` for a task not named there), unless one is ALONE or has a rate limit.
+    too, up to `batches[task]` in all (`others` for a task not named there), unless one is ALONE, has a rate limit
+    or has a cap.
     """
 
     lanes: Sequence[str]
     batches: Mapping[str, int]
     others: int = 1
+
+
+class SharingRequest(NamedTuple):
+    """What an executor asks for while it runs other steps: capped steps of `tasks` that are not ALONE."""
+
+    serial: int  # differs from that of the holder's call before, unless this one repeats it
+    lanes: Sequence[str]
+    tasks: Sequence[str]
+    most: int  # how many it has room for
+    skipped_runs: Sequence[str] = ()  # their steps cannot share its process
+
+
+class MoreClaims(NamedTuple):
+    """The answer to a `SharingRequest`."""
+
+    claims: list[Claim]
+    others_wait: bool  # it is the turn of a step that could start, and that the request leaves out
+    again: float  # seconds until a timer or deferred work gives more to do, or infinity
 
 
 class Ready(NamedTuple):
@@ -252,6 +271,7 @@ class Change(NamedTuple):
     uses: int
     waits: int  # this and `cause` are written only with WAITING
     cause: int
+    cap: int | None = None  # makes it CAPPED with this cap, or with none for 0; not for a STARTED step that stays
 
 
 class Worker(NamedTuple):

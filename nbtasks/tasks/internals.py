@@ -94,6 +94,12 @@ def argument_error(task: "Task[Any, Any]", count: int, names: tuple[str, ...] = 
     return known[count, names]
 
 
+def is_async(task: "Task[Any, Any]") -> bool:
+    """Also where a plain decorator hands on the coroutine."""
+    function = task._internals.function or task.run
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
+
+
 def overrides_call(task: "Task[Any, Any]") -> bool:
     return type(task).__call__.__module__ != "nbtasks.tasks.task"
 

@@ -64,9 +64,12 @@ def make_task(source: Any, options: dict[str, Any], default_base: type[Task[Any,
         inherited = getattr(type(task), name)
         if isinstance(inherited, str | timedelta):
             options.setdefault(name, inherited)
+    if task.concurrency is not None:  # from its class, and so not yet checked
+        options.setdefault("concurrency", task.concurrency)
     for name, value in options.items():
         _set_option(task, name, value)
     _check_cache_ignore(task)
+    _check_threads(task)
     return task
 
 
@@ -82,11 +85,22 @@ def _check_cache_ignore(task: Task[Any, Any]) -> None:
             raise ConfigurationError(f"cache_ignore names {name!r}, which is not among {signature}.{hint}")
 
 
+def _check_threads(task: Task[Any, Any]) -> None:
+    if task.threads is not True:
+        return
+    if not task.concurrency:
+        raise ConfigurationError("threads=True needs to be told how many: add concurrency=, as in concurrency=50.")
+    if inspect.iscoroutinefunction(task._internals.function or task.run):
+        raise ConfigurationError("An async def task shares an event loop, and needs no threads. Drop threads=True.")
+
+
 def _set_option(task: Task[Any, Any], name: str, value: Any) -> None:
     if name not in TASK_OPTIONS:
         if name not in _CELERY_ONLY and (hasattr(Task, name) or not hasattr(task, name)):
             hint = suggestion(name, [*TASK_OPTIONS, "bind", "base"]) or " Declare one of your own on a base class."
             raise ConfigurationError(f"There is no task option {name!r}.{hint}")
+    elif name == "threads" and not is_option(name, task.threads):
+        pass  # the base class has its own use for that attribute
     elif value is not None:
         value = checked(name, value, TASK_OPTIONS[name], "Task option")
     if name == "inputs":

@@ -68,6 +68,8 @@ class TaskOptions(routing.RouteOptions, total=False):
     inputs: Paths | Callable[..., Paths] | None
     typing: bool
     rate_limit: float | str | None
+    concurrency: int | None
+    threads: bool
     time_limit: Duration | None
     soft_time_limit: Duration | None
     expires: Duration | None
@@ -92,6 +94,8 @@ TASK_OPTIONS: Final[Mapping[str, Callable[[Any], Any]]] = {
     "inputs": _inputs,
     "typing": quantities.flag,
     "rate_limit": quantities.rate,
+    "concurrency": quantities.positive,
+    "threads": quantities.flag,
     "time_limit": quantities.seconds,
     "soft_time_limit": quantities.seconds,
     "expires": quantities.seconds,
@@ -108,7 +112,7 @@ TIME_OPTIONS: Final = [name for name, reader in TASK_OPTIONS.items() if reader i
 
 
 def is_option(name: str, value: Any) -> bool:
-    """Whether a task's attribute is one of its options. `cache` and `inputs` are likely names for a user's own."""
-    if name == "cache":
+    """Whether a task's attribute is one of its options. Some are likely names for a user's own."""
+    if name in ("cache", "threads"):
         return isinstance(value, bool)
     return name in TASK_OPTIONS and name not in ("inputs", "cache_ignore")

@@ -30,13 +30,25 @@ CHAIN_IS_FIXED = "request.chain cannot be changed: the run's plan is fixed. To s
 class Attempt:
     """One try at a step, with what its task leaves for the worker to save."""
 
-    __slots__ = ("additions", "call", "claim", "connection", "holder", "load_task", "notes", "progress", "recorder")
+    __slots__ = (
+        "additions",
+        "call",
+        "claim",
+        "connection",
+        "displayed",
+        "holder",
+        "load_task",
+        "notes",
+        "progress",
+        "recorder",
+    )
 
     def __init__(self, connection: Connection, holder: str, claim: Claim, call: Call) -> None:
         self.connection = connection
         self.holder = holder
         self.claim = claim
         self.call = call
+        self.displayed = 0  # bytes
         self.notes: list[tuple[int, bytes]] = []
         self.progress: Progress | None = None  # the latest, until it is saved
         self.recorder: Recorder | None = None  # made by the first `record()`

@@ -14,7 +14,7 @@ from nbtasks.codec.pickling import is_importable
 from nbtasks.core.forks import fork_safe_lock
 from nbtasks.exceptions import EncodeError
 from nbtasks.tasks.files.sources import Sources
-from nbtasks.tasks.files.watching import watches
+from nbtasks.tasks.files.watching import current_watches
 from nbtasks.tasks.request import running_request
 
 P = ParamSpec("P")
@@ -57,7 +57,7 @@ def _is_outdated(built: _Built) -> bool:
     """A cached step and a resumed run vouch for the files behind their results, so they need them as they are now."""
     request = running_request()
     resumed = request.attempt.context.resumed if request and request.attempt else None
-    if any(watch.is_cached for watch in watches) or (resumed and resumed > built.when):
+    if any(watch.is_cached for watch in current_watches()) or (resumed and resumed > built.when):
         return built.sources.have_changed()
     return False
 

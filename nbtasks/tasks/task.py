@@ -59,6 +59,9 @@ class Task(current.Shown, Generic[P, R]):
     `cache="1d"` for at most that long. `cache_ignore=["verbose"]` leaves arguments out of the comparison. `inputs=`
     says which files it reads: paths, patterns, or a function of the call's arguments that returns them.
 
+    With `concurrency=200` at most that many of its steps run at once, across all workers. Those of an `async def` task
+    then share the executors' event loops, and with `threads=True` those of a blocking one run in threads.
+
     Example:
         >>> add(1, 2)  # here and now
         3
@@ -82,6 +85,8 @@ class Task(current.Shown, Generic[P, R]):
     priority: int | None = None
     expires: float | None = None
     cache: Any = False
+    concurrency: int | None = None
+    threads: Any = False
     typing = True  # whether a send checks that its arguments fit the function
     autoretry_for: tuple[type[BaseException], ...] = ()
     dont_autoretry_for: tuple[type[BaseException], ...] = ()

@@ -5,10 +5,12 @@ The supervisor
     fleet         `nbtasks worker`; `local_main` and `local_supervisor` are an app's own workers
     outliving     finishes detached runs after the sender has gone; `idling` ends a worker that has nothing left to do
     housekeeping  heartbeats and expiry; `losses` takes back a dead executor's steps; `commands` obeys remote control
+    shared_steps  stops and buries an executor that runs several steps at once
     launching     an executor's process, its `startup` message, its `scratch` files and its `lifeline`
 
 An executor
     executor      claims steps, runs them and saves their outcomes; the `journal` keeps a batch safe
+    sharing/      runs many steps at once, for tasks with `concurrency=`
     step_setup    becomes as a step's sender was, with `modules`, `library_settings` and `environment`
     main_module   stands in for the notebook's `__main__`, also in `spawned_children`
     output        what a step prints; `rich_output` and `figures` what it displays; `prompts` refuses input

@@ -60,6 +60,7 @@ class Child:
         self.ready = False
         self.trouble = ""  # what it said of a failure that was no step's
         self.leaving = False  # asked to stop after its step
+        self.is_shared = False  # it has run several steps at once, and its journal may hold a deadline
         self.rescue_at = math.inf  # when its batch has taken too long
         self.limit: tuple[float, float, Any] | None = None  # its step's deadline, time limit and ticket
         self.verdict: tuple[int, Exception] | None = None  # why it was killed: its step's state and error

@@ -38,7 +38,12 @@ def obey(supervisor: Supervisor, order: dict[str, Any], tasks: Sequence[str] | N
 
 def _active(supervisor: Supervisor) -> list[list[Any]]:
     tickets = [(child, child.journal.read().running) for child in supervisor.children]
-    return [[ticket.run, ticket.number, child.process.pid] for child, ticket in tickets if ticket]
+    active = [[ticket.run, ticket.number, child.process.pid] for child, ticket in tickets if ticket]
+    for child in supervisor.children:
+        if child.journal.sharing():
+            claims = [claim for lease in supervisor.store.leases(holder=child.holder) for claim in lease.claims]
+            active += [[claim.run, claim.number, child.process.pid] for claim in claims]
+    return active
 
 
 def _stats(supervisor: Supervisor) -> dict[str, Any]:
@@ -54,7 +59,7 @@ def _stats(supervisor: Supervisor) -> dict[str, Any]:
             "max-concurrency": config.concurrency,
             "max-tasks-per-child": config.max_tasks_per_child,
             "processes": [child.process.pid for child in supervisor.children if child.ready],
-            "busy": len(_active(supervisor)),
+            "busy": len({pid for _, _, pid in _active(supervisor)}),
         },
     }
 

@@ -10,14 +10,14 @@ import os
 import sys
 import threading
 import time
-from typing import IO, Any, Final
+from typing import IO, TYPE_CHECKING, Any, Final
 
 from nbtasks import engine, signals
 from nbtasks.app import App
 from nbtasks.codec.notes import pack_output
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.core import current
-from nbtasks.core.plan import FAILURE, QUEUED
+from nbtasks.core.plan import ALONE, CAPPED, FAILURE, QUEUED
 from nbtasks.core.settings import import_object
 from nbtasks.exceptions import DecodeError, NbtasksError, StoreError, StoreUnavailableError
 from nbtasks.local import processes, spawning
@@ -39,6 +39,10 @@ from nbtasks.worker.memory import GarbageCollector
 from nbtasks.worker.output import Capture
 from nbtasks.worker.startup import Startup
 from nbtasks.worker.step_setup import StepSetup
+
+if TYPE_CHECKING:
+    from nbtasks.worker.sharing.process import SharedProcess
+    from nbtasks.worker.sharing.session import Session
 
 BATCH_TIME: Final = 0.008  # what a batch should take; past twice this the rest is handed back
 LARGEST_BATCH: Final = 256
@@ -74,6 +78,8 @@ class Executor:
         self.steps_done = 0
         self.batches: dict[str, int] = {}
         self.lanes: list[str] = []
+        self.session: Session | None = None  # while steps share this process
+        self._shared: SharedProcess | None = None
         self.serve(self.config.queues)
         self.log_descriptor = os.dup(2)
         self.log = logs.set_up_executor(self.config, self.log_descriptor)
@@ -90,7 +96,7 @@ class Executor:
         if self.config.owner:
             self.switcher = EnvironmentSwitcher(self.app.conf, startup.thread_caps, startup.began, self.setup)
         current.in_executor = True
-        request.request_of_process = lambda: self.runner.running
+        request.request_of_process = self._request_of_process
         self.runner.after_call = rich_output.after_step
         self.main_module = MainModule(self.runner, self.setup)
         self.garbage = GarbageCollector(blobs)
@@ -112,6 +118,14 @@ class Executor:
         if self.switcher and task.app.main == self.app.main:
             self.switcher.configure(task.app.conf)
 
+    def _request_of_process(self) -> request.Request | None:
+        session = self.session
+        return session.only_request() if session else self.runner.running
+
+    @property
+    def steps_left(self) -> float:
+        return (self.config.max_tasks_per_child or math.inf) - self.steps_done
+
     def serve(self, queues: list[str]) -> None:
         owner = self.config.owner
         self.lanes = [owner] if owner else [lane(owner, queue) for queue in queues]
@@ -131,6 +145,8 @@ class Executor:
             lifeline.silence(self.log_descriptor)
         elif command == "stop":
             self.stopping = True
+        elif command == "terminate" and (session := self.session):
+            session.terminate(*details)
 
     def work(self) -> None:
         store, limit = self.connection.store, self.config.max_tasks_per_child or math.inf
@@ -153,6 +169,13 @@ class Executor:
         began = time.perf_counter()  # on Windows the monotonic clock ticks more slowly than a batch runs
         if not self.stopping and (self.config.owner or claims[0].queue in self.lanes):
             self.journal.begin(claims)
+            if claims[0].flags & (CAPPED | ALONE) == CAPPED:
+                refused = self.enter(claims[0])
+                if refused:
+                    self.journal.record(refused, last=True)
+                    return [refused]
+                if self._share(claims[0]):
+                    return []
             if len(claims) > 1:
                 self.tell("batch")
             for claim in claims:
@@ -174,7 +197,26 @@ class Executor:
             self.batches.clear()
         self.batches[task] = max(min(fits, 4 * max(count, self.batches.get(task, 1) // 4), LARGEST_BATCH), 1)
 
-    def _run(self, claim: Claim) -> Outcome:
+    def _share(self, claim: Claim) -> bool:
+        """Run this step and those that can run beside it, and save their outcomes. False if it has to run alone."""
+        from nbtasks.worker.sharing.process import SharedProcess
+        from nbtasks.worker.sharing.session import Session
+
+        self._shared = self._shared or SharedProcess(self.runner, self.setup)
+        if not self._shared.can_begin_with(claim):
+            return False
+        self.capture.limit = self.app.conf.max_output_size
+        self.tell("shared")
+        self.session = Session(self, self._shared, claim)
+        self.session.run()
+        self.session = None
+        self._forget_step()
+        with self.capture.lock:
+            self.capture.finish()
+        return True
+
+    def enter(self, claim: Claim) -> Outcome | None:
+        """Become as this step's sender was. Where that cannot be done, it returns the step's outcome."""
         try:
             if not self.setup.choose(claim) or (self.switcher and not self.switcher.enter(claim.run, claim.context)):
                 self.stopping = True
@@ -184,6 +226,12 @@ class Executor:
         except Exception as error:
             refusal = DecodeError(f"The modules, settings or receivers that it was sent with are unusable: {error!r}")
             return Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(refusal))
+        return None
+
+    def _run(self, claim: Claim) -> Outcome:
+        refused = self.enter(claim)
+        if refused:
+            return refused
         self.capture.limit = self.app.conf.max_output_size
         self.garbage.before_step()
         outcome, attempt = self.runner.run(claim)
@@ -200,7 +248,6 @@ class Executor:
         """Let go of its code and globals."""
         self.runner.task = None
         self.main_module.forget_step()
-        rich_output.forget_step()
 
     def _take_notes(self, attempt: Attempt, printed: str) -> list[tuple[int, bytes]]:
         """What the step has to report since the last call. Hold the capture's lock."""
@@ -213,6 +260,10 @@ class Executor:
 
     def add_note(self, attempt: Attempt, kind: int, data: bytes) -> None:
         """After all that the step has printed so far."""
+        session = self.session
+        if session:
+            session.add_note(attempt, kind, data)
+            return
         with self.capture.lock:
             attempt.notes[:0] = [*self._take_notes(attempt, self.capture.so_far()), (kind, data)]
 

@@ -59,6 +59,8 @@ class Worker:
         patiently(check_reachable, app.conf.broker_connection_timeout)(self.supervisor.store, config.queues)
         intervals = {name: quantities.interval(task.rate_limit) for name, task in app.tasks.items()}
         rate_limits.declare(self.supervisor.store, intervals)
+        caps = {name: task.concurrency or 0 for name, task in app.tasks.items()}
+        rate_limits.declare(self.supervisor.store, caps, rate_limits.CAP)
 
     def _obey(self, supervisor: Supervisor, order: dict[str, Any]) -> None:
         obey(supervisor, order, list(self.app.tasks))

@@ -7,8 +7,9 @@ The file has a fixed size. Each part has one writer, so the two sides need no lo
 
     0   the serial of the batch that the supervisor has seized
     8   how far the executor has read its output
-    16  the serial of the executor's batch
-    24  that batch's records: its tickets, then its outcomes
+    16  while steps share the executor: its pulse, the step that is on its loop, and its next deadline
+    56  the serial of the executor's batch
+    64  that batch's records: its tickets, then its outcomes
 
 A record is its length, a CRC that is seeded by the serial, and its marshalled fields. So the records end at the first
 that is half written, or left over from an earlier batch.
@@ -18,8 +19,10 @@ the mark. So whichever comes first, the executor starts no step that the supervi
 """
 
 import marshal
+import mmap
 import os
 import struct
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple
@@ -29,9 +32,15 @@ from nbtasks.worker.scratch import JOURNAL_SIZE
 
 SEIZED_AT: Final = 0
 OUTPUT_POSITION_AT: Final = 8
-SERIAL_AT: Final = 16
+PULSE_AT: Final = 16
+ON_LOOP_AT: Final = 24
+DEADLINE_AT: Final = 32
+SERIAL_AT: Final = 56
 NUMBER_SIZE: Final = 8
 RECORD_HEAD: Final = struct.Struct(">II")  # length and CRC
+PULSE: Final = struct.Struct("d")
+ON_LOOP: Final = struct.Struct("q")
+DEADLINE: Final = struct.Struct("dqd")
 OUTCOMES_END: Final = JOURNAL_SIZE - 64  # leaves room for a record with no fields
 
 # Kinds of record. All but the first two end the batch.
@@ -46,6 +55,31 @@ class Ticket(NamedTuple):
     run: str
     number: int
     token: int
+
+    @property
+    def mark(self) -> int:
+        """Stands for the step in eight bytes, and is never zero."""
+        return (zlib.crc32(self.run.encode()) << 25) + self.number + 1
+
+
+class Deadline(NamedTuple):
+    """When an executor whose steps share it is to be killed, for a step that it has failed to stop."""
+
+    at: float  # by the monotonic clock
+    mark: int
+    time_limit: float  # that step's, or 0
+
+
+class Sharing(NamedTuple):
+    """An executor whose steps share it. The store knows which they are."""
+
+    pulse: float  # when it last showed that it can stop them
+    on_loop: int | None  # the mark of the one whose code its loop is running
+    deadline: Deadline | None
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.deadline is not None and self.deadline.at <= time.monotonic()
 
 
 class Batch(NamedTuple):
@@ -70,6 +104,28 @@ def note_output_position(descriptor: int, position: int) -> None:
     _write(descriptor, OUTPUT_POSITION_AT, position.to_bytes(NUMBER_SIZE))
 
 
+class SharingWriter:
+    """Writes through a map, since a step comes on to the loop at every `await`."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._map = mmap.mmap(descriptor, SERIAL_AT)
+        self.note_pulse()
+
+    def note_pulse(self) -> None:
+        self._map[PULSE_AT:ON_LOOP_AT] = PULSE.pack(time.monotonic())  # `pack_into` would first write zeros
+
+    def note_on_loop(self, mark: int) -> None:
+        """Zero for none."""
+        ON_LOOP.pack_into(self._map, ON_LOOP_AT, mark)
+
+    def note_deadline(self, deadline: Deadline | None) -> None:
+        DEADLINE.pack_into(self._map, DEADLINE_AT, *(deadline or (0, 0, 0)))
+
+    def end(self) -> None:
+        """Call it once the store has the last outcomes, or a death would pass for one between steps."""
+        self._map[PULSE_AT:SERIAL_AT] = bytes(SERIAL_AT - PULSE_AT)
+
+
 class JournalWriter:
     """The executor's side."""
 
@@ -83,6 +139,12 @@ class JournalWriter:
         self._end = SERIAL_AT
         tickets = [(claim.run, claim.number, claim.token) for claim in claims]
         self._append(self._serial.to_bytes(NUMBER_SIZE) + self._packed((TICKETS, tickets)))
+
+    def begin_sharing(self) -> SharingWriter:
+        """In place of the batch that it has begun."""
+        writer = SharingWriter(self._descriptor)
+        self.begin([])
+        return writer
 
     def record(self, outcome: Outcome, last: bool) -> bool:
         """Says whether the next step of the batch may start."""
@@ -125,6 +187,15 @@ class JournalReader:
     def read(self) -> Batch:
         """The batch of an executor that is suspended or dead."""
         return _batch(_read(self._descriptor, SERIAL_AT, JOURNAL_SIZE))
+
+    def sharing(self) -> Sharing | None:
+        """None unless steps share the executor."""
+        data = _read(self._descriptor, 0, SERIAL_AT)
+        [pulse], [on_loop] = PULSE.unpack_from(data, PULSE_AT), ON_LOOP.unpack_from(data, ON_LOOP_AT)
+        if not pulse:
+            return None
+        deadline = Deadline(*DEADLINE.unpack_from(data, DEADLINE_AT))
+        return Sharing(pulse, on_loop or None, deadline if deadline.mark else None)
 
     def output_position(self) -> int:
         return int.from_bytes(_read(self._descriptor, OUTPUT_POSITION_AT, NUMBER_SIZE))

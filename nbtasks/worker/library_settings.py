@@ -3,7 +3,7 @@
 import contextlib
 import pickle
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from nbtasks.core.calls import Call
@@ -59,6 +59,12 @@ class SettingsSwitcher:
         for library in self._libraries.values():
             if not library.is_unchanged():
                 library.write(self._settings.get(library.name, {}))
+
+    def restore_some(self, names: Iterable[str]) -> None:
+        for name in names:
+            library = self._libraries.get(name)
+            if library and not library.is_unchanged():
+                library.write(self._settings.get(name, {}))
 
     def meet_libraries(self, just_imported: str = "") -> None:
         """Note the own settings of those that are new, and give them the sender's."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from nbtasks.codec.plain_errors import plain_error
-from nbtasks.core.plan import ALONE, AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN
+from nbtasks.core.plan import ALONE, AT_MOST_ONCE, CAPPED, FAILURE, QUEUED, RAN_AGAIN
 from nbtasks.exceptions import WorkerLostError
 from nbtasks.store.contract import Store
 from nbtasks.store.records import ATTEMPT, Claim, ClaimRequest, Lease, Outcome
@@ -25,11 +25,27 @@ def blamed(claim: Claim, what_happened: str) -> Outcome:
     return Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(error))
 
 
+def in_doubt(claim: Claim, what_happened: str, runs_alone: bool) -> Outcome:
+    """The outcome of a step that was running beside others. It can be blamed only once it runs alone."""
+    if claim.flags & AT_MOST_ONCE:
+        return blamed(claim, what_happened)
+    return Outcome(claim.run, claim.number, claim.token, QUEUED, flags=RAN_AGAIN | ALONE if runs_alone else RAN_AGAIN)
+
+
+def is_often_lost(claim: Claim) -> bool:
+    """A kill from outside is no reason to run a thousand steps one by one, unless it keeps coming."""
+    return bool(claim.flags & RAN_AGAIN) and claim.token - claim.retries >= MOST_LOSSES
+
+
 def after_expiry(lease: Lease) -> list[Outcome]:
     """With no journal to say which step of a batch was running, none is blamed, and each runs alone next time."""
+    what_happened = f"({lease.holder}) stopped sending heartbeats"
     if len(lease.claims) == 1:
-        return [blamed(lease.claims[0], f"({lease.holder}) stopped sending heartbeats")]
-    return [Outcome(claim.run, claim.number, claim.token, QUEUED, flags=RAN_AGAIN | ALONE) for claim in lease.claims]
+        return [blamed(lease.claims[0], what_happened)]
+    return [
+        in_doubt(claim, what_happened, runs_alone=not claim.flags & CAPPED or is_often_lost(claim))
+        for claim in lease.claims
+    ]
 
 
 def take_back(store: Store, lease: Lease) -> None:

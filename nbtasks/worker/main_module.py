@@ -39,7 +39,7 @@ class MainModule:
             self._shared_scope = scope
 
     def _globals(self) -> dict[str, Any]:
-        task = self._runner.task
+        task = self._runner.current_task()
         if task is None:
             return {}
         function = task._internals.function or task.run

@@ -3,6 +3,8 @@
 An executor's standard output and error are one file, which also catches C code and child processes, and
 never blocks them. The journal says how far it has been read, so that the supervisor can save the
 last words of an executor that dies.
+
+Where steps share an executor, what Python code prints goes to the `OwnOutput` of the step whose context it is in.
 """
 
 import codecs
@@ -14,10 +16,12 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, Final
 
 RESTART_SIZE: Final = 1 << 23
 LARGEST_FILE: Final = 1 << 30  # where the file system cannot have holes
+_Decoder: Final = codecs.getincrementaldecoder("utf-8")
 
 
 def unread(descriptor: int, position: int, limit: int) -> str:
@@ -29,12 +33,59 @@ def unread(descriptor: int, position: int, limit: int) -> str:
         return ""
 
 
+class OwnOutput:
+    """Keeps the first and the last `limit // 2` bytes of one step's output, in memory."""
+
+    def __init__(self, limit: int) -> None:
+        self.pid: int | None = os.getpid()  # of the process whose writes it takes, until it is finished
+        self._half = limit // 2
+        self._lock = threading.RLock()
+        self._head = bytearray()  # not yet taken
+        self._tail = bytearray()
+        self._size = 0
+        self._decoder = _Decoder("replace")
+
+    def write(self, data: Any) -> int:
+        data = bytes(data)
+        with self._lock:
+            room = max(self._half - self._size, 0)
+            self._size += len(data)
+            self._head += data[:room]
+            self._tail += data[room:]
+            del self._tail[: max(len(self._tail) - self._half, 0)]
+        return len(data)
+
+    def so_far(self) -> str:
+        """The output since the last call, as far as it is within the first half."""
+        if not self._head:
+            return ""
+        with self._lock:
+            head, self._head = self._head, bytearray()
+            return self._decoder.decode(head)
+
+    def finish(self) -> str:
+        self.pid = None
+        with self._lock:
+            text = self.so_far() + _left_out(self._size - self._half - len(self._tail))
+            return text + self._decoder.decode(self._tail, final=True)
+
+
+own_output: Final[ContextVar[OwnOutput | None]] = ContextVar("nbtasks_output", default=None)
+
+
+def _left_out(size: int) -> str:
+    return f"\n[… {size:,} bytes of output left out …]\n" if size > 0 else ""
+
+
 class _Stream(io.FileIO):
     """A step does not fail because its output finds no room."""
 
     has_dropped = False
 
     def write(self, data: Any) -> int:
+        own = own_output.get()
+        if own and own.pid == os.getpid():
+            return own.write(data)
         try:
             return super().write(data)
         except OSError as error:
@@ -65,7 +116,7 @@ class Capture:
     def _begin(self) -> None:
         self._kept = self._cut = 0
         self._tail = b""
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._decoder = _Decoder("replace")
 
     def attach(self) -> None:
         """Point the standard streams at the file; again after a step has closed or replaced them."""
@@ -95,6 +146,15 @@ class Capture:
             self._free_what_was_read()
         self._note_position(self._read_to)
         return self._decoder.decode(head)
+
+    def has_news(self) -> bool:
+        return os.fstat(self._reader).st_size != self._read_to
+
+    def drain(self) -> str:
+        """All output since the last call, while steps go on. Hold the lock."""
+        text = self.so_far() + _left_out(self._cut - len(self._tail)) + self._decoder.decode(self._tail, final=True)
+        self._begin()
+        return text
 
     def _free_what_was_read(self) -> None:
         """By making a hole of it. Emptying the file would drop what a step has written since it was read."""
@@ -127,10 +187,7 @@ class Capture:
             self.attach()
         text = self.so_far()
         if self._kept:
-            left_out = self._cut - len(self._tail)
-            if left_out:
-                text += f"\n[… {left_out:,} bytes of output left out …]\n"
-            text += self._decoder.decode(self._tail, final=True)
+            text += _left_out(self._cut - len(self._tail)) + self._decoder.decode(self._tail, final=True)
             self._begin()
             if self._read_to > RESTART_SIZE:
                 self._restart()

@@ -17,7 +17,6 @@ from nbtasks.tasks.request import Attempt, report_progress, running_request
 from nbtasks.worker import import_hooks
 
 MOST_DISPLAYED: Final = 16 << 20  # bytes, by one attempt
-_displayed: tuple[Attempt | None, int] = None, 0
 _show_figures: Callable[[], None] | None = None
 _add_note: Callable[[Attempt, int, bytes], None]
 
@@ -37,29 +36,22 @@ def after_step() -> None:
         _show_figures()
 
 
-def forget_step() -> None:
-    global _displayed
-    _displayed = None, 0
-
-
 def display(*objects: Any, raw: bool = False, **options: Any) -> None:
     """Show objects in the run's view."""
-    global _displayed
     from nbtasks.codec import bundles
 
     request = running_request()
     attempt = request.attempt if request else None
     for shown in objects:
-        size = _displayed[1] if _displayed[0] is attempt else 0
-        if attempt and size > MOST_DISPLAYED:
+        if attempt and attempt.displayed > MOST_DISPLAYED:
             return
         bundle = bundles.normalized(shown) if raw else bundles.bundle_of(shown)
         if attempt is None or len(bundle) == 1:  # as text it keeps its place among what is printed
             print(bundle["text/plain"])
             continue
         data = bundles.pack(bundle, attempt.connection.codec)
-        _displayed = attempt, size + len(data)
-        if _displayed[1] > MOST_DISPLAYED:
+        attempt.displayed += len(data)
+        if attempt.displayed > MOST_DISPLAYED:
             print(f"[This step has displayed {format_size(MOST_DISPLAYED)}, and the rest is left out.]")
         else:
             _add_note(attempt, DISPLAY, data)

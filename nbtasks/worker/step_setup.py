@@ -25,6 +25,7 @@ from nbtasks.worker.library_settings import Seeder, SettingsSwitcher
 from nbtasks.worker.modules import ModuleSwitcher, SnapshotLoader
 
 MOST_TASKS: Final = 256
+OF_EACH_THREAD: Final = ("decimal", "numpy", "sklearn", "torch")  # they keep settings by thread or by context
 
 
 class StepSetup:
@@ -44,7 +45,7 @@ class StepSetup:
         self.supplies = self._modules.supplies
         self._differing: tuple[Any, list[str]] = None, []  # for the last call: see `_own_modules_that_differ`
         self._settings = SettingsSwitcher()
-        self._seeder = Seeder()
+        self.seeder = Seeder()
         self._variables = _raw_environment().copy()
         self._folder = os.getcwd()
 
@@ -54,7 +55,7 @@ class StepSetup:
         for name in LIBRARIES:
             import_hooks.when_imported(name, lambda module: self._settings.meet_libraries(module.__name__))
         for name in seeds.GENERATORS:
-            import_hooks.when_imported(name, self._seeder.seed_new)
+            import_hooks.when_imported(name, self.seeder.seed_new)
         import_hooks.around_outermost = self._around_import
         resources.around_build = self.keeping_changes
         taking.of_running_step = EMPTY
@@ -87,10 +88,10 @@ class StepSetup:
         self._is_untouched, self._computing = False, {}
         self._undo_last_step()
         self._settings.restore()
-        self._seeder.begin_step(Call(), 0, 0)
+        self.seeder.begin_step(Call(), 0, 0)
         with self.keeping_changes():
             yield
-        self._seeder.keep_own_seeds()
+        self.seeder.keep_own_seeds()
 
     @contextlib.contextmanager
     def keeping_changes(self) -> Iterator[None]:
@@ -148,30 +149,36 @@ class StepSetup:
 
     def _restore(self) -> None:
         self._undo_last_step()
-        try:
-            has_moved = os.getcwd() != self._folder
-        except FileNotFoundError:
-            has_moved = True
-        if has_moved:
+        if self._has_left_folder():
             os.chdir(self._folder)
         if not self._is_patched:
             resources.modules_revision += self._modules.patch(starts_over=not _has_set_up())
             self._is_patched = True
         self._settings.restore()
 
+    def _has_left_folder(self) -> bool:
+        try:
+            return os.getcwd() != self._folder
+        except FileNotFoundError:
+            return True
+
     def before_calling(self, task: Task[Any, Any], request: Request, outcome: Outcome) -> bool:
         """After the imports, which may draw numbers in one executor and not in the next."""
         attempt = request.attempt
         assert attempt
-        if self._modules.own and (differing := self._own_modules_that_differ(task, attempt.call)):
-            outcome.flags |= STALE
-            print(f"[This worker runs its own {', '.join(differing)}, which differs from the sender's.]")
+        if self._modules.own:
+            self.mark_if_stale(task, attempt.call, outcome)
         self._is_untouched = self._only_computes(task, request, attempt.call)
         if not self._is_untouched:
             if not self._has_restored:
                 self._restore()
-            self._seeder.begin_step(attempt.call, attempt.claim.number, attempt.claim.retries)
+            self.seeder.begin_step(attempt.call, attempt.claim.number, attempt.claim.retries)
         return self._is_untouched
+
+    def mark_if_stale(self, task: Task[Any, Any], call: Call, outcome: Outcome) -> None:
+        if self._modules.own and (differing := self._own_modules_that_differ(task, call)):
+            outcome.flags |= STALE
+            print(f"[This worker runs its own {', '.join(differing)}, which differs from the sender's.]")
 
     def _only_computes(self, task: Task[Any, Any], request: Request, call: Call) -> bool:
         if call.each:  # it has the code of its members, and does something else
@@ -203,6 +210,35 @@ class StepSetup:
     def _differs(self, name: str, digest: str) -> bool:
         known = None if self._modules.supplies(name) else imported.imported(name)
         return known is not None and imported.source_digest(known.source) != digest
+
+    # For steps that share the process
+
+    def begin_sharing(self) -> None:
+        """Once for them all, since putting things back would take them from under a running step."""
+        self._restore()
+        self._is_untouched = False
+
+    def restore_own_settings(self) -> None:
+        self._settings.restore_some(OF_EACH_THREAD)
+
+    def has_moved(self) -> bool:
+        """Whether a step has changed the environment or the folder."""
+        return _raw_environment() != self._variables or self._has_left_folder()
+
+
+class SetupBesideOthers:
+    """What is left to do for each step that shares the process."""
+
+    def __init__(self, setup: StepSetup) -> None:
+        self._setup = setup
+
+    def before_loading(self) -> None:
+        self._setup.restore_own_settings()
+
+    def before_calling(self, task: Task[Any, Any], request: Request, outcome: Outcome) -> bool:
+        assert request.attempt
+        self._setup.mark_if_stale(task, request.attempt.call, outcome)
+        return False
 
 
 def _raw_environment() -> dict[Any, Any]:

@@ -19,7 +19,7 @@ from nbtasks.exceptions import StoreError, StoreUnavailableError, TaskRevokedErr
 from nbtasks.local.processes import WorkerConfig
 from nbtasks.store.opening import open_store, patiently
 from nbtasks.store.records import OUTPUT, Claim, Outcome
-from nbtasks.worker import losses
+from nbtasks.worker import losses, shared_steps
 from nbtasks.worker.child import Child
 from nbtasks.worker.housekeeping import Housekeeper
 from nbtasks.worker.launching import ExecutorProcess
@@ -116,6 +116,8 @@ class Supervisor:
                 self._rescue(child)
             if child.limit and child.limit[0] <= now:
                 self._enforce_limit(child)
+            if child.is_shared:
+                shared_steps.enforce_deadline(child)
         for child in self._unburied[:]:
             try:
                 self._bury(child)
@@ -140,6 +142,10 @@ class Supervisor:
             self._fail(StoreError(*details))
         elif what == "batch":
             child.rescue_at = time.monotonic() + RESCUE_AFTER
+        elif what == "shared":
+            child.is_shared = True
+        elif what == "leaving":  # once its shared steps have ended; a few such are replaced at once
+            child.leaving |= sum(other.leaving for other in self.children) < self.config.concurrency
         elif what == "limit":
             seconds, ticket = details
             child.limit = time.monotonic() + seconds, seconds, ticket
@@ -227,6 +233,9 @@ class Supervisor:
 
     def terminate(self, run: str, steps: Collection[int]) -> None:
         for child in self.children:
+            if child.journal.sharing():
+                shared_steps.terminate(child, self.store, run, steps)
+                continue
             with child.suspended():
                 running = child.journal.read().running
                 if running and running.run == run and running.number in steps:
@@ -291,7 +300,22 @@ class Supervisor:
         codec = Codec(self.store.private, self.config.secret, self.store.max_value_size, self.store.blob)
         return OUTPUT, pack_output(text, codec.for_reply(claim.args))
 
+    def _bury_shared(self, child: Child) -> None:
+        leases = self.store.leases(holder=child.holder)
+        claims = {(claim.run, claim.number): claim for lease in leases for claim in lease.claims}
+        outcomes = shared_steps.after_death(child, list(claims.values()), bool(self.config.owner and not self._failure))
+        if outcomes and not child.verdict:
+            logger.info("Executor %s %s while it ran %d steps.", child.holder, child.how_it_ended(), len(claims))
+        if outcomes and (words := child.unread_output()):
+            first = outcomes[0]
+            first.notes = [self._last_words(claims[first.run, first.number], words), *first.notes]
+        self.store.finish_and_claim(child.holder, outcomes)
+        self.store.retire(child.holder)
+
     def _bury(self, child: Child) -> None:
+        if child.journal.sharing():
+            self._bury_shared(child)
+            return
         batch = child.journal.read()
         outcomes = {(outcome.run, outcome.number, outcome.token): outcome for outcome in batch.done}
         for claim in (claim for lease in self.store.leases(holder=child.holder) for claim in lease.claims):

@@ -8,11 +8,13 @@ from unittest import mock
 
 import redis
 
+from nbtasks.control import rate_limits
 from nbtasks.core import plan
 from nbtasks.results import handle_for
 from nbtasks.results.reference import Place
 from nbtasks.store.redis import RedisStore
 from nbtasks.store.sqlite import SQLiteStore, blobs
+from tests.faults import capped
 from tests.faults.sender import spec_of
 from tests.store.inspecting import connect
 from tests.support.canvases import expect, verify
@@ -50,6 +52,7 @@ def check_runs(ground, may_starve):
     logs = "".join(log.read_text(errors="replace") for log in ground.logs)
     assert "Traceback" not in logs, logs[max(logs.find("Traceback") - 200, 0) :][:4000]
     listed = {run.id: run for run in app._engine.connection.store.runs(1 << 30)}
+    figures["capped steps"] = capped.check_runs(ground, app, listed)
     for recipe, run, returned in sends(ground):
         attempts = executions.pop(run, {})
         if run not in listed:
@@ -105,6 +108,7 @@ def left_after_expiry(ground):
     folder, prefix = ground.disk.folder / "store", ground.fleet.settings.get("key_prefix")
     store = RedisStore(ground.redis.url, prefix, later) if ground.redis else SQLiteStore(folder, later)
     with contextlib.closing(store), mock.patch.object(blobs, "ABANDONED", 0):
+        rate_limits.declare(store, dict.fromkeys(capped.CAPS, 0), rate_limits.CAP)  # those are meant to last
         store.retire("anyone")  # which is when a killed writer's files are looked for
         while store.tidy(lambda owner: True):
             pass

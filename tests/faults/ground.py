@@ -25,7 +25,7 @@ class Ground:
         self.busy = set()  # what a fault that is still going on has hold of
         self.losses = defaultdict(list)  # by process id: when it was killed or frozen, and until when
         self._serials = itertools.count()
-        for name in "traces", "ledgers":
+        for name in "traces", "ledgers", "capped":
             (folder / name).mkdir()
         with contextlib.ExitStack() as self._stack:
             self.disk = self._closing(Disk(folder / "disk", megabytes))

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 
 from nbtasks.exceptions import StoreUnavailableError
-from tests.faults import audit
+from tests.faults import audit, capped
 from tests.faults.faults import FAULTS
 from tests.faults.ground import EXECUTORS, WORKERS, Ground, send
 from tests.support import eventually
@@ -85,5 +85,6 @@ def _calm_down(ground):
     except AssertionError as error:
         error.add_note(f"Stuck: {store.runs(5, owner='')}, {store.queues()}, {store.leases()}")
         raise
+    capped.check_room(ground)
     send(ground.workers, signal.SIGTERM)
     assert [worker.wait(60) for worker in ground.workers] == [0] * WORKERS

@@ -4,6 +4,7 @@ import os
 import random
 import time
 
+import tests.faults.capped
 import tests.support.canvas_tasks
 import tests.support.tasks  # noqa: F401
 from nbtasks import App, signals

@@ -16,6 +16,7 @@ from nbtasks import App
 from nbtasks.exceptions import ChordError, StoreUnavailableError, WorkerLostError
 from nbtasks.store.pieces import PIECE
 from nbtasks.store.sqlite.runs.sending import AT_ONCE
+from tests.faults import capped
 from tests.support.canvas_tasks import build
 from tests.support.canvases import EVERYTHING, random_spec
 
@@ -67,6 +68,8 @@ def main(seed):
                     sys.setprofile(None)
                 ledger.write("sent\n")
                 waiting.append(app._engine.sender().handle(parcel))
+                if count % 8 == 0 and not doomed:
+                    capped.send_some(app, rng)
                 time.sleep(0.01)
                 while not doomed and sum(app._engine.connection.store.queues().values()) > BACKLOG:
                     time.sleep(0.05)

@@ -12,3 +12,4 @@ def test_random_canvases_survive_every_kind_of_fault(kind, tmp_path):
     injected, figures = survive(kind, tmp_path, 1, lease=1, pause=0.08, may_starve=True, **limits)
     assert len(injected) == len(FAULTS[kind])
     assert figures["steps"] >= 300
+    assert figures["capped steps"]

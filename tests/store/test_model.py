@@ -12,13 +12,14 @@ from hypothesis.stateful import run_state_machine_as_test as explore
 from nbtasks.core import plan as p
 from nbtasks.core.plan import DELAYED, FAILURE, QUEUED, REVOKED, STARTED, SUCCESS, WAITING, Plan
 from nbtasks.exceptions import StoreUnavailableError
-from nbtasks.store.records import ACTIVE, CANCELLED, PAUSED, Change, ClaimRequest, Growth
+from nbtasks.store.records import ACTIVE, CANCELLED, PAUSED, Change, ClaimRequest, Growth, SharingRequest
 from tests.store.driving import Driver, outcome, step
 
 ROLES = [(0, p.NO_CAUSE)] * 3 + [(p.JOIN, p.NO_CAUSE), (p.ERRBACK, 0), (p.ERRBACK, 1), (0, 0)]
 NODES = st.tuples(st.sampled_from(ROLES), st.integers(0, 1), st.sets(st.integers(0, 5), max_size=2))
 ENDINGS = st.sampled_from([SUCCESS, FAILURE, WAITING, QUEUED, DELAYED, REVOKED])
 HOLDERS = st.sampled_from("ab")
+SERIALS = itertools.count(1)
 PICKS = st.integers(0, 50)
 
 
@@ -255,6 +256,93 @@ class Machine(RuleBasedStateMachine):
             self.store.finish_and_claim("c", [outcome(claim) for claim in lease.claims])
         self.store.forget(self.run)
         assert self.store.run(self.run) is None
+
+
+class CappedMachine(RuleBasedStateMachine):
+    """Runs of one capped task. A step is in `held` from its claim until anything takes it from its holder."""
+
+    CAP = 3
+
+    def __init__(self, store, clock, task):
+        super().__init__()
+        self.store, self.clock, self.task, self.drive = store, clock, task, Driver(store)
+        self.cap, self.runs, self.held, self.claims = self.CAP, [], {}, []
+
+    def numbers(self, run, *states):
+        return [number for number, state in enumerate(self.drive.states(run)) if state in states]
+
+    def count(self, *states):
+        return sum(len(self.numbers(run, *states)) for run in self.runs)
+
+    @initialize()
+    def begin(self):
+        self.send()
+
+    @rule()
+    def send(self):
+        self.runs.append(f"{self.task}-{len(self.runs)}")
+        self.drive.send([step(task=self.task, flags=p.CAPPED, cap=self.CAP) for _ in range(4)], self.runs[-1])
+
+    @rule(holder=HOLDERS, most=st.integers(0, 4), pick=PICKS, ending=ENDINGS, times=st.integers(1, 2))
+    def finish_and_claim_more(self, holder, most, pick, ending, times):
+        outcomes = []
+        if self.claims and ending != WAITING:
+            claim = self.claims[pick % len(self.claims)]
+            outcomes.append(outcome(claim, ending, delay=50))
+            self.held.pop(claim, None)
+        request = SharingRequest(next(SERIALS), ["default"], [self.task], most)
+        replies = [self.store.finish_and_claim_more(holder, outcomes, request) for _ in range(times)]
+        claims = sorted(replies[0].claims)
+        assert sorted(replies[-1].claims) == claims and not replies[0].others_wait
+        assert len(claims) <= min(most, max(self.cap - len(self.held), 0))
+        self.held.update(dict.fromkeys(claims, holder))
+        self.claims += claims
+
+    @rule(cap=st.sampled_from([None, 1, 5]))
+    def set_cap(self, cap):
+        self.store.set_cap(self.task, cap)
+        self.cap = cap or self.CAP
+
+    @rule(pick=PICKS, action=st.sampled_from(["cancel", "revoke", "reset"]))
+    def steer(self, pick, action):
+        run = self.runs[pick % len(self.runs)]
+        if action == "cancel":
+            self.store.cancel(run)
+        elif action == "revoke":
+            self.store.revoke(run, self.numbers(run, QUEUED))
+        else:
+            self.store.pause(run, "t")
+            again = self.numbers(run, STARTED, REVOKED)
+            changes = [Change(n, WAITING, "{}", 0, p.DOOMED, p.NO_CAUSE, 0, 0, p.NO_CAUSE, self.CAP) for n in again]
+            self.store.rewrite(run, "t", changes)
+            self.store.unpause(run, "t", "", "{}")
+            self.held = {claim: holder for claim, holder in self.held.items() if claim.run != run}
+
+    @rule(holder=HOLDERS)
+    def no_room_is_lost(self, holder):
+        for _ in range(2 * self.cap):
+            self.clock.ahead += 100
+            self.finish_and_claim_more(holder, 4, 0, WAITING, 1)
+        assert len(self.held) >= self.cap or not self.count(DELAYED, p.THROTTLED, QUEUED)
+
+    @invariant()
+    def leases_list_what_is_held(self):
+        listed = {(it.run, it.number, it.token): lease.holder for lease in self.store.leases() for it in lease.claims}
+        assert listed == {(it.run, it.number, it.token): holder for it, holder in self.held.items()}
+
+    def teardown(self):
+        for run in self.runs:
+            self.store.cancel(run)
+        self.store.finish_and_claim("c", [outcome(claim) for claim in self.held])
+
+
+@pytest.mark.parametrize("store", ["sqlite", "redis"], indirect=True)
+def test_a_cap_is_never_exceeded_and_never_leaks(store, clock):
+    names = map("task{}".format, itertools.count())
+    quick = settings(
+        max_examples=30, stateful_step_count=25, derandomize=True, deadline=None, suppress_health_check=HealthCheck
+    )
+    explore(lambda: CappedMachine(store, clock, next(names)), settings=quick)
 
 
 def test_a_store_does_what_the_model_does(store, clock):

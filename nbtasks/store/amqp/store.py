@@ -32,7 +32,17 @@ from nbtasks.store.amqp.link import Link
 from nbtasks.store.amqp.outages import OutageLog
 from nbtasks.store.amqp.publisher import Publisher
 from nbtasks.store.contract import Store
-from nbtasks.store.records import Claim, ClaimRequest, Growth, NewRun, Outcome, Ready, is_reserved
+from nbtasks.store.records import (
+    Claim,
+    ClaimRequest,
+    Growth,
+    MoreClaims,
+    NewRun,
+    Outcome,
+    Ready,
+    SharingRequest,
+    is_reserved,
+)
 
 logger = logging.getLogger("nbtasks.worker")
 IDENTITY: Final = "amqp", "store"
@@ -196,6 +206,13 @@ class BrokeredStore:
         if wait:
             return self._await_steps(holder, request, wait)
         return []
+
+    def finish_and_claim_more(self, holder: str, outcomes: Sequence[Outcome], request: SharingRequest) -> MoreClaims:
+        """It came to its first step through a message, and needs none for those that it takes beside that one."""
+        more = self._store.finish_and_claim_more(holder, outcomes, request)
+        if outcomes or more.claims or more.others_wait:
+            self._announcer.wake()
+        return more
 
     def _claim(self, holder: str, outcomes: Sequence[Outcome], request: ClaimRequest, wait: float = 0) -> list[Claim]:
         """Claim from the queues that it had a message from, and announce what it leaves behind."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from nbtasks.store.records import Claim, ClaimRequest, Lease, Outcome, Worker
+from nbtasks.store.records import Claim, ClaimRequest, Lease, MoreClaims, Outcome, SharingRequest, Worker
 
 
 class Leases(ABC):
@@ -30,6 +30,17 @@ class Leases(ABC):
         in which they were sent, also when they are handed back. A task's THROTTLED steps take turns likewise.
 
         A rate limit never makes a step wait longer than one interval from now, even if the clock has gone back.
+
+        A step with a cap is claimed only while fewer CAPPED steps of its task than that are STARTED, in all runs and
+        lanes. Otherwise it becomes THROTTLED, and is queued again when one of those stops being STARTED.
+        """
+
+    @abstractmethod
+    def finish_and_claim_more(self, holder: str, outcomes: Sequence[Outcome], request: SharingRequest) -> MoreClaims:
+        """As `finish_and_claim`, for a holder that goes on holding its other steps. It never blocks.
+
+        Where it is the turn of a step that the request leaves out, the wanted steps behind that one are claimed all
+        the same, and the turn stays. A repeated call returns those of the first one's claims that are still held.
         """
 
     @abstractmethod

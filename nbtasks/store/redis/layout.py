@@ -131,6 +131,7 @@ def unpack_definition(definition: bytes | None) -> tuple[str, bytes]:
 
 def plan_fields(plan: Plan, listener: bytes = b"") -> Iterator[bytes]:
     """Field, value, field, value... for a plan's steps as STAGED, with a listener on its head."""
+    capped: set[str] = set()
     for number, step in enumerate(plan.steps, plan.first):
         field = b"%06x" % number
         successors = step_ids(step.next) if len(step.next) <= NARROW else WIDE.encode()
@@ -143,6 +144,10 @@ def plan_fields(plan: Plan, listener: bytes = b"") -> Iterator[bytes]:
         yield b"%b%b\0%b\0\0\0%b\0%b\0" % (numbers, name(step.task), name(step.queue), listeners, successors)
         yield b"d" + field
         yield b"%b\0%b" % (step.call.encode(), step.args)
+        if step.cap and step.task not in capped:
+            capped.add(step.task)
+            yield b"k" + name(step.task)
+            yield b"%d" % step.cap
         if len(step.next) > NARROW:
             for piece, some in enumerate(pieces(step.next)):
                 yield b"f%b%d" % (field, piece)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from nbtasks.store.contract.leases import Leases
-from nbtasks.store.records import Claim, ClaimRequest, Lease, Outcome, Worker
+from nbtasks.store.records import Claim, ClaimRequest, Lease, MoreClaims, Outcome, SharingRequest, Worker
 from nbtasks.store.redis.base import RedisBase
 from nbtasks.store.redis.layout import name, optional, pack, pack_outcomes, text, unpack_claims
 
 
 class RedisLeases(RedisBase, Leases):
-    """The scripts are in lua/finish_and_claim.lua and lua/leases.lua."""
+    """The scripts are in lua/finish_and_claim.lua, lua/sharing.lua and lua/leases.lua."""
 
     def finish_and_claim(
         self, holder: str, outcomes: Sequence[Outcome], request: ClaimRequest | None = None, wait: float = 0
@@ -26,6 +26,12 @@ class RedisLeases(RedisBase, Leases):
         if isinstance(reply, list):
             return unpack_claims(*reply)
         return []
+
+    def finish_and_claim_more(self, holder: str, outcomes: Sequence[Outcome], request: SharingRequest) -> MoreClaims:
+        lanes, tasks, runs = (list(map(name, texts)) for texts in (request.lanes, request.tasks, request.skipped_runs))
+        wants = pack([request.serial, lanes, tasks, request.most, runs])
+        others_wait, again, *claims = self._call("finish_and_claim_more", name(holder), pack_outcomes(outcomes), wants)
+        return MoreClaims(unpack_claims(*claims), bool(others_wait), float(again))
 
     def report(self, run: str, number: int, token: int, notes: Sequence[tuple[int, bytes]]) -> None:
         self._call("report", name(run), b"%06x" % number, b"%d" % token, pack(list(notes)), once=True)

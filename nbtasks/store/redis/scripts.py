@@ -28,11 +28,12 @@ class Group(NamedTuple):
 GROUPS: Final = (
     Group(GROWS, "sending", "submit stage activate reserve extend"),
     Group(GROWS, "claims outcomes turns gates finish_and_claim", "finish_and_claim report"),
+    Group(GROWS, "claims outcomes turns gates finish_and_claim sharing", "finish_and_claim_more"),
     Group(GROWS, "steering", "pause rewrite unpause swap_context hand_over"),
     Group(GROWS, "entries", "put_entry swap_entry"),
     Group(MAKES_ROOM, "sending", "withdraw"),
     Group(MAKES_ROOM, "reading", "ready listen_to_step listen_to_log listen_to_runs"),
-    Group(MAKES_ROOM, "steering", "cancel revoke prune purge set_interval"),
+    Group(MAKES_ROOM, "steering", "cancel revoke prune purge set_interval set_cap"),
     Group(MAKES_ROOM, "entries housekeeping", "drain delete forget keep due review delete_entries discard_uploads"),
     Group(MAKES_ROOM, "claims leases", "heartbeat workers leases retire"),
     Group(MAKES_ROOM, "mail", "post collect"),

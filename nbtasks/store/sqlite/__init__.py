@@ -2,7 +2,8 @@
 
 - `store` joins the contract's parts, `runs/`, `leases`, `mail` and `entries`, which build on `base`.
 - `transaction` is one atomic change. Within it, `outcomes` ends steps, `claims` picks the next ones by `turns` and
-  `gates` (rate limits), `deferred` does large work in pieces, and `idle` chooses whom to wake.
+  `gates` (rate limits and caps), `sharing` picks more for an executor that holds some, `deferred` does large work in
+  pieces, and `idle` chooses whom to wake.
 - `schema.sql` has the tables, `formats` their migrations, and `blobs` the large values.
 - `database`, `session`, `files` and `hosts` open the file, and `guarding` keeps forks out of a call.
 - `cleaning` measures a store and frees its room, for `disk` and `clean`. `peeking` reads one without opening it.

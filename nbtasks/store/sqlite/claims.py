@@ -1,10 +1,10 @@
 """Picking an executor's next steps."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
-from nbtasks.core.plan import ALONE, DELAYED, NO_STEP, QUEUED, STARTED
+from nbtasks.core.plan import ALONE, CAPPED, DELAYED, NO_STEP, QUEUED, STARTED
 from nbtasks.store.pieces import PIECE, pieces
 from nbtasks.store.records import CANCELLED, Claim, ClaimRequest, Value
 from nbtasks.store.sqlite.deferred import do_deferred
@@ -13,14 +13,21 @@ from nbtasks.store.sqlite.transaction import NUMBER, Transaction
 from nbtasks.store.sqlite.turns import LANE, Turn, next_turn
 
 # Rows stay plain tuples here, since every step of every run passes through.
-COLUMNS: Final = "key, token, flags, task, call, args, queue, priority, source, uses, retries, losses, interval"
-KEY, TOKEN, FLAGS, TASK, CALL, ARGS, QUEUE, PRIORITY, SOURCE, USES, RETRIES, LOSSES, INTERVAL = range(13)
+COLUMNS: Final = "key, token, flags, task, call, args, queue, priority, source, uses, retries, losses, interval, cap"
+KEY, TOKEN, FLAGS, TASK, CALL, ARGS, QUEUE, PRIORITY, SOURCE, USES, RETRIES, LOSSES, INTERVAL, CAP = range(14)
+UNBATCHED: Final = ALONE | CAPPED
 
 
 def held_claims(tx: Transaction, holder: str, keys: Sequence[int]) -> list[Claim]:
     """Those of these steps that are still STARTED under this holder."""
     rows = [row for some in pieces(keys) for row in tx.steps(f"{COLUMNS}, state, holder", some)]
     return [_claim(tx, row, row[TOKEN]) for row in rows if row[-2:] == (STARTED, holder)]
+
+
+def still_held(tx: Transaction, holder: str, keys: Sequence[int]) -> list[int]:
+    """As `held_claims`, where their keys are enough."""
+    rows = [row for some in pieces(keys) for row in tx.steps("key, state, holder", some)]
+    return [key for key, state, held_by in rows if (state, held_by) == (STARTED, holder)]
 
 
 def _claim(tx: Transaction, row: Any, token: int) -> Claim:
@@ -54,21 +61,33 @@ class Claimer:
             self.next_look = 0
 
     def claim(self, holder: str, request: ClaimRequest) -> list[Claim]:
-        tx = self.tx
         for lane_name in request.lanes:
             rows = self._pick(lane_name, request)
             if rows:
-                self.keys = [row[KEY] for row in rows]
-                tx.sql_many(
-                    f"UPDATE steps SET state = {STARTED}, token = token + 1, holder = ?, started = ?,"
-                    " value = x'' WHERE key = ?",
-                    [(holder, tx.now, key) for key in self.keys],
-                )
-                for key in self.keys:
-                    tx.moved(tx.run_of(key), key & NUMBER, STARTED)
-                tx.lanes_to_wake.update(request.lanes)
-                return [_claim(tx, row, row[TOKEN] + 1) for row in rows]
+                self.tx.lanes_to_wake.update(request.lanes)
+                return self._start(holder, rows)
         return []
+
+    def _start(self, holder: str, rows: list[Any]) -> list[Claim]:
+        tx = self.tx
+        if self.gates.has_cap_override:
+            rows = list(map(self._with_override, rows))
+        self.keys = [row[KEY] for row in rows]
+        tx.sql_many(
+            f"UPDATE steps SET state = {STARTED}, token = token + 1, holder = ?, started = ?,"
+            " value = x'' WHERE key = ?",
+            [(holder, tx.now, key) for key in self.keys],
+        )
+        for key in self.keys:
+            tx.moved(tx.run_of(key), key & NUMBER, STARTED)
+        return [_claim(tx, row, row[TOKEN] + 1) for row in rows]
+
+    def _with_override(self, row: Any) -> Any:
+        """A step that was sent with no cap has to be counted too."""
+        if row[FLAGS] & CAPPED or not self.gates.of(row[TASK]).cap:
+            return row
+        self.tx.sql(f"UPDATE steps SET flags = flags | {CAPPED} WHERE key = ?", (row[KEY],))
+        return *row[:FLAGS], row[FLAGS] | CAPPED, *row[FLAGS + 1 :]
 
     def _pick(self, lane_name: str, request: ClaimRequest) -> list[Any]:
         budget = PIECE
@@ -93,27 +112,35 @@ class Claimer:
         with contextlib.closing(turn.steps(COLUMNS)) as rows:
             for first in rows:
                 gate = self.gates.of(first[TASK])
-                is_throttled = gate.interval(first[INTERVAL]) and gate.opens > self.tx.now
-                if not is_throttled and not self._is_cancelled(first):
+                if self._can_start(first, gate):
                     return refused, self._batch(first, rows, gate, request)
                 refused.append(first)
                 if len(refused) == budget:
                     break
         return refused, []
 
+    def _can_start(self, row: Any, gate: Gate) -> bool:
+        if gate.interval(row[INTERVAL]) and gate.opens > self.tx.now:
+            return False
+        if (gate.cap or row[CAP]) and not self.gates.room(gate, row[CAP]):
+            return False
+        return not self._is_cancelled(row)
+
     def _batch(self, first: Any, following: Any, gate: Gate, request: ClaimRequest) -> list[Any]:
         batch, size = [first], request.batches.get(gate.task, request.others)
-        if size <= 1 or first[FLAGS] & ALONE or gate.interval(first[INTERVAL]):
+        if size <= 1 or first[FLAGS] & UNBATCHED or gate.cap or gate.interval(first[INTERVAL]):
             return batch
         for row in following:
-            if row[TASK] != gate.task or row[FLAGS] & ALONE or gate.interval(row[INTERVAL]) or self._is_cancelled(row):
+            if row[TASK] != gate.task or row[FLAGS] & UNBATCHED:
+                break
+            if gate.interval(row[INTERVAL]) or self._is_cancelled(row):
                 break
             batch.append(row)
             if len(batch) == size:
                 break
         return batch
 
-    def _pass_gate(self, picked: list[Any], lane_name: str) -> list[Any]:
+    def _pass_gate(self, picked: list[Any], lane_name: str, may_swap: Callable[[Any], bool] = bool) -> list[Any]:
         """A rate-limited step gives its place to the one that the gate let through, whose turn it is."""
         first = picked[0]
         gate = self.gates.of(first[TASK])
@@ -125,7 +152,7 @@ class Claimer:
                 " AND task = ?",
                 (gate.admitted, lane_name, first[PRIORITY], gate.task),
             )
-            if admitted and not self._is_cancelled(admitted):
+            if admitted and may_swap(admitted) and admitted[CAP] == first[CAP] and not self._is_cancelled(admitted):
                 first = admitted
         self.gates.close(gate, gate.interval(first[INTERVAL]), lane_name)
         return [first]

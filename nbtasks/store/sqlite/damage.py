@@ -11,7 +11,20 @@ from nbtasks.store.records import STAGING
 from nbtasks.store.sqlite.deferred import cancel
 from nbtasks.store.sqlite.transaction import NUMBER, STEP_BITS, Transaction
 
-NUMBERS: Final = ("flags", "waits", "cause", "floor", "uses", "token", "source", "due", "delay", "eta", "interval")
+NUMBERS: Final = (
+    "flags",
+    "waits",
+    "cause",
+    "floor",
+    "uses",
+    "token",
+    "source",
+    "due",
+    "delay",
+    "eta",
+    "interval",
+    "cap",
+)
 TEXTS: Final = ("lane", "queue", "holder", "task", "call", "next")
 
 logger = logging.getLogger("nbtasks.store")
@@ -42,6 +55,8 @@ def set_damage_aside(tx: Transaction) -> None:
         ("deferred work", f"DELETE FROM chores WHERE {bad_deferred}"),
         ("a run's listeners", f"UPDATE runs SET listeners = '' WHERE {_not_list('listeners', ' :-')}"),
         ("an executor's hold", f"UPDATE leases SET held = '' WHERE {_not_list('held')}"),
+        ("an executor's last claim", f"UPDATE leases SET newest = '' WHERE {_not_list('newest')}"),
+        ("a cap", f"UPDATE gates SET cap = NULL WHERE {_not_numbers('coalesce(cap, 0)')}"),
         ("a timekeeper", f"UPDATE leases SET kept_time = 0 WHERE {_not_numbers('kept_time')}"),
         ("a rate limit", f"UPDATE gates SET opens = 0, wake = 0, written = 0 WHERE {bad_gate}"),
         ("a round of turns", f"DELETE FROM turns WHERE {_not_numbers('last', 'until')}"),

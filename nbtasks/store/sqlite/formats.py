@@ -16,7 +16,8 @@ MIGRATIONS: Final = {
         CREATE INDEX named_runs ON runs (name) WHERE named;
         DROP INDEX throttled_steps;
         DROP INDEX queued_steps;
-        CREATE INDEX throttled_steps ON steps (task, priority, key >> 24, due) WHERE state = 3;
+        CREATE INDEX limited_steps ON steps (task, state, iif(state = 4, lane, ''), priority, key >> 24, due)
+            WHERE state = 3 OR flags & 32768;
         CREATE INDEX queued_steps ON steps (lane, priority, key >> 24, due) WHERE state = 4;
         CREATE TABLE turns (
             state INTEGER,
@@ -29,6 +30,10 @@ MIGRATIONS: Final = {
         ALTER TABLE leases ADD COLUMN kept_time REAL NOT NULL DEFAULT 0;
         ALTER TABLE gates ADD COLUMN written REAL NOT NULL DEFAULT 0;
         ALTER TABLE gates ADD COLUMN admitted INTEGER;
+        ALTER TABLE gates ADD COLUMN cap INTEGER;
+        ALTER TABLE steps ADD COLUMN cap INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE leases ADD COLUMN serial INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE leases ADD COLUMN newest TEXT NOT NULL DEFAULT '';
     """,
 }
 

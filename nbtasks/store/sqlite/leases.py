@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from nbtasks.core.plan import STARTED
 from nbtasks.store.contract.leases import Leases
-from nbtasks.store.records import PROGRESS, Claim, ClaimRequest, Lease, Outcome, Worker
+from nbtasks.store.records import PROGRESS, Claim, ClaimRequest, Lease, MoreClaims, Outcome, SharingRequest, Worker
 from nbtasks.store.sqlite.base import LONGEST_SLEEP, SQLiteBase
-from nbtasks.store.sqlite.claims import Claimer, held_claims
+from nbtasks.store.sqlite.claims import Claimer, held_claims, still_held
 from nbtasks.store.sqlite.deferred import do_deferred
 from nbtasks.store.sqlite.idle import IdleExecutors, join_lanes, split_lanes
 from nbtasks.store.sqlite.outcomes import save_outcomes
+from nbtasks.store.sqlite.sharing import SharingClaimer
 from nbtasks.store.sqlite.transaction import Transaction
 from nbtasks.store.timers import SOON
 
@@ -36,6 +37,11 @@ class SQLiteLeases(SQLiteBase, Leases):
             self._database.session().sleep(min(wait, sleep, LONGEST_SLEEP))
             return self.finish_and_claim(holder, (), request)
         return claims
+
+    def finish_and_claim_more(self, holder: str, outcomes: Sequence[Outcome], request: SharingRequest) -> MoreClaims:
+        more = self._despite_damage(self._finish_and_claim_more, holder, outcomes, request)
+        self._delete_dropped_files()
+        return more
 
     def report(self, run: str, number: int, token: int, notes: Sequence[tuple[int, bytes]]) -> None:
         with self._change() as tx:
@@ -120,6 +126,27 @@ class SQLiteLeases(SQLiteBase, Leases):
             query = "UPDATE leases SET held = ?, port = ?, lanes = ?, kept_time = ?, idle_since = ? WHERE holder = ?"
             tx.sql(query, (*after, tx.now, holder))
         return claims, next_look
+
+    def _finish_and_claim_more(self, holder: str, outcomes: Sequence[Outcome], request: SharingRequest) -> MoreClaims:
+        with self._change() as tx:
+            saved = save_outcomes(tx, outcomes)
+            row = tx.row("SELECT held, serial, newest FROM leases WHERE holder = ?", (holder,))
+            if row is None:
+                return MoreClaims([], False, math.inf)
+            held, serial, newest = row
+            if serial == request.serial:
+                return MoreClaims(held_claims(tx, holder, [int(key) for key in newest.split()]), False, 0)
+            claimer = SharingClaimer(tx, request)
+            claims = claimer.claim_more(holder)
+            keys = set(held.split()).difference(map(str, saved))
+            if len(saved) < len(outcomes):  # some were taken from it, and it may hold one of those again
+                keys = set(map(str, still_held(tx, holder, [int(key) for key in keys])))
+            claimed = list(map(str, claimer.keys))
+            tx.sql(
+                "UPDATE leases SET held = ?, serial = ?, newest = ?, port = 0, kept_time = 0 WHERE holder = ?",
+                (" ".join(keys.union(claimed)), request.serial, " ".join(claimed), holder),
+            )
+        return MoreClaims(claims, claimer.others_wait, max(claimer.next_look - tx.now, 0))
 
     def _leases(self, holder: str | None, expired: bool) -> list[Lease]:
         query = "SELECT holder, until, held FROM leases WHERE holder = coalesce(?, holder) AND until <= ?"

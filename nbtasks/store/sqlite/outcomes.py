@@ -1,13 +1,15 @@
 """Saving how claims ended."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
-from nbtasks.core.plan import DELAYED, DOOMED, GREW, NO_CAUSE, REPLACED, STARTED, SUCCESS, TO_PRUNE, WAITING
+from nbtasks.core.plan import CAPPED, DELAYED, DOOMED, GREW, NO_CAUSE, REPLACED, STARTED, SUCCESS, TO_PRUNE, WAITING
 from nbtasks.store.deferred import Deferred
 from nbtasks.store.pieces import NARROW, pieces
 from nbtasks.store.records import CANCELLED, GROWN, Outcome, lane
 from nbtasks.store.sqlite.deferred import count_uses
+from nbtasks.store.sqlite.gates import Gates
 from nbtasks.store.sqlite.transaction import RunRow, Transaction
 
 _STOPPED: Final = DOOMED | TO_PRUNE
@@ -29,7 +31,7 @@ def save_outcomes(tx: Transaction, outcomes: Sequence[Outcome]) -> list[int]:
         for key, state, token, flags, successors in tx.steps("key, state, token, flags, next", keys):
             if state == STARTED:
                 current[key] = token, flags, successors
-    saved, endings = [], []
+    saved, endings, capped = [], [], []
     for key, (run, outcome) in by_key.items():
         if key not in current:
             continue
@@ -37,6 +39,8 @@ def save_outcomes(tx: Transaction, outcomes: Sequence[Outcome]) -> list[int]:
         if token != outcome.token:
             continue
         saved.append(key)
+        if flags & CAPPED:
+            capped.append(key)
         number = outcome.number
         for kind, data in outcome.notes:
             tx.log(run, kind, number, data)
@@ -61,6 +65,8 @@ def save_outcomes(tx: Transaction, outcomes: Sequence[Outcome]) -> list[int]:
         endings,
     )
     tx.release()
+    if capped:
+        Gates(tx).refill(Counter(task for keys in pieces(capped) for (task,) in tx.steps("task", keys)))
     return saved
 
 

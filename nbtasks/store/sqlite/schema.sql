@@ -55,10 +55,14 @@ CREATE TABLE steps (
     task TEXT NOT NULL,
     call TEXT NOT NULL,
     args BLOB NOT NULL,
-    value BLOB NOT NULL DEFAULT x''
+    value BLOB NOT NULL DEFAULT x'',
+    cap INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX delayed_steps ON steps (due) WHERE state = 2;
-CREATE INDEX throttled_steps ON steps (task, priority, key >> 24, due) WHERE state = 3;
+-- THROTTLED steps, and CAPPED ones in any state: a cap is checked by counting those that run, so nothing can leak.
+-- One index serves both, since each further one is opened for every change to any step.
+CREATE INDEX limited_steps ON steps (task, state, iif(state = 4, lane, ''), priority, key >> 24, due)
+    WHERE state = 3 OR flags & 32768;
 CREATE INDEX queued_steps ON steps (lane, priority, key >> 24, due) WHERE state = 4;
 
 -- Whose turn it is among a lane's queued steps, or a task's throttled ones: the first run after `last`, up to `until`.
@@ -102,17 +106,20 @@ CREATE TABLE leases (
     idle_since REAL NOT NULL DEFAULT 0,
     port INTEGER NOT NULL DEFAULT 0,     -- where to wake it while it is idle
     lanes TEXT NOT NULL DEFAULT '',      -- what for, each between newlines
-    kept_time REAL NOT NULL DEFAULT 0    -- when it last looked, if it did so as its lanes' timekeeper
+    kept_time REAL NOT NULL DEFAULT 0,   -- when it last looked, if it did so as its lanes' timekeeper
+    serial INTEGER NOT NULL DEFAULT 0,   -- of its last `finish_and_claim_more`
+    newest TEXT NOT NULL DEFAULT ''      -- keys of the steps that that call claimed
 ) WITHOUT ROWID;
 
--- A rate limit's state.
+-- The state of a task's rate limit and cap.
 CREATE TABLE gates (
     task TEXT PRIMARY KEY,
     opens REAL NOT NULL DEFAULT 0,       -- when the next step may start
     wake REAL,                           -- when to queue the next THROTTLED step, if there may be one
     override REAL,                       -- replaces the steps' own interval
     written REAL NOT NULL DEFAULT 0,     -- shows if the clock has gone back since
-    admitted INTEGER                     -- the step that was let through, until any starts
+    admitted INTEGER,                    -- the step that was let through, until any starts
+    cap INTEGER                          -- replaces the steps' own
 ) WITHOUT ROWID;
 
 CREATE TABLE mail (key INTEGER PRIMARY KEY, box TEXT NOT NULL, message TEXT NOT NULL, posted REAL NOT NULL);

@@ -248,7 +248,10 @@ class Transaction:
 
     def queue(self, which: str, parameter: Any) -> None:
         """Queue the DELAYED or THROTTLED steps that this condition picks."""
-        rows = self.sql(f"SELECT key, lane FROM steps WHERE {which}", (parameter,)).fetchall()
+        self.queue_steps(self.sql(f"SELECT key, lane FROM steps WHERE {which}", (parameter,)).fetchall())
+
+    def queue_steps(self, rows: Sequence[tuple[int, str]]) -> None:
+        """Each is given by its key and its lane."""
         self.sql_many(f"UPDATE steps SET state = {QUEUED} WHERE key = ?", [(key,) for key, _ in rows])
         for key, lane_name in rows:
             self.moved(self.run_of(key), key & NUMBER, QUEUED)

@@ -11,14 +11,15 @@ from nbtasks.core.plan import QUEUED, THROTTLED
 from nbtasks.store.sqlite.transaction import STEP_BITS, Transaction
 
 RUN: Final = f"key >> {STEP_BITS}"  # spelled as in the indexes
+LANE_IF_QUEUED: Final = f"iif(state = {QUEUED}, lane, '')"  # likewise
 
 
 class Line:
     """The statements for one kind of waiting line: the steps in one state that have the same value in a column."""
 
-    def __init__(self, state: int, column: str) -> None:
+    def __init__(self, state: int, column: str, index_terms: str = "") -> None:
         self.state = state
-        steps = f"FROM steps WHERE state = {state} AND {column} = ?1"
+        steps = f"FROM steps WHERE state = {state} AND {column} = ?1{index_terms}"
         self.front = (
             f"SELECT best, oldest, (SELECT {RUN} {steps} AND priority = best ORDER BY {RUN} DESC LIMIT 1),"
             " coalesce(last, 0), coalesce(until, 0)"
@@ -28,12 +29,12 @@ class Line:
         self.after_run = f"{steps} AND priority = ?2 AND {RUN} > ?3 ORDER BY {RUN}, due, key"
         self.drop_empty = (
             f"DELETE FROM turns WHERE state = {state} AND NOT EXISTS (SELECT 1 FROM steps"
-            f" WHERE state = {state} AND {column} = turns.name AND priority = turns.priority)"
+            f" WHERE state = {state} AND {column} = turns.name{index_terms} AND priority = turns.priority)"
         )
 
 
 LANE: Final = Line(QUEUED, "lane")
-RATE_LIMIT: Final = Line(THROTTLED, "task")
+RATE_LIMIT: Final = Line(THROTTLED, "task", f" AND {LANE_IF_QUEUED} = ''")
 
 
 @dataclass(slots=True)

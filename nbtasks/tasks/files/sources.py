@@ -9,7 +9,7 @@ from nbtasks.tasks.files.leads import leads_in_files
 from nbtasks.tasks.files.mentions import Mentions, survey_of
 from nbtasks.tasks.files.net import Lister, Tie, TooManyFiles, cast_net, lead_net
 from nbtasks.tasks.files.stamps import Stamp, is_current, unwatched
-from nbtasks.tasks.files.watching import Watch, matches, watches
+from nbtasks.tasks.files.watching import Watch, current_watches, matches, own_watches
 
 
 class Sources:
@@ -21,7 +21,7 @@ class Sources:
         self._mentions: Mentions | None = None
         self._named: set[str] = set()
         self._led_to: dict[str, Stamp] = {}  # by the paths in the files that it read
-        if watches:  # in a step
+        if current_watches():  # in a step
             with unwatched():
                 self._mentions = Mentions(survey_of([function]), survey_of([*args, *kwargs.values()]))
             self._folder = os.getcwd()
@@ -39,19 +39,23 @@ class Sources:
         return {path for path, tie in net.items() if tie is Tie.NAMED}
 
     def __enter__(self) -> "Sources":
-        watches.append(self._watch)
+        own_watches.get().append(self._watch)
         return self
 
     def __exit__(self, *error: object) -> None:
-        watches.remove(self._watch)
-        if self._mentions and self._mentions.reaches_native_code and any(watch.is_cached for watch in watches):
+        own_watches.get().remove(self._watch)
+        if (
+            self._mentions
+            and self._mentions.reaches_native_code
+            and any(watch.is_cached for watch in current_watches())
+        ):
             leads = leads_in_files(self._watch.seen.read, self._folder)
             with contextlib.suppress(TooManyFiles):  # nor can the step be cached
                 for path in lead_net(leads, self._mentions, self._folder, Lister()):
                     self._led_to[path] = self._watch.stamper.stamp(path)
 
     def have_changed(self) -> bool:
-        if self._counted_by.issuperset(watches):  # once a step is enough
+        if self._counted_by.issuperset(current_watches()):  # once a step is enough
             return False
         seen = self._watch.seen
         return (
@@ -63,7 +67,7 @@ class Sources:
 
     def count_as_read(self) -> None:
         seen = self._watch.seen
-        for watch in watches[:]:
+        for watch in current_watches()[:]:
             if watch not in self._counted_by:
                 self._counted_by.add(watch)
                 watch.used_resource = True

@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any, Final
 
@@ -19,7 +20,7 @@ SMALL_BUDGET: Final = 1 << 20  # bytes read for digests, by a step that is not c
 
 
 class Watch:
-    """Is told of all that the process does while it is in `watches`. It sets nothing up until then."""
+    """Is told of all that its step does while it is in `watches`. It sets nothing up until then."""
 
     is_cached = False
     is_used = False
@@ -73,6 +74,38 @@ class Watch:
 
 
 watches: Final[list[Watch]] = []
+
+
+class StepWatches:
+    """Those of one step, where several share the process.
+
+    They are in `watches` too, so that all are told of what happens in a thread that belongs to no known step.
+    """
+
+    def __init__(self, own: list[Watch] | None = None) -> None:
+        self.told = [] if own is None else own  # of what happens in its context
+
+    def append(self, watch: Watch) -> None:
+        watches.append(watch)
+        if self.told is not watches:
+            self.told.append(watch)
+
+    def remove(self, watch: Watch) -> None:
+        watches.remove(watch)
+        if self.told is not watches:
+            self.told.remove(watch)
+
+    def close(self) -> None:
+        """What the step has left running may work for any other."""
+        self.told = watches
+
+
+own_watches: Final[ContextVar[StepWatches]] = ContextVar("nbtasks_watches", default=StepWatches(watches))  # noqa: B039
+
+
+def current_watches() -> list[Watch]:
+    """Those that are told of what this code does."""
+    return own_watches.get().told
 
 
 def matches(pattern: str) -> list[str]:
@@ -178,7 +211,7 @@ _HANDLERS: Final[dict[str, Callable[..., None]]] = {
 
 def _on_event(event: str, details: tuple[Any, ...]) -> None:
     if event in _HANDLERS and watches and not own_work.active:
-        for watch in watches[:]:
+        for watch in current_watches()[:]:
             with contextlib.suppress(OSError, TypeError, ValueError):  # the call itself says what is wrong with it
                 _HANDLERS[event](watch, *details)
 

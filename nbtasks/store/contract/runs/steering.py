@@ -1,4 +1,4 @@
-"""Stopping and resuming runs, and changing rate limits."""
+"""Stopping and resuming runs, and changing rate limits and caps."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -61,3 +61,10 @@ class Steering(ABC):
     @abstractmethod
     def set_interval(self, task: str, interval: float | None) -> None:
         """Override the `interval` of every step of a task. 0 lifts its limit; None ends the override."""
+
+    @abstractmethod
+    def set_cap(self, task: str, cap: int | None) -> None:
+        """Override the `cap` of every step of a task. None ends the override.
+
+        Running steps go on. Those that started with no cap at all are not counted.
+        """

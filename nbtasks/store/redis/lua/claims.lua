@@ -1,12 +1,13 @@
 -- What an executor holds, and how claims are sent to it.
 
 -- A hold is the executor's waiter and lanes while it is idle, and a list of run id, step, ... that it claimed.
+-- After `finish_and_claim_more` it also has that call's serial, and a list of what that call claimed.
 local function hold_of(holder)
   local record = call('HGET', prefix .. 'holds', holder)
   if record then
-    local ok, idle_waiter, lanes, held = pcall(cmsgpack.unpack, record)
+    local ok, idle_waiter, lanes, held, serial, newest = pcall(cmsgpack.unpack, record)
     if ok and type(held) == 'table' then
-      return {waiter = idle_waiter, lanes = lanes, held = held, record = record}
+      return {waiter = idle_waiter, lanes = lanes, held = held, serial = serial, newest = newest, record = record}
     end
     set_aside('the hold of executor ' .. holder)
     return {waiter = '', lanes = {}, held = {}}

@@ -13,7 +13,7 @@ local function queue_due_steps()
 end
 
 local function is_batchable(step)
-  return band(step[FLAGS], ALONE) == 0 and interval_of(step) == 0 and not is_halted(step[RUN])
+  return band(step[FLAGS], ALONE + CAPPED) == 0 and interval_of(step) == 0 and not is_halted(step[RUN])
 end
 
 -- The steps at the front that cannot start, the batch after them, and how many tickets it looked at.
@@ -31,7 +31,7 @@ local function look_through(turn, batches, others, budget)
       elseif is_halted(step[RUN]) or must_wait(step) then
         refused[#refused + 1] = step
       else
-        size = is_batchable(step) and math.max(1, min(batches[step[TASK]] or others, PIECE)) or 1
+        size = is_batchable(step) and not caps[step[TASK]] and math.max(1, min(batches[step[TASK]] or others, PIECE)) or 1
       end
       if size > 0 then
         batch[#batch + 1] = step
@@ -47,6 +47,17 @@ local function look_through(turn, batches, others, budget)
   return refused, batch, seen
 end
 
+local function turn_away(steps)
+  for i = 1, #steps do
+    next_look = 0
+    if is_halted(steps[i][RUN]) then
+      revoke(steps[i])
+    else
+      throttle(steps[i])
+    end
+  end
+end
+
 local function pick(lane, batches, others)
   local budget = PIECE
   while budget > 0 do
@@ -55,14 +66,7 @@ local function pick(lane, batches, others)
       break
     end
     local refused, batch, seen = look_through(turn, batches, others, budget)
-    for _, step in ipairs(refused) do
-      next_look = 0
-      if is_halted(step[RUN]) then
-        revoke(step)
-      else
-        throttle(step)
-      end
-    end
+    turn_away(refused)
     budget = seen > 0 and budget - seen or 0
     if batch[1] then
       end_turn(turn, batch)
@@ -106,33 +110,48 @@ local function go_to_work(lanes, idled_in)
   end
 end
 
+local function queue_what_is_due()
+  if tickets.delayed
+    or call('EXISTS', prefix .. 'chores', prefix .. 'delayed', prefix .. 'gates', prefix .. 'caps') > 0 then
+    do_deferred()
+    queue_due_steps()
+    open_gates()
+    next_look = has_deferred() == 1 and 0 or next_look
+  end
+end
+
+-- Returns them as a hold lists them.
+local function start(holder, steps)
+  local held = {}
+  for i = 1, #steps do
+    local step = steps[i]
+    if caps[step[TASK]] then -- one that was sent with no cap has to be counted too
+      step[FLAGS] = bor(step[FLAGS], CAPPED)
+    end
+    clear_value(step)
+    step[TOKEN], step[HOLDER], step[STARTED_AT] = step[TOKEN] + 1, holder, now
+    move(step, STARTED)
+    held[2 * i - 1], held[2 * i] = step[RUN].id, step[ID]
+  end
+  return held
+end
+
 local function claim(holder, hold)
-  local lanes, batches, others, steps, held = {}, {}, tonumber(take()), {}, {}
+  local lanes, batches, others, steps = {}, {}, tonumber(take()), {}
   for i = 1, tonumber(take()) do
     lanes[i] = take()
   end
   for i = taken + 1, #ARGV, 2 do
     batches[ARGV[i]] = tonumber(ARGV[i + 1])
   end
-  if tickets.delayed or call('EXISTS', prefix .. 'chores', prefix .. 'delayed', prefix .. 'gates') > 0 then
-    do_deferred()
-    queue_due_steps()
-    open_gates()
-    next_look = has_deferred() == 1 and 0 or next_look
-  end
+  queue_what_is_due()
   for i = 1, #lanes do
     steps = pick(lanes[i], batches, others)
     if steps[1] then
       break
     end
   end
-  for i = 1, #steps do
-    local step = steps[i]
-    clear_value(step)
-    step[TOKEN], step[HOLDER], step[STARTED_AT] = step[TOKEN] + 1, holder, now
-    move(step, STARTED)
-    held[2 * i - 1], held[2 * i] = step[RUN].id, step[ID]
-  end
+  local held = start(holder, steps)
   local record = steps[1] and cmsgpack.pack('', {}, held) or cmsgpack.pack(waiter, lanes, held)
   if record ~= hold.record then
     end_idling(hold)
@@ -151,7 +170,10 @@ function operations.finish_and_claim()
   local holder, paused = take(), save_outcomes(take())
   if paused then
     return refuse('paused', paused)
-  elseif not ARGV[taken + 1] then
+  elseif stopped then
+    refill()
+  end
+  if not ARGV[taken + 1] then
     return do_deferred()
   end
   local hold, steps = hold_of(holder), {}

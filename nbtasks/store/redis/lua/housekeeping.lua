@@ -98,6 +98,18 @@ local function drop_finished_rounds()
   end
 end
 
+-- A step whose record was damaged or evicted would hold its place under the cap for ever. It checks a sample.
+local function drop_lost_steps(task)
+  local key = prefix .. 'running:' .. task
+  for _, member in ipairs(call('SRANDMEMBER', key, PIECE / 10)) do
+    local run = run_of(sub(member, 7))
+    local step = run and step_of(run, sub(member, 1, 6))
+    if not (step and step[STATE] == STARTED) then
+      call('SREM', key, member)
+    end
+  end
+end
+
 -- Drops what is stale, and returns the runs to review, each with its owner if it has open steps.
 function operations.due()
   local workers, gates, due = call('HGETALL', prefix .. 'workers'), call('HGETALL', prefix .. 'gates'), {}
@@ -112,6 +124,7 @@ function operations.due()
     if ok and override < 0 and opens < now and call('EXISTS', prefix .. 'throttled:' .. gates[i]) == 0 then
       call('HDEL', prefix .. 'gates', gates[i])
     end
+    drop_lost_steps(gates[i])
   end
   drop_finished_rounds()
   for i, id in ipairs(call('ZRANGE', prefix .. 'reviews', '-inf', now, 'BYSCORE', 'LIMIT', 0, 100)) do

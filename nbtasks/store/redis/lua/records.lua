@@ -13,6 +13,7 @@
 --                                 d<step>      its call, a zero byte, and its arguments
 --                                 v<step>      its value
 --                                 f<step><n>   the nth piece of its successors, where they are many
+--                                 k<task>      the cap of its CAPPED steps of that task
 --                                 e<n>         the nth event
 --   notes:<id>          zset    the fields of a run's events, scored by the step that they name
 --   owned:<id>          zset    the blobs, fixed ids, entries and name that go with a run, scored by step
@@ -21,6 +22,9 @@
 --   reviews             zset    runs, by when housekeeping has to look at them
 --   lane:<lane>         zset    tickets of QUEUED steps, by priority and run; a ticket is due time, run id and step
 --   throttled:<task>    zset    tickets of THROTTLED steps, likewise
+--   capped:<lane> <task>  zset  those of a lane's tickets whose steps are CAPPED; a zero byte comes before the task
+--   running:<task>      set     step and run id of each CAPPED step that is STARTED
+--   caps                hash    task -> what replaces its steps' own cap
 --   turns               hash    a priority and one of those two keys -> whose turn it is there
 --   delayed             zset    tickets of DELAYED steps, by due time
 --   depths:<owner>      hash    queue -> how many steps are QUEUED there

@@ -125,7 +125,7 @@ function operations.rewrite()
   end
   touch(run)
   for _, fields in ipairs(cmsgpack.unpack(take())) do
-    local id, state, new_call, set_flags, clear_flags, floor, uses, waits, cause = unpack(fields, 1, 9)
+    local id, state, new_call, set_flags, clear_flags, floor, uses, waits, cause, cap = unpack(fields, 1, 10)
     local step = step_of(run, id)
     if step then
       step[FLAGS], step[FLOOR], step[USES] = bor(band(step[FLAGS], bit.bnot(clear_flags)), set_flags), floor, uses
@@ -136,6 +136,10 @@ function operations.rewrite()
       end
       if state then
         reset(step, state, waits, cause)
+      end
+      if cap then
+        step[FLAGS], run.fields['k' .. step[TASK]] = bor(step[FLAGS], CAPPED), cap
+        file_capped(step, step[STATE])
       end
     end
   end
@@ -186,4 +190,17 @@ end
 
 function operations.set_interval()
   call('HSET', prefix .. 'gates', take(), pack(GATE_FORMAT, 0, 0, tonumber(take())))
+end
+
+function operations.set_cap()
+  local task, cap = take(), take()
+  if cap == '' then
+    call('HDEL', prefix .. 'caps', task)
+  else
+    call('HSET', prefix .. 'caps', task, cap)
+  end
+  local gate = call('HGET', prefix .. 'gates', task)
+  if gate then -- its `wake` comes at once
+    call('HSET', prefix .. 'gates', task, sub(gate, 1, 8) .. pack('<d', 0) .. sub(gate, 17))
+  end
 end

@@ -2,6 +2,7 @@
 
 local band, bor = bit.band, bit.bor
 local releases = {} -- ended step, successors, ...: not yet counted down
+local stopped -- task -> how many of its CAPPED steps have stopped running, if any have
 
 local function lane_of(step)
   local owner, queue = step[OWNER], step[QUEUE]
@@ -39,7 +40,27 @@ local function file_ticket(step, present)
   tickets[key], some[pack('>dc0c0', step[DUE], step[RUN].id, step[ID])] = some, present and score
 end
 
+-- Keeps the two lists of CAPPED steps true.
+local function file_capped(step, state)
+  local was, task = step[STATE], step[TASK]
+  if was == QUEUED or state == QUEUED then
+    local key = 'capped:' .. lane_of(step) .. '\0' .. task
+    tickets[key] = tickets[key] or {}
+    tickets[key][pack('>dc0c0', step[DUE], step[RUN].id, step[ID])] = state == QUEUED and score_of(step)
+  end
+  if state == STARTED then
+    call('SADD', prefix .. 'running:' .. task, step[ID] .. step[RUN].id)
+  elseif was == STARTED then
+    call('SREM', prefix .. 'running:' .. task, step[ID] .. step[RUN].id)
+    stopped = stopped or {}
+    stopped[task] = (stopped[task] or 0) + 1
+  end
+end
+
 local function set_state(step, state)
+  if step[FLAGS] >= CAPPED and band(step[FLAGS], CAPPED) ~= 0 then -- the comparison is the cheaper test
+    file_capped(step, state)
+  end
   if step[STATE] >= DELAYED and step[STATE] <= QUEUED then
     file_ticket(step, false)
   end
@@ -180,6 +201,8 @@ local function sweep(run, kind, first, last)
       elseif step[STATE] <= WAITING then
         advance(step)
       end
+    elseif step[STATE] == STARTED and run.status == STAGING and band(step[FLAGS], CAPPED) ~= 0 then
+      revoke(step) -- its run is being deleted, so no outcome will make room under the cap
     end
   end)
 end

@@ -1,4 +1,4 @@
-"""Stopping and resuming runs, and changing rate limits."""
+"""Stopping and resuming runs, and changing rate limits and caps."""
 
 from collections.abc import Sequence
 
@@ -65,3 +65,6 @@ class RedisSteering(RedisHousekeeping, RedisReading, Steering):
 
     def set_interval(self, task: str, interval: float | None) -> None:
         self._call("set_interval", name(task), b"%.17g" % (-1 if interval is None else interval))
+
+    def set_cap(self, task: str, cap: int | None) -> None:
+        self._call("set_cap", name(task), b"" if cap is None else b"%d" % cap)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Final
 
-from nbtasks.core.plan import FORGOTTEN
+from nbtasks.core.plan import FORGOTTEN, THROTTLED
 from nbtasks.exceptions import UnknownResultError
 from nbtasks.store.contract.runs.housekeeping import Housekeeping
 from nbtasks.store.pieces import PIECE
@@ -69,7 +69,11 @@ class SQLiteHousekeeping(SQLiteBase, Housekeeping):
             tx.sql("DELETE FROM mail WHERE posted < ?", (now - GRACE_PERIOD,))
             for table in ("mail_waiters", "workers"):
                 tx.sql(f"DELETE FROM {table} WHERE until < ?", (now - GRACE_PERIOD,))
-            tx.sql("DELETE FROM gates WHERE wake IS NULL AND override IS NULL AND opens < ?", (now,))
+            tx.sql(
+                "DELETE FROM gates WHERE override IS NULL AND cap IS NULL AND opens < ?"
+                f" AND NOT EXISTS (SELECT 1 FROM steps WHERE state = {THROTTLED} AND task = gates.task)",
+                (now,),
+            )
             turns.drop_finished_rounds(tx)
         self._delete_dropped_files()
         free_pages = self._rows("PRAGMA freelist_count")[0][0]

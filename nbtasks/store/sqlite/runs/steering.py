@@ -1,8 +1,20 @@
-"""Stopping and resuming runs, and changing rate limits."""
+"""Stopping and resuming runs, and changing rate limits and caps."""
 
 from collections.abc import Sequence
 
-from nbtasks.core.plan import DELAYED, DOOMED, FAILURE, QUEUED, REVOKED, STAGED, STARTED, SUCCESS, THROTTLED, TO_PRUNE
+from nbtasks.core.plan import (
+    CAPPED,
+    DELAYED,
+    DOOMED,
+    FAILURE,
+    QUEUED,
+    REVOKED,
+    STAGED,
+    STARTED,
+    SUCCESS,
+    THROTTLED,
+    TO_PRUNE,
+)
 from nbtasks.exceptions import ResumeError, UnknownResultError
 from nbtasks.store.contract.runs.steering import Steering
 from nbtasks.store.deferred import Deferred
@@ -137,8 +149,15 @@ class SQLiteSteering(SQLiteHousekeeping, Steering):
                 tx.lanes_to_wake.update(lane_name for (lane_name,) in moved.fetchall())
 
     def set_interval(self, task: str, interval: float | None) -> None:
+        self._change_gate(task, "opens = 0, admitted = NULL, override = ?", interval)
+
+    def set_cap(self, task: str, cap: int | None) -> None:
+        self._change_gate(task, "cap = ?", cap)
+
+    def _change_gate(self, task: str, change: str, value: float | None) -> None:
         with self._change() as tx:
-            tx.sql("INSERT OR REPLACE INTO gates (task, wake, override) VALUES (?, 0, ?)", (task, interval))
+            tx.sql("INSERT OR IGNORE INTO gates (task) VALUES (?)", (task,))
+            tx.sql(f"UPDATE gates SET wake = 0, {change} WHERE task = ?", (value, task))
             # Every idle executor, of whichever lane.
             tx.ports += [port for (port,) in tx.sql("SELECT port FROM leases WHERE port > 0").fetchall()]
 
@@ -160,6 +179,8 @@ class SQLiteSteering(SQLiteHousekeeping, Steering):
                 key,
             ),
         )
+        if change.cap is not None:
+            tx.sql(f"UPDATE steps SET flags = flags | {CAPPED}, cap = ? WHERE key = ?", (change.cap, key))
         if change.state is None:
             return
         tx.sql(

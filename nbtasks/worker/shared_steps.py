@@ -1,0 +1,80 @@
+"""The supervisor's part in steps that share an executor.
+
+The executor stops them itself. It is killed only if it cannot, since C code holds its loop or its interpreter.
+"""
+
+import signal
+import time
+from collections.abc import Collection, Sequence
+from typing import Final
+
+from nbtasks.codec.plain_errors import plain_error
+from nbtasks.core.plan import AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN
+from nbtasks.exceptions import TimeLimitExceeded
+from nbtasks.store.contract import Store
+from nbtasks.store.records import Claim, Outcome
+from nbtasks.worker import losses
+from nbtasks.worker.child import Child
+from nbtasks.worker.journal import Ticket
+
+SILENT_FOR: Final = 3.0  # seconds, after which an executor is taken to be unable to stop a step
+KILLED: Final = -getattr(signal, "SIGKILL", 9)
+
+
+def enforce_deadline(child: Child) -> None:
+    sharing = child.journal.sharing()
+    if sharing and sharing.is_overdue:
+        with child.suspended():  # or it may be in the middle of writing that
+            sharing = child.journal.sharing()
+            if sharing and sharing.is_overdue:
+                child.kill()
+
+
+def terminate(child: Child, store: Store, run: str, numbers: Collection[int]) -> None:
+    """Its sender asks again until the steps have ended."""
+    sharing = child.journal.sharing()
+    if sharing is None:
+        return
+    child.tell("terminate", run, numbers)
+    if time.monotonic() - sharing.pulse < SILENT_FOR:
+        return
+    for lease in store.leases(holder=child.holder):
+        marks = [_mark(claim) for claim in lease.claims if claim.run == run and claim.number in numbers]
+        if marks and sharing.on_loop in (None, *marks):
+            child.kill()
+
+
+def after_death(child: Child, claims: Sequence[Claim], awaits_resume: bool) -> list[Outcome]:
+    """The outcomes of all that it held. The likeliest culprit's comes first."""
+    sharing = child.journal.sharing()
+    assert sharing
+    how = child.how_it_ended()
+    if child.verdict:  # the worker is stopping
+        flags = 0 if awaits_resume else RAN_AGAIN
+        return [
+            losses.blamed(claim, how) if claim.flags & AT_MOST_ONCE else Outcome(*_ticket(claim), QUEUED, flags=flags)
+            for claim in claims
+        ]
+    suspects = [claim for claim in claims if len(claims) == 1 or _mark(claim) == sharing.on_loop]
+    others = [claim for claim in claims if claim not in suspects]
+    if not suspects:
+        has_culprit = sharing.is_overdue or child.process.returncode != KILLED
+        return [losses.in_doubt(claim, how, runs_alone=has_culprit or losses.is_often_lost(claim)) for claim in claims]
+    [suspect] = suspects
+    deadline = sharing.deadline
+    if sharing.is_overdue and deadline and deadline.mark == _mark(suspect) and deadline.time_limit:
+        error = TimeLimitExceeded(f"The step passed its time_limit of {deadline.time_limit:g} s.")
+        first = Outcome(*_ticket(suspect), FAILURE, plain_error(error))
+    elif others:
+        first = losses.in_doubt(suspect, how, runs_alone=True)
+    else:
+        first = losses.blamed(suspect, how)
+    return [first, *(losses.in_doubt(claim, how, runs_alone=False) for claim in others)]
+
+
+def _ticket(claim: Claim) -> Ticket:
+    return Ticket(claim.run, claim.number, claim.token)
+
+
+def _mark(claim: Claim) -> int:
+    return _ticket(claim).mark

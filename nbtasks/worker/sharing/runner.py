@@ -1,0 +1,191 @@
+"""From a claimed step to its outcome, beside other steps. `step/runner.py` has all that is the same for any step."""
+
+import asyncio
+import contextvars
+import os
+import threading
+import types
+from collections.abc import Coroutine
+from concurrent.futures import Executor
+from typing import Any
+
+from nbtasks import signals
+from nbtasks.core.plan import SUCCESS, WAITING
+from nbtasks.exceptions import Retry, SoftTimeLimitExceeded
+from nbtasks.step.calling import Coroutines, end_forked_child
+from nbtasks.step.runner import Runner, announce_end, announce_start, has_hooks, task_of_step
+from nbtasks.store.records import Outcome
+from nbtasks.tasks.files.usage import note_usage
+from nbtasks.tasks.files.watching import StepWatches, Watch, own_watches
+from nbtasks.tasks.internals import is_cached
+from nbtasks.tasks.request import Attempt, Request
+from nbtasks.tasks.task import Task
+from nbtasks.worker.output import own_output
+from nbtasks.worker.sharing.slices import Slices
+from nbtasks.worker.sharing.step import SharedStep, StepStopped, current_step
+from nbtasks.worker.sharing.watchdog import Watchdog, soft_limit_message
+from nbtasks.worker.step_setup import SetupBesideOthers, StepSetup
+
+
+class _OwnLoops(Coroutines):
+    """For a blocking function that returns a coroutine after all."""
+
+    def run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        return asyncio.run(coroutine)
+
+
+class _WatchesOfCurrentStep:
+    def append(self, watch: Watch) -> None:
+        own_watches.get().append(watch)
+
+    def remove(self, watch: Watch) -> None:
+        own_watches.get().remove(watch)
+
+
+class SharedRunner(Runner):
+    """Loads each step on the loop. A blocking one goes on in a thread, with its hooks."""
+
+    def __init__(self, base: Runner, setup: StepSetup, slices: Slices, watchdog: Watchdog, threads: Executor) -> None:
+        super().__init__(base.app, base.connection, base.holder, passes=(StepStopped,))
+        self.loader, self.after_call = base.loader, base.after_call
+        self.setup = self._beside_others = SetupBesideOthers(setup)
+        self.coroutines = _OwnLoops()
+        self.watches = _WatchesOfCurrentStep()
+        self._slices = slices
+        self._watchdog = watchdog
+        self._threads = threads
+
+    async def attempt(self, step: SharedStep) -> None:
+        """In the step's own context."""
+        attempt, outcome, watches = step.attempt, step.outcome, StepWatches()
+        own_output.set(step.output)
+        own_watches.set(watches)
+        request = step.request = self._enter(attempt)
+        try:
+            used: list[int] = []
+            task = self._prepare(request, attempt, outcome, used)
+            if task is None:
+                return
+            task_of_step.set(task)
+            if task.threads is True:
+                work = self._threads.submit(
+                    contextvars.copy_context().run, self._carry_out_in_thread, task, request, attempt, outcome
+                )
+                await asyncio.wrap_future(work)
+            else:
+                await self._carry_out_on_loop(task, request, attempt, outcome)
+            if outcome.state in (SUCCESS, WAITING):
+                outcome.used = used
+        except StepStopped:
+            pass
+        except GeneratorExit:  # it was abandoned, and is now garbage
+            raise
+        except BaseException as error:
+            self._fail(attempt, outcome, error)
+        finally:
+            if self.after_call and not step.has_ended:
+                self.after_call()
+            watches.close()
+
+    def _carry_out_in_thread(self, task: Task[Any, Any], request: Request, attempt: Attempt, outcome: Outcome) -> None:
+        self._beside_others.before_loading()
+        self._carry_out(task, request, attempt, outcome)
+
+    def _call(self, task: Task[Any, Any], request: Request, attempt: Attempt) -> Any:
+        """In a thread, where an interruption can arrive at any line until `end_call` is through."""
+        step = current_step.get()
+        assert step
+        try:
+            try:
+                self._begin_call(step, task, threading.get_ident())
+                return super()._call(task, request, attempt)
+            finally:
+                step.end_call()
+        except SoftTimeLimitExceeded as error:
+            if not error.args:  # a thread is sent only the class
+                error.args = (soft_limit_message(step, _limit(attempt.call.soft_time_limit, task.soft_time_limit)),)
+            raise
+        finally:
+            step.end_call()
+            if step.verdict:
+                raise StepStopped
+
+    def _begin_call(self, step: SharedStep, task: Task[Any, Any], thread: int | None) -> None:
+        call = step.attempt.call
+        soft, hard = _limit(call.soft_time_limit, task.soft_time_limit), _limit(call.time_limit, task.time_limit)
+        step.begin_call(self._slices.blocked_so_far(), soft, hard, thread)
+        if soft or hard:
+            self._watchdog.watch(step)
+
+    async def _carry_out_on_loop(
+        self, task: Task[Any, Any], request: Request, attempt: Attempt, outcome: Outcome
+    ) -> None:
+        """The twin of `Runner._carry_out`."""
+        cached = None
+        if is_cached(task):
+            from nbtasks.step import caching
+
+            cached = caching.look_up(task, request, attempt)
+        if cached and cached.recall(outcome):
+            return
+        observed = has_hooks(task) or any(signals.RECEIVERS)
+        if observed:
+            announce_start(task, request)
+        error: BaseException | None = None
+        files = cached.watch if cached else Watch()
+        try:
+            self.watches.append(files)
+            try:
+                value = await self._call_on_loop(task, request, attempt)
+            finally:
+                self.watches.remove(files)
+            if os.getpid() != self.pid:
+                end_forked_child(None)
+            self._succeed(task, attempt, outcome, value)
+        except StepStopped:
+            raise
+        except BaseException as raised:
+            if os.getpid() != self.pid:
+                end_forked_child(raised)
+            value = error = self._end_early(task, attempt, outcome, raised)
+        if observed:
+            announce_end(task, request, outcome.state, value, error)
+        if cached:
+            cached.finish(outcome)
+        elif files.is_used:
+            note_usage(attempt, files.usage())
+        del value, error  # an error's traceback holds this frame, and with it all of the task's variables
+
+    async def _call_on_loop(self, task: Task[Any, Any], request: Request, attempt: Attempt) -> Any:
+        step, over = current_step.get(), attempt.call.over
+        assert step
+        self._slices.begin_anew(step)
+        try:
+            self._begin_call(step, task, None)
+            if over == "map":
+                return [await _once(task, request, item) for item in request.args[0]]
+            if over:
+                return [await _once(task, request, *item) for item in request.args[0]]
+            return await _once(task, request, *request.args, **request.kwargs)
+        finally:
+            step.end_call()
+            if step.verdict:
+                raise StepStopped
+
+
+def _limit(of_call: float | None, of_task: float | None) -> float:
+    """Zero for none."""
+    return (of_task if of_call is None else of_call) or 0
+
+
+async def _once(task: Task[Any, Any], request: Request, /, *args: Any, **kwargs: Any) -> Any:
+    if type(task).__call__ is Task.__call__:
+        value = task.run(*args, **kwargs)
+    else:
+        request.entered = False
+        value = task(*args, **kwargs)
+    if isinstance(value, types.CoroutineType):
+        value = await value
+    if isinstance(value, Retry):  # from retry(throw=False)
+        raise value
+    return value

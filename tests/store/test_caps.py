@@ -1,0 +1,126 @@
+"""Caps on how many of a task's steps run, and claiming while holding other steps."""
+
+import itertools
+
+from nbtasks.core.plan import ALONE, CAPPED, DELAYED, FAILURE, NO_CAUSE, QUEUED, STARTED, THROTTLED, WAITING
+from nbtasks.store.records import Change, ClaimRequest, SharingRequest
+from tests.store.driving import MANY, outcome, step, with_owners
+
+serials = itertools.count(1)
+
+
+def capped(cap, count, task="label", flags=0, **options):
+    return [step(task=task, flags=CAPPED | flags, cap=cap, **options) for _ in range(count)]
+
+
+def asking(most=100, tasks=("label",), skipped=()):
+    return SharingRequest(next(serials), ["default"], tasks, most, skipped)
+
+
+def more(store, finished=(), holder="a", **options):
+    return store.finish_and_claim_more(holder, [outcome(claim) for claim in finished], asking(**options))
+
+
+def test_steps_past_the_cap_wait_in_the_store_and_hold_up_no_other_task(store, drive):
+    drive.send([*capped(1, 3), step()])
+    first = drive.claim("a", MANY)
+    assert drive.claim("b", MANY).task == "add"
+    assert drive.states() == [STARTED, THROTTLED, THROTTLED, STARTED]
+    drive.finish(first)
+    assert drive.states()[1:3] == [QUEUED, THROTTLED]
+
+
+def test_every_way_to_stop_running_makes_room(store, drive, clock):
+    drive.send(capped(1, 9))
+    for state in FAILURE, QUEUED, DELAYED:
+        claim = drive.claim()
+        assert store.finish_and_claim("b", [], MANY) == []
+        drive.finish(claim, state, delay=1000)
+    claim = drive.claim()
+    store.pause("r", "t")
+    store.rewrite("r", "t", [Change(claim.number, WAITING, "{}", 0, 0, NO_CAUSE, 0, 0, NO_CAUSE)])
+    store.unpause("r", "t", "", "{}")
+    assert drive.claim("b")
+
+
+@with_owners
+def test_a_deleted_run_and_a_lane_with_no_worker_keep_no_room(store, drive, clock):
+    drive.send(capped(1, 3), "dead", owner="gone", keep=(1, 1))
+    theirs = ClaimRequest(["gone"], {})
+    drive.claim("b", theirs)
+    assert store.finish_and_claim("a", [], theirs) == []
+    drive.send(capped(1, 3))
+    assert drive.work() == []
+    clock.ahead += 100
+    drive.tidy(gone=True)
+    assert len(drive.work()) == 3
+
+
+def test_a_holder_claims_more_up_to_the_cap_and_its_lease_lists_them_all(store, drive):
+    drive.send(capped(5, 2500))
+    held = [drive.claim(), *more(store, most=3).claims]
+    assert len(more(store, holder="b").claims) == 1
+    while not more(store).again:
+        pass
+    assert drive.states().count(THROTTLED) == 2495
+    held = held[2:] + more(store, held[:2]).claims
+    assert [claim.number for claim in held] == [2, 3, 5, 6]
+    assert sorted(store.leases(holder="a")[0].claims) == held
+
+
+def test_a_repeated_request_gets_the_same_steps(store, drive):
+    drive.send(capped(9, 9))
+    first, request = drive.claim(), asking(most=2)
+    replies = [sorted(store.finish_and_claim_more("a", [outcome(first)], request).claims) for _ in range(2)]
+    assert replies[0] == replies[1]
+    assert drive.states().count(STARTED) == 2
+
+
+def test_a_holder_passes_what_it_cannot_share_with_and_is_told_that_it_waits(store, drive):
+    drive.send([step(), step()], "plain")
+    drive.send(capped(9, 2), "skipped")
+    drive.send([*capped(9, 1, task="other"), *capped(9, 2), *capped(9, 1, flags=ALONE)])
+    reply = more(store, skipped=["skipped"])
+    assert ([(claim.run, claim.number) for claim in reply.claims], reply.others_wait) == ([("r", 1), ("r", 2)], True)
+    assert drive.claim("b").run == "plain"
+
+
+def test_a_cap_and_a_rate_limit_both_hold(store, drive, clock):
+    drive.send(capped(2, 4, interval=10))
+    first = drive.claim()
+    assert more(store).claims == []
+    assert 9 < more(store).again <= 10
+    clock.ahead += 11
+    assert len(more(store).claims) == 1
+    clock.ahead += 11
+    assert more(store).claims == []
+    assert more(store).again > 0.1  # nobody spins at a gate whose time has come
+    assert len(more(store, [first]).claims) == 1
+
+
+def test_a_cap_can_be_changed_and_given_to_steps_that_were_sent_without(store, drive):
+    drive.send([step(task="label") for _ in range(9)])
+    store.set_cap("label", 2)
+    store.set_interval("label", None)
+    drive.tidy()
+    held = [drive.claim("a", MANY), *more(store).claims, *more(store).claims]
+    assert len(held) == 2
+    store.set_cap("label", 4)
+    held += more(store).claims
+    assert len(held) == 4
+    store.set_cap("label", 1)
+    assert more(store, held[:3]).claims == []
+    store.set_cap("label", None)
+    drive.finish(held[3])
+    assert len(drive.work()) == 5
+
+
+def test_runs_take_turns_under_a_cap(store, drive):
+    for run in "xy":
+        drive.send(capped(1, 4), run)
+    claim, order = drive.claim(), []
+    assert more(store).claims == more(store).claims == []
+    for _ in range(6):
+        [claim] = more(store, [claim]).claims
+        order.append(claim.run)
+    assert "".join(order) in ("xyxyxy", "yxyxyx")
