@@ -348,8 +348,8 @@ class App(current.Shown):
             args: The task's positional arguments, as a tuple or a list.
             kwargs: The task's keyword arguments, as a dict.
             **options: `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`, `time_limit`,
-                `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result` and
-                `serializer`.
+                `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result`,
+                `serializer` and `needs`.
 
         Example:
             >>> app.send_task(add.name, (1, 2)).get()

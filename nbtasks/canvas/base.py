@@ -133,8 +133,8 @@ class Canvas(Shown, Generic[R]):
         Args:
             immutable: Whether it ignores arguments that come later, such as the result before it.
             **options: `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`, `time_limit`,
-                `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result` and
-                `serializer`.
+                `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result`,
+                `serializer` and `needs`.
 
         Example:
             >>> add.s(1, 2).set(queue="math").options
@@ -307,9 +307,9 @@ class Canvas(Shown, Generic[R]):
             args: Positional arguments, which go in front of its own.
             kwargs: Keyword arguments, which win over its own.
             **options: `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`, `time_limit`,
-                `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result` and
-                `serializer`. `detach=True` lets the run outlive this kernel. With a `name` it never expires, and is
-                found as `app.runs()[name]`.
+                `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result`, `needs`
+                and `serializer`. `detach=True` lets the run outlive this kernel. With a `name` it never expires, and
+                is found as `app.runs()[name]`.
 
         Example:
             >>> (add.s(2) | square.s()).apply_async((1,), priority=0).get()

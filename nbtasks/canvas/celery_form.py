@@ -41,8 +41,8 @@ def signature(
         immutable: Whether it ignores arguments that come later, such as the result before it.
         app: The app that sends it. By default its tasks' own, or else the current app.
         **more: `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`, `time_limit`,
-            `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result` and
-            `serializer`.
+            `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result`,
+            `serializer` and `needs`.
 
     Example:
         >>> signature(add.name, (1, 2)).delay().get()

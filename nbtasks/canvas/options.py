@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from nbtasks.core import quantities as read
 from nbtasks.core import routing
+from nbtasks.core.needs import GivenAmounts, read_amounts
 from nbtasks.core.quantities import Duration
 from nbtasks.core.settings import checked
 from nbtasks.exceptions import ConfigurationError, suggestion
@@ -61,6 +62,7 @@ class SendOptions(routing.RouteOptions, total=False):
     expires: datetime | Duration | None
     time_limit: Duration | None
     soft_time_limit: Duration | None
+    needs: GivenAmounts | None
     ignore_result: bool | None
     serializer: str | None
     headers: Mapping[str, Any] | None
@@ -88,6 +90,7 @@ OPTIONS: Final[Mapping[str, Callable[[Any], Any]]] = {
     "expires": _deadline,
     "time_limit": read.seconds,
     "soft_time_limit": read.seconds,
+    "needs": read_amounts,
     "ignore_result": read.flag,
     "serializer": read.serializer,
     "headers": _headers,

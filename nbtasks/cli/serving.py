@@ -51,6 +51,7 @@ def _on_stop(action: Callable[[], None]) -> None:
 @click.option("-c", "--concurrency", type=click.IntRange(1), help="Executors. [default: one for each core]")
 @click.option("-Q", "--queues", multiple=True, callback=names, help="[default: the default and the declared ones]")
 @click.option("-X", "--exclude-queues", multiple=True, callback=names, help="Queues to leave out.")
+@click.option("--capacity", multiple=True, metavar="NAME=AMOUNT", help="For steps' needs, such as gpu=2.")
 @click.option("-n", "--hostname", "--name", "name", default="nbtasks@%h", help="Its name. %h, %n and %d are filled in.")
 @click.option("-I", "--include", multiple=True, callback=names, help="More modules to import tasks from.")
 @click.option("--max-tasks-per-child", type=click.IntRange(1), help="Replace an executor after this many steps.")
@@ -69,6 +70,7 @@ def worker(
     concurrency: int | None,
     queues: list[str],
     exclude_queues: list[str],
+    capacity: list[str],
     name: str,
     include: list[str],
     max_tasks_per_child: int | None,
@@ -82,7 +84,7 @@ def worker(
     if include:  # through the environment, since each executor loads the app anew
         os.environ["NBTASKS_INCLUDE"] = ",".join([os.environ.get("NBTASKS_INCLUDE", ""), *include]).lstrip(",")
     app, home = brokered_app(with_tasks=True)
-    config = fleet.configure(app, name, queues, exclude_queues)
+    config = fleet.configure(app, name, queues, exclude_queues, capacity)
     config.app = home
     config.log_level = _start_logging(loglevel)
     config.concurrency = concurrency or config.concurrency

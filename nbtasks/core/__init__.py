@@ -12,5 +12,6 @@ credentials  finding and masking passwords and tokens
 reprs        short texts for values; `tables` are rows that show as a table; `notices` tells the user one line
 completion   hiding the engine's names from tab completion
 forks        locks that survive a fork
+needs        what a step needs and a worker has, as amounts by name; `capacity` finds the latter
 cpus         how many cores this process may use
 """

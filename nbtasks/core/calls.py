@@ -39,6 +39,8 @@ class Call(NamedTuple):
     expires: float | None = None
     time_limit: float | None = None
     soft_time_limit: float | None = None
+    needs: dict[str, float] | None = None  # of its worker's capacity, with memory in bytes; no amount is zero
+    sent_needs: dict[str, float] | None = None  # the send's part in those, which a resume keeps
     locals: bool | None = None  # whether a failure keeps local variables, where the store's default is not meant
     headers: dict[str, Any] | str | None = None  # with a secret: their JSON, encrypted, in hex
     retry_args: str | None = None  # these two: what `retry()` put in the place of its arguments, encoded, in hex

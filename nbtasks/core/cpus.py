@@ -17,26 +17,31 @@ def usable_cores() -> int:
 
 
 def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
-    """In cores: those of this process's cgroup and of each one above it, which all apply."""
+    """In cores."""
+    for folder, version in cgroup_folders("cpu", root):
+        quota = _quota(folder, QUOTA_FILES_V2 if version == 2 else QUOTA_FILES_V1)
+        if quota:
+            yield quota
+
+
+def cgroup_folders(controller: str, root: Path | str) -> Iterator[tuple[Path, int]]:
+    """This process's cgroup and each one above it, whose limits all apply, with the version of their layout."""
     try:
-        memberships = os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines()
+        memberships = os.fsdecode(Path(root, "proc/self/cgroup").read_bytes()).splitlines()
     except OSError:
         return
     for membership in memberships:
         _, controllers, name = membership.split(":", 2)
-        files: tuple[str, ...]
         if not controllers:
-            mount, files = root / "sys/fs/cgroup", QUOTA_FILES_V2
-        elif "cpu" in controllers.split(","):
-            mount, files = root / "sys/fs/cgroup/cpu", QUOTA_FILES_V1
+            mount, version = Path(root, "sys/fs/cgroup"), 2
+        elif controller in controllers.split(","):
+            mount, version = Path(root, "sys/fs/cgroup", controller), 1
         else:
             continue
         # A container may be told its group's path on the host, while it has that group at the top of the mount.
         group = Path(name.lstrip("/"))
         for level in group, *group.parents:
-            quota = _quota(mount / level, files)
-            if quota:
-                yield quota
+            yield mount / level, version
 
 
 def _quota(folder: Path, files: tuple[str, ...]) -> int | None:

@@ -42,6 +42,7 @@ class Flag(IntFlag):
     STALE = 1024  # kept by a resume, though its task's code has changed
     FORGOTTEN = 2048
     CAPPED = 32768  # counts towards its task's cap while it is STARTED; never claimed in a batch
+    HAS_NEEDS = 65536  # waits in the lane for its `needs`
     TO_PRUNE = 1 << 20  # never runs again: it ends as PRUNED when it is settled, or its worker reports
 
 
@@ -78,6 +79,7 @@ CACHED: Final = Flag.CACHED.value
 STALE: Final = Flag.STALE.value
 FORGOTTEN: Final = Flag.FORGOTTEN.value
 CAPPED: Final = Flag.CAPPED.value
+HAS_NEEDS: Final = Flag.HAS_NEEDS.value
 TO_PRUNE: Final = Flag.TO_PRUNE.value
 NO_CODE: Final = JOIN | REPLACED
 
@@ -110,6 +112,7 @@ class Step:
     eta: float = 0  # not queued before this Unix time
     interval: float = 0  # least seconds between two starts of its task
     cap: int = 0  # with CAPPED: it starts only while fewer of its task run; the same for a task throughout a run
+    needs: str = ""  # with HAS_NEEDS: see `nbtasks.core.needs.to_text`
 
 
 @dataclass(slots=True)

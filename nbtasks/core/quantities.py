@@ -94,6 +94,17 @@ def positive(value: Any) -> int:
     return _whole(value, 1, math.inf, "a whole number, 1 or more")
 
 
+def amount(value: Any) -> float:
+    """Of something that is shared out, in thousandths at the finest. It is rounded down, so that three thirds fit."""
+    wanted = "a number from 0.001 to 1,000,000,000,000"
+    number = _number(value, wanted)
+    if not 0.001 <= number <= 1e12:
+        raise ValueError(wanted)
+    if number == int(number):
+        return int(number)
+    return math.floor(round(number * 1000, 6)) / 1000
+
+
 def priority(value: Any) -> int:
     return _whole(value, 0, 9, "a whole number from 0 (first) to 9 (last)")
 

@@ -16,6 +16,7 @@ from nbtasks.core import credentials
 from nbtasks.core import quantities as read
 from nbtasks.core.completion import names_without
 from nbtasks.core.current import current_app
+from nbtasks.core.needs import GivenAmounts, read_capacity
 from nbtasks.core.quantities import Duration
 from nbtasks.exceptions import ConfigurationError, suggestion
 
@@ -93,6 +94,7 @@ SETTINGS: Final = {
     "task_always_eager": Setting(False, read.flag),
     "task_eager_propagates": Setting(False, read.flag),
     "worker_concurrency": Setting(None, read.positive),
+    "worker_capacity": Setting(None, lambda value: read_capacity(_structure(value))),
     "worker_max_tasks_per_child": Setting(None, read.positive),
     "worker_lease": Setting(10.0, read.positive_seconds),
 }
@@ -137,6 +139,7 @@ class SettingValues(TypedDict, total=False):
     task_always_eager: bool | None
     task_eager_propagates: bool | None
     worker_concurrency: int | None
+    worker_capacity: GivenAmounts | str | None
     worker_max_tasks_per_child: int | None
     worker_lease: Duration | None
 

@@ -1,18 +1,19 @@
 """A run's steps as a pandas DataFrame."""
 
+import math
 from datetime import UTC, datetime
 from typing import Any, Final
 
 from nbtasks.core import plan
 from nbtasks.core.credentials import masked, starred
 from nbtasks.display.columns import import_pandas
-from nbtasks.display.snapshot_reader import attempts_of, seconds_of
+from nbtasks.display.snapshot_reader import attempts_of, peaks_in, seconds_of
 from nbtasks.display.tracker import short_label
 from nbtasks.display.words import printable, worker_name
 from nbtasks.results import AsyncResult, reference_of
 from nbtasks.results.reader import Reader
 from nbtasks.store.pieces import pieces
-from nbtasks.store.records import OUTPUT, Record, Value
+from nbtasks.store.records import OUTPUT, PEAK_MEMORY, Record, Value
 
 PIECE: Final = 20_000
 
@@ -23,20 +24,24 @@ def dataframe(result: AsyncResult[Any]) -> Any:
     interrupted = reference_of(result).place.connection.is_interrupted(reader.info())
     numbers = [number for number, step in reader.outline().steps.items() if not step.flags & plan.JOIN]
     printed: dict[int, list[bytes]] = {}
+    peaks: dict[int, int] = {}
     for event in reader.events():
         if event.kind == OUTPUT:
             printed.setdefault(event.step, []).append(event.data)
+        elif event.kind == PEAK_MEMORY:
+            peaks.update(peaks_in([event]))
     rows = []
     for some in pieces(numbers, PIECE):
         loaded = reader.preloaded(some)
         for record in loaded.steps.records(some):
             rows.append(_row(loaded, record, b"".join(printed.get(record.number, ())), interrupted))
+            rows[-1]["peak_memory"] = peaks.get(record.number, math.nan) if record.state > plan.STARTED else math.nan
     return pandas.DataFrame(rows, pandas.Index(numbers, name="step"), _COLUMNS)
 
 
 _COLUMNS: Final = [
     "label", "task", "args", "kwargs", "state", "result", "error", "queue", "worker", "attempts", "started", "seconds",
-    "output", "cached", "older_code", "ran_again", "id",
+    "peak_memory", "output", "cached", "older_code", "ran_again", "id",
 ]  # fmt: skip
 
 

@@ -20,10 +20,16 @@ def warnings(run: RunSnapshot) -> list[str]:
     for queue in run.unserved_queues:
         command = f"nbtasks worker -Q {shlex.quote(queue)}"
         said.append(f"No worker serves the queue {queue!r}, so its steps wait. Start one with: {command}")
+    said += [wait.text for wait in run.needs_waits if wait.is_hopeless]
     if run.stale_steps:
         kept = counted(run.stale_steps, "kept step")
         said.append(f"{kept} ran older code or data. resume(stale=True) runs those again.")
     return said
+
+
+def waits(run: RunSnapshot) -> list[str]:
+    """Needs that will be met once running steps end."""
+    return [wait.text for wait in run.needs_waits if not wait.is_hopeless]
 
 
 def pace(run: RunSnapshot, with_forecast: bool = True) -> list[str]:

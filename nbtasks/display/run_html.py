@@ -91,6 +91,7 @@ def status_html(run: RunSnapshot, is_live: bool) -> Markup:
     parts = [
         tag("div.whole", _bar(run.totals, run.totals.total())),
         tag("div.tally", counts, tag("span.pace.quiet", " · ".join(phrases.pace(run, with_forecast=is_live)))),
+        tag("div", [tag("div.quiet", wait) for wait in phrases.waits(run)]),
         tag("div", list(map(notice, phrases.warnings(run))), tag("div.quiet", phrases.cache_hits(run))),
     ]
     return join(parts)

@@ -15,7 +15,7 @@ def run_text(run: RunSnapshot) -> str:
     if run.totals.total() > 1:
         rows = [[box.title, words.tally(counts), run.marks.get(box, "")] for box, counts in run.counts.items()]
         lines.append(repr(Table("", ["task", "steps", ""], rows)))
-    lines += phrases.warnings(run)
+    lines += phrases.waits(run) + phrases.warnings(run)
     lines += [f"{failure.label} failed: {failure.message}" for failure in run.failures]
     if run.result:
         lines.append(f"{phrases.result_title(run)}: {run.result['text/plain'][:LONGEST_RESULT]}")

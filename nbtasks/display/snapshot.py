@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from nbtasks.display.folding import Box, Folded
+from nbtasks.results.needs_waits import NeedsWait
 
 Bundle: TypeAlias = Mapping[str, str]  # an object's forms, by MIME type
 
@@ -115,6 +116,7 @@ class RunSnapshot:
     oldest_hit: float | None
 
     curves: CurvesSnapshot | None = None
+    needs_waits: Sequence[NeedsWait] = ()
     output: Sequence[OutputBlock] = ()
     output_is_whole: bool = True
     result: Bundle | None = None
@@ -149,6 +151,8 @@ class StepSnapshot:
     output: Sequence[OutputBlock]
     result: Bundle | None
     failure: Failure | None  # its own or, if it was skipped, that of the step which is the cause
+    needs: str = ""
+    peak_memory: int | None = None
 
 
 @dataclass(slots=True)

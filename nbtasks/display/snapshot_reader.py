@@ -8,7 +8,7 @@ from typing import Any, Final, TypeVar
 
 from nbtasks.codec.errors import StoredError
 from nbtasks.codec.values import Codec
-from nbtasks.core import plan
+from nbtasks.core import needs, plan
 from nbtasks.core.calls import read_call
 from nbtasks.core.reprs import short_name
 from nbtasks.core.run_context import read_context
@@ -34,7 +34,7 @@ from nbtasks.display.words import ENDED, worker_name
 from nbtasks.results import AsyncResult, reference_of
 from nbtasks.results.why import read_explanation
 from nbtasks.store.pieces import pieces
-from nbtasks.store.records import ATTEMPT, DISPLAY, METRICS, OUTPUT, WHY, Event, Record
+from nbtasks.store.records import ATTEMPT, DISPLAY, METRICS, OUTPUT, PEAK_MEMORY, WHY, Event, Record
 
 T = TypeVar("T")
 
@@ -67,6 +67,11 @@ def can_prune(record: Record) -> bool:
     """Whether it is in a group, and would run now or at a resume."""
     is_settled = record.state in (plan.SUCCESS, plan.UNUSED, plan.PRUNED) or record.flags & plan.TO_PRUNE
     return read_call(record.call).join != plan.NO_STEP and not is_settled
+
+
+def peaks_in(events: Iterable[Event]) -> dict[int, int]:
+    """By step, the peak memory of its last attempt that was measured."""
+    return {event.step: int(event.data) for event in events if event.kind == PEAK_MEMORY and event.data.isdigit()}
 
 
 class SnapshotReader:
@@ -141,6 +146,7 @@ class SnapshotReader:
             running=running,
             failures=self._keep("failures", failed, lambda: list(map(self._failure, self._records(failed)))),
             unserved_queues=tracker.unserved_queues,
+            needs_waits=tracker.needs_waits,
             lost_workers=sorted({worker_name(holder).rpartition("/")[0] for holder in tracker.lost_steps.values()}),
             stale_steps=len(tracker.marked[plan.STALE]),
             cache_hits=len(hits),
@@ -176,6 +182,8 @@ class SnapshotReader:
         tracker = self.tracker
         totals = tracker.totals
         if tracker.state != "running" or tracker.unserved_queues or tracker.lost_steps:
+            return None
+        if any(wait.is_hopeless for wait in tracker.needs_waits):
             return None
         if totals["delayed"] and not (totals["running"] or totals["queued"]):
             return None
@@ -288,6 +296,8 @@ class SnapshotReader:
             output=previews.output_blocks(reader, printed, tracker.labels, 50_000),
             result=result,
             failure=failure,
+            needs=needs.describe(read_call(record.call).needs or {}),
+            peak_memory=peaks_in(notes).get(number),
         )
 
     def _explanation(self, record: Record, notes: Sequence[Event], codec: Codec) -> str:

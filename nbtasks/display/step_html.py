@@ -2,6 +2,7 @@
 
 from markupsafe import Markup
 
+from nbtasks.core.reprs import format_size
 from nbtasks.display import values_html, words
 from nbtasks.display.chart import chart_svg, prune_button
 from nbtasks.display.markup import button, facts, section, tag
@@ -51,6 +52,7 @@ def _facts(step: StepSnapshot) -> Markup:
     rows: list[tuple[str, object]] = [
         ("Task", step.task),
         ("Queue", f"{step.queue}, priority {step.priority}"),
+        ("Needs", step.needs),
         ("Worker", step.worker),
         ("Attempts", step.attempts or None),
     ]
@@ -60,5 +62,7 @@ def _facts(step: StepSnapshot) -> Markup:
         rows.append(("Started", words.moment(step.started)))
     if step.seconds:
         rows.append(("Time", words.duration(step.seconds)))
+    if step.peak_memory:
+        rows.append(("Peak memory", format_size(step.peak_memory)))
     rows += [("Marks", step.marks), ("Id", tag("code", step.id))]
     return facts(rows)

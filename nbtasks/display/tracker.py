@@ -17,6 +17,7 @@ from nbtasks.display.folding import Box, Folded, fold
 from nbtasks.display.words import ENDED, age
 from nbtasks.results.arguments import Arguments
 from nbtasks.results.connection import Connection
+from nbtasks.results.needs_waits import NeedsWait, StepsWithNeeds, explain_wait, steps_with_needs
 from nbtasks.results.reader import Reader
 from nbtasks.results.stored_steps import CachedSteps
 from nbtasks.store import records
@@ -26,6 +27,7 @@ MARKS: Final = {plan.RAN_AGAIN: "ran again", plan.STALE: "older code", plan.CACH
 _ANY_MARK: Final = sum(MARKS)
 KEPT_OUTPUTS: Final = 60
 KEPT_LABELS: Final = 5000
+MOST_NEEDS_WAITS: Final = 5
 CHECK_WORKERS_EVERY: Final = 1.0
 
 
@@ -116,6 +118,8 @@ class RunTracker:
         self.curves = Curves(self.reader.codec)
         self.labels = Labels(self.reader)
         self.unserved_queues: list[str] = []
+        self.needs_waits: list[NeedsWait] = []
+        self._with_needs: dict[StepsWithNeeds, list[int]] = {}
         self.lost_steps: dict[int, str] = {}  # with the executor that holds each
         self.resumes = 0
         self.revision = 0  # counts its changes
@@ -130,7 +134,7 @@ class RunTracker:
     def advance(self) -> bool:
         """Catch up with the store, and say whether anything has changed."""
         run = self.reader.info()
-        before = self.state, self.unserved_queues, self.lost_steps
+        before = self.state, self.unserved_queues, self.needs_waits, self.lost_steps
         has_news = run.events != self._cursor or self._must_read_steps or run.status != self.run.status
         self.run = run
         is_due = time.monotonic() >= self._next_workers_check
@@ -144,10 +148,11 @@ class RunTracker:
         if has_news or self.state != before[0]:  # the state also decides what a started step is called
             self._count()
         if self.state not in ("running", "stalled"):
-            self.unserved_queues = []
+            self.unserved_queues, self.needs_waits = [], []
         elif is_due:
             self.unserved_queues = self._find_unserved_queues()
-        if not has_news and before == (self.state, self.unserved_queues, self.lost_steps):
+            self.needs_waits = self._find_needs_waits()
+        if not has_news and before == (self.state, self.unserved_queues, self.needs_waits, self.lost_steps):
             return False
         if self._rate_from is None:
             self._rate_from = time.time(), self.ended_count
@@ -229,6 +234,7 @@ class RunTracker:
                 for flag in MARKS:
                     if shape.flags & flag:
                         self.marked[flag].add(number)
+        self._with_needs = steps_with_needs(outline.steps)
         self.labels.clear()
         steps = CachedSteps(self.store, self.run.id)
         self.folded = fold(outline, self.run.head, StoredCalls(steps, self.reader.codec))
@@ -258,6 +264,11 @@ class RunTracker:
         if queues:
             queues &= self.store.queues().keys()
         return sorted(queues)
+
+    def _find_needs_waits(self) -> list[NeedsWait]:
+        queued = [steps for steps, numbers in self._with_needs.items() if QUEUED in self._states_in(numbers)]
+        workers = self.store.workers() if queued else []
+        return list(filter(None, (explain_wait(steps, self.run.owner, workers) for steps in queued[:MOST_NEEDS_WAITS])))
 
     # States
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
+from nbtasks.core.needs import DeclaredCapacity
 from nbtasks.store.opening import Address
 
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
@@ -31,6 +32,11 @@ class WorkerConfig:
     max_tasks_per_child: int | None = None
     log_level: int | None = None  # None logs no steps
     is_restart: bool = False  # a supervisor of this name has died before it
+    capacity: DeclaredCapacity = field(default_factory=lambda: DeclaredCapacity({}, None))
+
+    @property
+    def lanes(self) -> list[str]:
+        return [self.owner] if self.owner else self.queues
 
 
 def greeted(process: "subprocess.Popen[bytes]") -> bool:

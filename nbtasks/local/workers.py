@@ -6,10 +6,10 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Final, TypeVar
 
-from nbtasks.core import forks
+from nbtasks.core import forks, needs
 from nbtasks.core.cpus import usable_cores
 from nbtasks.core.settings import Settings
 from nbtasks.exceptions import StoreError, WorkerLostError
@@ -56,7 +56,7 @@ class LocalWorkers(WorkerPool):
         self._known: dict[str, environment.SenderEnvironment] = {}
         self._summary: tuple[Any, ...] = ()
         self._token = ""
-        self._concurrency = 0
+        self._size: tuple[int, needs.DeclaredCapacity] | None = None
         self._limits = (conf.worker_lease, conf.worker_max_tasks_per_child)
         self._lock = forks.fork_safe_lock()
         self._pid = os.getpid()
@@ -67,6 +67,15 @@ class LocalWorkers(WorkerPool):
     @property
     def concurrency(self) -> int:
         return self.conf.worker_concurrency or usable_cores()
+
+    @property
+    def capacity(self) -> needs.DeclaredCapacity:
+        return needs.declared_here(self.conf.worker_capacity)
+
+    def admit_needs(self, wanted: Mapping[str, str]) -> None:
+        from nbtasks.core.capacity import check_local
+
+        check_local(wanted, self.capacity)
 
     def working_folder(self) -> str:
         return os.getcwd()
@@ -92,11 +101,12 @@ class LocalWorkers(WorkerPool):
             return self._token
 
     def resize(self) -> None:
-        """Follow the settings `worker_concurrency`, `worker_lease` and `worker_max_tasks_per_child`."""
+        """Follow the settings `worker_concurrency`, `worker_capacity`, `worker_lease` and the limit on tasks."""
         with self._lock:
-            if self._concurrency != self.concurrency:
-                self._tell("resize", self.concurrency)
-                self._concurrency = self.concurrency
+            size = self.concurrency, self.capacity
+            if size != self._size:
+                self._tell("resize", *size)
+                self._size = size
             limits = self.conf.worker_lease, self.conf.worker_max_tasks_per_child
             if self._limits != limits:
                 self._tell("limits", *limits)
@@ -133,6 +143,7 @@ class LocalWorkers(WorkerPool):
             self._clear_away(self.process)
         config = processes.WorkerConfig(self.name, self.address, self.concurrency, [], self.owner)
         config.lease, config.max_tasks_per_child = self.conf.worker_lease, self.conf.worker_max_tasks_per_child
+        config.capacity = self.capacity
         config.is_restart, self._starts = self._starts > 0, self._starts + 1
         with forks.no_fork():  # a child would keep the far ends of the new pipes open
             self.process = spawning.start("nbtasks.worker.local_main")

@@ -10,6 +10,9 @@ from IPython.core.error import UsageError
 from nbtasks import display
 from nbtasks.app import App
 from nbtasks.control import purging
+from nbtasks.core import needs
+from nbtasks.core.capacity import check_gpus, find_capacity
+from nbtasks.core.settings import checked
 from nbtasks.display.overview import about_local_runs, read_overview
 from nbtasks.display.overview_html import overview_text
 from nbtasks.display.words import counted
@@ -27,7 +30,7 @@ class Magic:
         """Look at and steer the notebook's app.
 
         %nbtasks                  a live dashboard of workers, queues and runs
-        %nbtasks workers [N]      say, or set, how many local executors there are
+        %nbtasks workers [N]      say, or set, how many local executors there are; gpu=2 and the like, their capacity
         %nbtasks runs [N]         the latest runs, as a table of handles; name=sweep-*, state=failed and entry= filter
         %nbtasks routes           which task goes to which queue
         %nbtasks purge [QUEUE]    cancel this notebook's waiting steps, in one queue or in all; --all takes anyone's
@@ -71,18 +74,30 @@ def _count(word: str, what: str) -> int:
     return int(word)
 
 
-def _workers(app: App, count: str | None = None) -> None:
+def _workers(app: App, *words: str) -> None:
     if app.conf.broker_url:
         raise UsageError(
             "This app uses a broker, whose workers are started with `nbtasks worker -c N`. "
             "`%nbtasks disconnect` goes back to local ones."
         )
-    if count is not None:
-        app.conf.worker_concurrency = _count(count, "workers")
+    counts, amounts = [word for word in words if "=" not in word], [word for word in words if "=" in word]
+    if len(counts) > 1:
+        raise UsageError("Write: %nbtasks workers [N] [gpu=2 ...]")
+    settings: dict[str, Any] = {}
+    if counts:
+        settings["worker_concurrency"] = _count(counts[0], "workers")
+    if amounts:
+        given = checked("worker_capacity", ",".join(amounts), needs.read_capacity)
+        settings["worker_capacity"] = {**(app.conf.worker_capacity or {}), **given}
+        check_gpus(needs.declared_here(settings["worker_capacity"]))
+    if settings:
+        app.conf.update(settings)
     workers = engine_of(app).connection.pool
     assert isinstance(workers, LocalWorkers)
     workers.resize()
     print(f"{counted(workers.concurrency, 'local executor')}.")
+    if amounts or not counts:
+        print(f"Their capacity is {needs.describe(find_capacity(workers.capacity).amounts, is_capacity=True)}.")
 
 
 def _runs(app: App, *words: str) -> Any:

@@ -10,6 +10,7 @@ completions   `as_completed`, which waits for many; `awaited` finds those of one
 detaching     marking a run to outlive its sender, and telling which runs are to
 listing       finding runs by name and by state
 members       a group's members, each with all of its steps; `metrics` reads what those have recorded
+needs_waits   what queued steps that have needs wait for
 revoking      stopping a run or a step, and pruning a member
 why           why a cached step hit or ran
 """

@@ -1,5 +1,7 @@
 """Who runs a connection's steps: a broker's workers, this process's local ones, or the calling thread."""
 
+from collections.abc import Mapping
+
 from nbtasks.core.plan import Plan
 from nbtasks.results import owners
 from nbtasks.store.contract import Store
@@ -29,6 +31,9 @@ class WorkerPool:
 
     def admit(self, plan: Plan) -> None:
         """Refuse a plan that they cannot run, or fit it to them."""
+
+    def admit_needs(self, wanted: Mapping[str, str]) -> None:
+        """Refuse needs that they can never meet. Each is given as text, with the name of a task that has it."""
 
     def start(self, run: str) -> None:
         """Called once a run has steps to do."""

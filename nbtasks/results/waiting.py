@@ -15,6 +15,7 @@ from nbtasks.core.plan import SUCCESS
 from nbtasks.core.quantities import Duration
 from nbtasks.core.settings import checked
 from nbtasks.exceptions import RunInterruptedError, StoreUnavailableError, TimeoutError
+from nbtasks.results.needs_waits import unmet_on_fleet
 from nbtasks.results.reference import StepReference
 from nbtasks.store.records import STATES, Event, Value, served_queues
 
@@ -194,9 +195,11 @@ class Wait:
             return lost_workers
         if self.timeout and not self.connection.pool.owner:
             with contextlib.suppress(StoreUnavailableError, ValueError):
-                unserved = store.queues().keys() - served_queues(store.workers())
+                queues, workers = store.queues(), store.workers()
+                unserved = queues.keys() - served_queues(workers)
                 if unserved:
                     return f"The run goes on, but no worker serves the queue {min(unserved)!r}, where steps wait."
+                return f"The run goes on. {unmet_on_fleet(store, queues, workers)}".rstrip()
         return "The run goes on."
 
     def _is_interrupted(self) -> bool:

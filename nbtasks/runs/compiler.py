@@ -12,13 +12,14 @@ from nbtasks.canvas.nodes import Node, NodeFound, encoding_arguments, hidden_nod
 from nbtasks.canvas.options import OF_A_RUN, WHOLE, timestamp
 from nbtasks.codec.parameter_names import pack_names
 from nbtasks.codec.values import HEADERS, SHARED_SIZE, Packer
-from nbtasks.core import quantities
+from nbtasks.core import needs, quantities
 from nbtasks.core.calls import RESULT_OF, SAME_VALUE, amend_call, write_call
 from nbtasks.core.plan import (
     ALONE,
     AT_MOST_ONCE,
     CAPPED,
     ERRBACK,
+    HAS_NEEDS,
     JOIN,
     MAX_STEPS,
     NO_CAUSE,
@@ -72,6 +73,7 @@ class Template(NamedTuple):
     interval: float
     as_json: bool
     cap: int
+    needs: str
 
 
 class Compiler:
@@ -98,6 +100,7 @@ class Compiler:
         self.fixed_ids: dict[str, int] = {}
         self.members: dict[int, list[int]] = {}
         self.arguments: dict[int, tuple[tuple[Any, ...], Mapping[str, Any]]] = {}
+        self.has_needs = False
         self._templates: dict[Any, tuple[Template, Any]] = {}
         self._code: dict[int, dict[str, Any]] = {}
         self._names: dict[int, dict[str, list[str]]] = {}  # by join and task: its positional parameters
@@ -282,6 +285,8 @@ class Compiler:
         step.flags, step.interval, step.delay, step.eta = template.flags, template.interval, entry.delay, entry.eta
         if template.cap:
             step.cap = template.cap
+        if template.needs:
+            step.needs = template.needs
         given = 0
         if entry.source != NO_STEP:
             self._hang(step, number, entry)
@@ -351,6 +356,9 @@ class Compiler:
                 timestamp(expires, self.settings.timezone) if isinstance(expires, datetime) else time.time() + expires
             )
             fields["expires"] = late
+        if "needs" in options or (task and task.needs):
+            sent = options.get("needs")
+            fields.update(needs=needs.combined(task.needs if task else None, sent), sent_needs=sent)
         as_json = False
         if self.packer:
             if "headers" in fields and self.packer.codec.cipher:
@@ -371,7 +379,13 @@ class Compiler:
             flags = flags & ~ALONE | CAPPED
         rate = option("rate_limit", "task_default_rate_limit")
         interval = quantities.interval(rate) if rate and calls_task else 0
-        template = Template(task, name, write_call(fields), route.queue, route.priority, flags, interval, as_json, cap)
+        wanted = ""
+        if fields.get("needs") and calls_task:
+            flags, wanted = flags | HAS_NEEDS, needs.to_text(fields["needs"])
+            self.has_needs = True
+        template = Template(
+            task, name, write_call(fields), route.queue, route.priority, flags, interval, as_json, cap, wanted
+        )
         if not router.reads_arguments:
             self._templates[key] = template, options  # holding the options keeps their repr their own
         return template

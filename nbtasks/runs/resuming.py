@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any, Final
 
 from nbtasks.codec.variables import KEPT_LOCALS
-from nbtasks.core import current, plan
+from nbtasks.core import current, needs, plan
 from nbtasks.core.calls import NO_CODE_FIELDS, Call, amend_call, read_call, write_call
 from nbtasks.core.ids import new_id
 from nbtasks.core.plan import FAILURE, JOIN, NO_CAUSE, NO_STEP, REPLACED, REVOKED, STAGED, STARTED, SUCCESS, WAITING
@@ -22,7 +22,7 @@ from nbtasks.runs.fixes import Fixes
 from nbtasks.runs.resumed_snapshots import ResumedSnapshots
 from nbtasks.runs.staleness import CurrentCode, Difference
 from nbtasks.runs.stored_inputs import StoredInputs
-from nbtasks.store.records import GROWN, Change, Record, Run
+from nbtasks.store.records import GROWN, Change, Record, Run, is_reserved
 from nbtasks.tasks.registry import Registry
 
 logger = logging.getLogger("nbtasks")
@@ -122,7 +122,10 @@ class Revision:
         self._choose(info.owner == connection.pool.owner_for(info.id), allow_failures)
         self.kept_stale = self._deal_with_stale(stale)
         self.uses = self._count_uses()
+        self.needs: dict[str, str] = {}  # as `WorkerPool.admit_needs` takes them
         self.changes = self._changes()
+        if self.needs:
+            connection.pool.admit_needs(self.needs)
 
     def _read_growths(self) -> dict[int, list[range]]:
         """The steps that were added to the run, by the step that made them."""
@@ -141,7 +144,13 @@ class Revision:
                 self.tolerant.add(join)
             elif step.state in (FAILURE, REVOKED, WAITING) or (step.state < SUCCESS and not same_workers):
                 self._reset([number], anew=False)
+            elif step.state < STARTED and self._has_other_needs(step):
+                self._reset([number], anew=False)  # it has to leave its lane
         self._reset([join for join in self.tolerant if self.steps[join].state != SUCCESS], anew=False)
+
+    def _has_other_needs(self, step: Record) -> bool:
+        call = read_call(step.call)
+        return self.code.needs(step.task, call) != call.needs
 
     def _reset(self, numbers: Iterable[int], anew: bool) -> None:
         """Reset steps and all that follows them. A replaced step stays replaced unless its input changes."""
@@ -298,6 +307,11 @@ class Revision:
         new["snapshot"] = self.snapshots.successor(step.task, call)
         if change.state is not None:
             new.update(expires=None, retry_args=None, retry_kwargs=None)
+            new["needs"] = self.code.needs(step.task, call)
+            if new["needs"] != call.needs:
+                change = change._replace(needs=needs.to_text(new["needs"]))
+            if new["needs"] and not is_reserved(step.queue):
+                self.needs[needs.to_text(new["needs"])] = step.task
         return change._replace(call=write_call({**json.loads(step.call), **new}))
 
     def summary(self) -> str:

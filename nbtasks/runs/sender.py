@@ -60,6 +60,8 @@ class Sender:
             plan.blobs = packer.blobs()
         if not pool.is_eager:
             add_snapshot(plan, packer)
+        if compiler.has_needs:
+            pool.admit_needs({it.needs: it.task for it in plan.steps if it.needs and not is_reserved(it.queue)})
         root, parent = _ancestors(run_id, plan)
         context = RunContext(
             root=root,

@@ -10,11 +10,13 @@ from nbtasks.codec import classes
 from nbtasks.codec.fingerprint import CannotFingerprint, Fingerprinter
 from nbtasks.codec.values import CODE, Codec, Packer
 from nbtasks.core.calls import Call
+from nbtasks.core.needs import Amounts, combined
 from nbtasks.results.connection import Connection
 from nbtasks.tasks import naming
 from nbtasks.tasks.registry import Registry
 from nbtasks.tasks.remote import RemoteTask
 from nbtasks.tasks.shipping import code_fields
+from nbtasks.tasks.task import Task
 
 T = TypeVar("T")
 
@@ -45,6 +47,7 @@ class CurrentCode:
         self._fields: dict[Any, dict[str, Any] | None] = {}
         self._caps: dict[Any, int] = {}
         self._differences: dict[Any, Difference] = {}
+        self._tasks: dict[Any, Task[Any, Any]] = {}  # whose code `_fields` has
 
     def fields(self, name: str, old: Call) -> dict[str, Any] | None:
         """The `Call` fields of the code that replaces a step's, or None if it keeps its own."""
@@ -56,6 +59,12 @@ class CurrentCode:
         """The `concurrency` of the code that `fields` has found, or 0."""
         return self._caps.get((name, old.code), 0)
 
+    def needs(self, name: str, old: Call) -> Amounts | None:
+        """What a step needs now: its task's part goes with its code, and its send's part stays."""
+        if self.fields(name, old) is None:
+            return old.needs
+        return combined(self._tasks[name, old.code].needs, old.sent_needs)
+
     def _successor(self, name: str, old: Call) -> dict[str, Any] | None:
         family = self.registry.family(name)
         if old.foreign:  # a task here may have the name of one that runs elsewhere
@@ -65,6 +74,7 @@ class CurrentCode:
             is_product = task._internals.family and naming.parameters(task)
             if not (is_product and old.code and "code" in fields) or self._made_alike(old.code, fields["code"]):
                 self._caps[name, old.code] = task.concurrency or 0
+                self._tasks[name, old.code] = task
                 return fields
         if family:
             self.unmatched.add(name)

@@ -34,6 +34,7 @@ class EntryOptions(TypedDict, total=False):
     expires: Duration | datetime | None
     time_limit: Duration | None
     soft_time_limit: Duration | None
+    needs: Mapping[str, float | str] | None
     ignore_result: bool | None
     serializer: str | None
     headers: Mapping[str, Any] | None

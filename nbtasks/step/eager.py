@@ -10,7 +10,7 @@ from typing import Final
 
 from nbtasks.core.forks import fork_safe_lock
 from nbtasks.core.ids import new_id
-from nbtasks.core.plan import QUEUED, Plan
+from nbtasks.core.plan import HAS_NEEDS, QUEUED, Plan
 from nbtasks.exceptions import CanvasError
 from nbtasks.results.connection import Connection
 from nbtasks.results.pools import WorkerPool
@@ -52,6 +52,7 @@ class EagerWorkers(WorkerPool):
             if is_reserved(step.queue):
                 raise CanvasError(f"Task {step.task!r} runs elsewhere, so it cannot be part of an eager run.")
             step.interval = step.cap = 0
+            step.needs, step.flags = "", step.flags & ~HAS_NEEDS
 
     def owner_for(self, run: str) -> str:
         """Each run has a lane of its own, so that a thread runs only the steps that it sent."""
@@ -63,7 +64,8 @@ class EagerWorkers(WorkerPool):
     def start(self, run: str) -> None:
         store, holder = self.store, f"eager/{new_id()}"
         runner = Runner(self._app, self.connection, holder, passes=(KeyboardInterrupt,))
-        wanted = ClaimRequest([self.owner_for(run)], {})
+        lanes = [self.owner_for(run)]
+        wanted = ClaimRequest(lanes, {})
         store.heartbeat("eager", "{}", [holder], FOREVER)
         outcomes: list[Outcome] = []
         try:
@@ -71,7 +73,7 @@ class EagerWorkers(WorkerPool):
                 run
             ).info().open:
                 outcomes = [_with_notes(*runner.run(claim)) for claim in claims]
-                if not claims and not store.drain():
+                if not claims and not store.drain() and not self._add_lanes_for_needs(run, lanes):
                     self._skip_ahead(run)
         except BaseException:
             store.cancel(run)
@@ -81,6 +83,12 @@ class EagerWorkers(WorkerPool):
         finally:
             runner.coroutines.close()
             store.retire(holder)
+
+    def _add_lanes_for_needs(self, run: str, lanes: list[str]) -> bool:
+        """Steps that were added or resumed have kept their needs, which mean nothing here. Says whether any wait."""
+        backlogs = self.store.backlogs([self.owner_for(run)])
+        lanes += [backlog.lane for backlog in backlogs if backlog.lane not in lanes]
+        return bool(backlogs)
 
     def _skip_ahead(self, run: str) -> None:
         with self._lock:

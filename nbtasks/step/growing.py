@@ -1,18 +1,20 @@
 """Changing a run from inside a step: a replacement, more members for its group, or a retry with other arguments."""
 
+import json
 from typing import Any
 
 from nbtasks.canvas import Canvas, group
 from nbtasks.canvas.nodes import NodeFound, encoding_arguments
-from nbtasks.core.calls import amend_call
+from nbtasks.core import needs
+from nbtasks.core.calls import amend_call, write_call
 from nbtasks.core.current import current_app
 from nbtasks.core.ids import step_id
-from nbtasks.core.plan import NO_STEP, TRANSIENT
+from nbtasks.core.plan import HAS_NEEDS, NO_STEP, QUEUED, TRANSIENT
 from nbtasks.core.routing import DESTINATION
 from nbtasks.exceptions import CanvasError
 from nbtasks.runs.compiler import Compiler, check_size, most_steps
 from nbtasks.runs.snapshots import add_named_tasks, add_snapshot
-from nbtasks.store.records import Growth, Resend
+from nbtasks.store.records import Growth, Outcome, Resend
 from nbtasks.tasks.request import Attempt
 from nbtasks.tasks.task import Task
 
@@ -83,3 +85,20 @@ def resend(task: Task[Any, Any], attempt: Attempt, changes: dict[str, Any]) -> R
         encoding_arguments.reset(token)
     attempt.connection.store.put_blobs(claim.run, NO_STEP, packer.blobs())
     return Resend(amend_call(claim.call, **fields), claim.args, queue, priority)
+
+
+def wait_for_needs(task: Task[Any, Any], attempt: Attempt, outcome: Outcome) -> bool:
+    """Hand back a step whose sender knew only its task's name, and so not its needs. Says whether it has."""
+    claim, call = attempt.claim, attempt.call
+    wanted = needs.combined(task.needs, call.sent_needs)
+    if call.code or call.version or wanted == call.needs:
+        return False
+    # As if they had been sent, so that workers whose tasks differ do not pass it back and forth.
+    fields = {
+        **json.loads(claim.call),
+        "needs": wanted,
+        "sent_needs": {**(task.needs or {}), **(call.sent_needs or {})},
+    }
+    outcome.state, outcome.flags = QUEUED, HAS_NEEDS
+    outcome.resend = Resend(write_call(fields), claim.args, claim.queue, claim.priority, needs.to_text(wanted))
+    return True

@@ -151,7 +151,7 @@ class Runner:
         return request
 
     def _prepare(self, request: Request, attempt: Attempt, outcome: Outcome, used: list[int]) -> Task[Any, Any] | None:
-        """Load its task and its arguments. None if it has expired."""
+        """Load its task and its arguments. None if it has expired, or has to wait."""
         claim, call = attempt.claim, attempt.call
         if call.expires is not None and call.expires < outcome.started:
             outcome.state = REVOKED
@@ -163,6 +163,8 @@ class Runner:
         request.app, request.task = task._internals.app or self.app, task.name
         if claim.flags & RAN_AGAIN and not task.acks_late:  # the sender knew it only by its name
             raise WorkerLostError(f"The worker that ran {task.name} was lost, and it has acks_late=False.")
+        if task.needs and self.setup and growing.wait_for_needs(task, attempt, outcome):
+            return None
         request.args, request.kwargs = arguments_of(task, attempt, used)
         only_computes = self.setup is not None and self.setup.before_calling(task, request, outcome)
         if not (only_computes or self._sees_files):  # listening slows the whole process, and cannot be undone

@@ -31,6 +31,7 @@ class EventKind(IntEnum):
     WHY = 8  # why a cached step hit or ran; see `nbtasks.results.why`
     FILES = 9  # what an attempt read and wrote; see `nbtasks.tasks.files.usage`
     METRICS = 10  # rows from `record()`; see `nbtasks.codec.notes`
+    PEAK_MEMORY = 12  # of an attempt, in bytes, as a decimal number
 
 
 STAGING: Final = RunStatus.STAGING
@@ -50,9 +51,13 @@ CHILD: Final = EventKind.CHILD.value
 WHY: Final = EventKind.WHY.value
 FILES: Final = EventKind.FILES.value
 METRICS: Final = EventKind.METRICS.value
+PEAK_MEMORY: Final = EventKind.PEAK_MEMORY.value
 
 ANY_STEP: Final = -1
 RESERVED: Final = "@"  # begins the name of a queue that ordinary workers never serve
+NEEDS_MARK: Final = "\t"  # in a lane's name, before its steps' needs; no queue's name has one
+MOST_COUNTED: Final = 256  # steps in a backlog
+BACKLOG_LETTER: Final = "backlog"
 
 
 def is_reserved(queue: str) -> bool:
@@ -60,11 +65,30 @@ def is_reserved(queue: str) -> bool:
     return queue.startswith(RESERVED)
 
 
-def lane(owner: str, queue: str) -> str:
-    """Where a ready step waits. An owner's workers serve all of its queues, so those share one lane."""
+def lane(owner: str, queue: str, needs: str = "") -> str:
+    """Where a ready step waits. An owner's workers serve all of its queues, so those share one lane.
+
+    Steps with needs wait apart, unless they run elsewhere.
+    """
+    if needs and not is_reserved(queue):
+        return lane(owner, queue) + NEEDS_MARK + needs
     if owner and not queue.startswith(RESERVED):
         return owner
     return owner + queue
+
+
+def split_lane(name: str) -> tuple[str, str]:
+    """The lane that its steps would be in with no needs, and their needs."""
+    parent, _, needs = name.partition(NEEDS_MARK)
+    return parent, needs
+
+
+class Backlog(NamedTuple):
+    """A lane that has QUEUED steps."""
+
+    lane: str
+    priority: int  # the best among them
+    steps: int  # up to MOST_COUNTED
 
 
 class NewRun(NamedTuple):
@@ -192,6 +216,7 @@ class Resend(NamedTuple):
     args: bytes
     queue: str
     priority: int
+    needs: str | None = None  # new ones, for which the outcome adds HAS_NEEDS
 
 
 @dataclass(slots=True)
@@ -272,6 +297,7 @@ class Change(NamedTuple):
     waits: int  # this and `cause` are written only with WAITING
     cause: int
     cap: int | None = None  # makes it CAPPED with this cap, or with none for 0; not for a STARTED step that stays
+    needs: str | None = None  # only with WAITING: new ones, which also decide HAS_NEEDS
 
 
 class Worker(NamedTuple):

@@ -66,6 +66,9 @@ def make_task(source: Any, options: dict[str, Any], default_base: type[Task[Any,
             options.setdefault(name, inherited)
     if task.concurrency is not None:  # from its class, and so not yet checked
         options.setdefault("concurrency", task.concurrency)
+    for name in "needs", "max_tasks_per_child":
+        if getattr(task, name) is not None:  # likewise
+            options.setdefault(name, getattr(task, name))
     for name, value in options.items():
         _set_option(task, name, value)
     _check_cache_ignore(task)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final, TypeAlias
 
 from nbtasks.core import quantities, routing
+from nbtasks.core.needs import GivenAmounts, read_amounts
 from nbtasks.core.quantities import Duration
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]  # files, folders or patterns
@@ -73,6 +74,8 @@ class TaskOptions(routing.RouteOptions, total=False):
     time_limit: Duration | None
     soft_time_limit: Duration | None
     expires: Duration | None
+    needs: GivenAmounts | None
+    max_tasks_per_child: int | None
     max_retries: int | None
     default_retry_delay: Duration
     autoretry_for: type[BaseException] | Iterable[type[BaseException]]
@@ -99,6 +102,8 @@ TASK_OPTIONS: Final[Mapping[str, Callable[[Any], Any]]] = {
     "time_limit": quantities.seconds,
     "soft_time_limit": quantities.seconds,
     "expires": quantities.seconds,
+    "needs": read_amounts,
+    "max_tasks_per_child": quantities.positive,
     "max_retries": quantities.count,
     "default_retry_delay": quantities.seconds,
     "autoretry_for": _exception_classes,

@@ -62,6 +62,8 @@ class Task(current.Shown, Generic[P, R]):
     With `concurrency=200` at most that many of its steps run at once, across all workers. Those of an `async def` task
     then share the executors' event loops, and with `threads=True` those of a blocking one run in threads.
 
+    With `needs={"gpu": 1, "memory": "8GB", "cpu": 4}` a step waits until its worker has that much to spare.
+
     Example:
         >>> add(1, 2)  # here and now
         3
@@ -84,6 +86,8 @@ class Task(current.Shown, Generic[P, R]):
     routing_key: str | None = None
     priority: int | None = None
     expires: float | None = None
+    needs: Mapping[str, Any] | None = None
+    max_tasks_per_child: int | None = None
     cache: Any = False
     concurrency: int | None = None
     threads: Any = False
@@ -216,7 +220,7 @@ class Task(current.Shown, Generic[P, R]):
             options: Options as a dict.
             **more: `immutable`, `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`,
                 `time_limit`, `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`,
-                `ignore_result` and `serializer`.
+                `ignore_result`, `serializer` and `needs`.
 
         Example:
             >>> add.signature((1, 2), priority=0).delay().get()
@@ -340,9 +344,9 @@ class Task(current.Shown, Generic[P, R]):
             args: The task's positional arguments, as a tuple or a list.
             kwargs: The task's keyword arguments, as a dict.
             **options: `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`, `time_limit`,
-                `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result` and
-                `serializer`. `detach=True` lets the run outlive this kernel. With a `name` it never expires, and is
-                found as `app.runs()[name]`.
+                `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result`, `needs`
+                and `serializer`. `detach=True` lets the run outlive this kernel. With a `name` it never expires, and
+                is found as `app.runs()[name]`.
 
         Example:
             >>> add.apply_async((1, 2), priority=0).get()

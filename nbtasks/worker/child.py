@@ -8,9 +8,10 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from nbtasks.core.cpus import usable_cores
+from nbtasks.core.needs import VISIBLE_GPUS
 from nbtasks.local import processes
 from nbtasks.worker import output
 from nbtasks.worker.journal import JournalReader
@@ -45,6 +46,19 @@ def hash_seed(config: processes.WorkerConfig) -> str:
     return str(int.from_bytes(hmac.digest(config.secret.encode(), b"hash seed", "sha256")[:4]))
 
 
+class Dedication(NamedTuple):
+    """What an executor is started with, for steps whose needs call for it."""
+
+    gpus: tuple[str, ...]
+    threads: int | None
+
+    def variables(self) -> dict[str, str]:
+        variables = dict.fromkeys(THREAD_CAPS, str(self.threads)) if self.threads else {}
+        if self.gpus:
+            variables[VISIBLE_GPUS] = ",".join(self.gpus)
+        return variables
+
+
 class Child:
     """What it says, and its end, arrive in `inbox` as (child, message)."""
 
@@ -55,7 +69,9 @@ class Child:
         environment: dict[str, str],
         inbox: "queue.SimpleQueue[Any]",
         spare: ExecutorProcess | None = None,
+        dedication: Dedication | None = None,
     ) -> None:
+        self.dedication = dedication
         self.holder = f"{config.name}/{serial}"
         self.ready = False
         self.trouble = ""  # what it said of a failure that was no step's
@@ -64,19 +80,30 @@ class Child:
         self.rescue_at = math.inf  # when its batch has taken too long
         self.limit: tuple[float, float, Any] | None = None  # its step's deadline, time limit and ticket
         self.verdict: tuple[int, Exception] | None = None  # why it was killed: its step's state and error
-        caps = thread_caps(config.concurrency, environment)
+        self._pinned = dedication.variables() if dedication else {}
+        caps = thread_caps(config.concurrency, environment) | self._pinned
+        self._thread_counts = {caps.get(name) or environment[name] for name in THREAD_CAPS}  # all that a step may see
         began = time.time()
         self._launched = spare or ExecutorProcess({**environment, **caps}, hash_seed(config))
         self.process = self._launched.process
         self.journal = JournalReader(self._launched.journal)
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._outbox.put(Startup(config, self.holder, self._launched.handles, caps, sys.path, began))
+        self._outbox.put(Startup(config, self.holder, self._launched.handles, caps, sys.path, began, bool(dedication)))
         self._heard_out = threading.Event()
         for job in (self._write, self._read, self._wait):
             threading.Thread(target=job, args=(inbox,), daemon=True).start()
 
     def tell(self, *message: Any) -> None:
         self._outbox.put(message)
+
+    def teach(self, token: str, sent: Any) -> None:
+        """Give it a sender's environment, which must not undo its dedication."""
+        self._thread_counts.update(sent.environment[name] for name in THREAD_CAPS if name in sent.environment)
+        self.tell("environment", token, sent._replace(environment=sent.environment | self._pinned))
+
+    def has_threads(self, count: int | None) -> bool:
+        """Whether its thread caps are sure to be these. None asks for no particular ones."""
+        return count is None or self._thread_counts == {str(count)}
 
     def _write(self, inbox: Any) -> None:
         """In a thread, since an executor inside C code reads nothing."""

@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 import time
+from collections import Counter
 from typing import IO, TYPE_CHECKING, Any, Final
 
 from nbtasks import engine, signals
@@ -30,13 +31,15 @@ from nbtasks.tasks import request
 from nbtasks.tasks.discovery import set_up_django
 from nbtasks.tasks.request import Attempt
 from nbtasks.tasks.task import Task
-from nbtasks.worker import lifeline, logs, prompts, rich_output
+from nbtasks.worker import lifeline, logs, peak_memory, prompts, rich_output
+from nbtasks.worker.asking import RoomAsker
 from nbtasks.worker.blob_cache import BlobCache
 from nbtasks.worker.environment import EnvironmentSwitcher
 from nbtasks.worker.journal import JournalWriter, note_output_position
 from nbtasks.worker.main_module import MainModule
 from nbtasks.worker.memory import GarbageCollector
 from nbtasks.worker.output import Capture
+from nbtasks.worker.peak_memory import SHORTEST_MEASURED
 from nbtasks.worker.startup import Startup
 from nbtasks.worker.step_setup import StepSetup
 
@@ -76,6 +79,7 @@ class Executor:
         note_position = functools.partial(note_output_position, spawning.descriptor_of(startup.handles.output_position))
         self.stopping = False
         self.steps_done = 0
+        self._steps_of_task: Counter[str] = Counter()
         self.batches: dict[str, int] = {}
         self.lanes: list[str] = []
         self.session: Session | None = None  # while steps share this process
@@ -100,6 +104,7 @@ class Executor:
         self.runner.after_call = rich_output.after_step
         self.main_module = MainModule(self.runner, self.setup)
         self.garbage = GarbageCollector(blobs)
+        self.asker = RoomAsker(store, self.holder, startup.is_dedicated, self.tell, self.garbage.when_idle)
         self.capture = Capture(output_reader, output_writer, note_position, self.app.conf.max_output_size)
 
     def _load_app(self) -> App:
@@ -147,6 +152,7 @@ class Executor:
             self.stopping = True
         elif command == "terminate" and (session := self.session):
             session.terminate(*details)
+        self.asker.hear(command, *details)
 
     def work(self) -> None:
         store, limit = self.connection.store, self.config.max_tasks_per_child or math.inf
@@ -156,7 +162,10 @@ class Executor:
             if len(lanes) > 1:
                 lanes.append(lanes.pop(0))  # each queue is asked first in turn
             wanted = ClaimRequest(lanes[:], self.batches if limit - self.steps_done >= LARGEST_BATCH else {})
-            claims = store.finish_and_claim(self.holder, outcomes, wanted, IDLE_WAIT)
+            if self.asker.is_due:
+                claims = self.asker.next_claims(outcomes, wanted)
+            else:
+                claims = store.finish_and_claim(self.holder, outcomes, wanted, IDLE_WAIT)
             if claims:
                 outcomes = self._run_batch(claims)
             else:
@@ -235,14 +244,24 @@ class Executor:
         self.capture.limit = self.app.conf.max_output_size
         self.garbage.before_step()
         outcome, attempt = self.runner.run(claim)
+        if self.runner.task and self.runner.task.max_tasks_per_child:
+            self.count_step(claim.task, self.runner.task.max_tasks_per_child)
         self._forget_step()
         if attempt:
             with self.capture.lock:
                 outcome.notes = self._take_notes(attempt, self.capture.finish())
+        if outcome.ended - outcome.started >= SHORTEST_MEASURED:
+            peak_memory.note(outcome)
         self.steps_done += 1
         if self.log:
             self.log(self.connection, claim, outcome)
         return outcome
+
+    def count_step(self, task: str, most: int) -> None:
+        """Of a task that has its own `max_tasks_per_child`."""
+        self._steps_of_task[task] += 1
+        if self._steps_of_task[task] >= most:
+            self.stopping = True
 
     def _forget_step(self) -> None:
         """Let go of its code and globals."""

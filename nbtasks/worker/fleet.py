@@ -10,7 +10,8 @@ from typing import Any
 from nbtasks.app import App
 from nbtasks.control import rate_limits
 from nbtasks.control.control import NAME_END
-from nbtasks.core import quantities
+from nbtasks.core import needs, quantities
+from nbtasks.core.capacity import check_gpus
 from nbtasks.core.cpus import usable_cores
 from nbtasks.core.routing import queue_name
 from nbtasks.core.settings import checked
@@ -32,11 +33,16 @@ def unique_name(pattern: str) -> str:
     return f"{pattern}{NAME_END}{os.urandom(3).hex()}"
 
 
-def configure(app: App, name: str, queues: Sequence[str], excluded: Sequence[str]) -> processes.WorkerConfig:
+def configure(
+    app: App, name: str, queues: Sequence[str], excluded: Sequence[str], capacity: Sequence[str] = ()
+) -> processes.WorkerConfig:
     conf = app.conf
     wanted = [checked("--queues", queue, queue_name, "Option") for queue in queues] or app.router.queues
     if not (served := [queue for queue in wanted if queue not in excluded]):
         raise ConfigurationError(f"-X leaves none of the queues ({', '.join(wanted)}). Name others with -Q.")
+    given = checked("--capacity", ",".join(capacity), needs.read_capacity, "Option")
+    declared = needs.declared_here({**(conf.worker_capacity or {}), **given})
+    check_gpus(declared)
     return processes.WorkerConfig(
         unique_name(name),
         engine_of(app).address,
@@ -45,6 +51,7 @@ def configure(app: App, name: str, queues: Sequence[str], excluded: Sequence[str
         secret=conf.secret,
         lease=conf.worker_lease,
         max_tasks_per_child=conf.worker_max_tasks_per_child,
+        capacity=declared,
     )
 
 
@@ -83,6 +90,7 @@ class Worker:
             "Worker %s serves %s from %r with %d executors (%d registered tasks; %s).",
             *(config.name, ", ".join(config.queues), config.address, config.concurrency, len(self.app.tasks), trust),
         )
+        logger.info("Its capacity is %s.", needs.describe(self.supervisor.granter().capacity, is_capacity=True))
         if self.with_beat:
             threading.Thread(target=self._beat, args=(self.app.schedule,), daemon=True).start()
         try:

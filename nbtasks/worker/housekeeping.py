@@ -19,7 +19,9 @@ TIDY_TIME: Final = 0.1  # of the time between two beats, at most
 
 
 class Housekeeper:
-    """`on_failure` is told of a store error that waiting cannot cure, which ends the housekeeping."""
+    """`after_beat` follows each heartbeat. `on_failure` is told of a store error that waiting cannot cure, which ends
+    the housekeeping.
+    """
 
     def __init__(
         self,
@@ -27,12 +29,14 @@ class Housekeeper:
         config: WorkerConfig,
         describe: Callable[[], str],
         holders: Callable[[], list[str]],
+        after_beat: Callable[[], None],
         on_failure: Callable[[StoreError], None],
     ) -> None:
         self.store = store
         self.config = config
         self._describe = describe
         self._holders = holders
+        self._after_beat = after_beat
         self._on_failure = on_failure
         self._tidy_error = ""
         self._wake = threading.Event()
@@ -82,6 +86,7 @@ class Housekeeper:
             store.retire(buried)
         self._renewed = set(holders)
         store.heartbeat(self.config.name, self._describe(), holders, lease)
+        self._after_beat()
         # After an outage or a laptop's sleep every lease looks expired, so others get one period to report.
         # This is the wall clock because the monotonic one stands still during a sleep.
         now = time.time()

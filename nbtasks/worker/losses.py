@@ -1,6 +1,6 @@
 """What becomes of the steps that an executor held when it was lost."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final
 
 from nbtasks.codec.plain_errors import plain_error
@@ -54,8 +54,11 @@ def take_back(store: Store, lease: Lease) -> None:
     store.retire(lease.holder)
 
 
-def fail_queued(store: Store, holder: str, lanes: Sequence[str], error: Exception) -> None:
-    """End the steps that no executor will come for, with what they release."""
+def fail_queued(store: Store, holder: str, lanes: Sequence[str], error_for: Callable[[str], Exception]) -> None:
+    """End the steps that no executor will come for, with what they release. `error_for` is given a task's name."""
     outcomes: list[Outcome] = []
     while claims := store.finish_and_claim(holder, outcomes, ClaimRequest(lanes, {}, 256)):
-        outcomes = [Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(error)) for claim in claims]
+        outcomes = [
+            Outcome(claim.run, claim.number, claim.token, FAILURE, plain_error(error_for(claim.task)))
+            for claim in claims
+        ]

@@ -9,6 +9,7 @@ import gc
 import time
 from typing import Final
 
+from nbtasks.worker import peak_memory
 from nbtasks.worker.blob_cache import BlobCache
 
 LOOK_AFTER: Final = 0.01  # seconds of steps
@@ -46,6 +47,7 @@ class GarbageCollector:
             self._look()
             with contextlib.suppress(Exception):  # as in `_look`
                 _return_free_memory()
+            peak_memory.reset()
 
     def _look(self) -> None:
         self._seconds = 0.0
@@ -55,6 +57,7 @@ class GarbageCollector:
         except Exception:  # measuring takes a file descriptor, and the garbage may hold them all
             gc.collect()
             self._look_after = LONGEST_UNSEEN
+        peak_memory.reset()  # what was freed is not the next step's
 
     def _collect_if_grown(self) -> None:
         if not self._has_grown():

@@ -10,6 +10,7 @@ class Startup(NamedTuple):
     config: WorkerConfig
     holder: str  # the executor's name
     handles: Handles
-    thread_caps: dict[str, str]  # environment variables
+    thread_caps: dict[str, str]  # environment variables, with its devices if it has any
     path: list[str]  # the supervisor's `sys.path`
     began: float  # a module that was edited after this may be stale in the executor
+    is_dedicated: bool  # it runs only steps that its supervisor grants it room for

@@ -11,18 +11,23 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Collection
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from nbtasks.codec.plain_errors import plain_error
+from nbtasks.core.needs import DeclaredCapacity
 from nbtasks.core.plan import AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN, REVOKED
 from nbtasks.exceptions import StoreError, StoreUnavailableError, TaskRevokedError, TimeLimitExceeded, WorkerLostError
 from nbtasks.local.processes import WorkerConfig
 from nbtasks.store.opening import open_store, patiently
-from nbtasks.store.records import OUTPUT, Claim, Outcome
+from nbtasks.store.records import BACKLOG_LETTER, OUTPUT, Claim, Outcome
 from nbtasks.worker import losses, shared_steps
-from nbtasks.worker.child import Child
+from nbtasks.worker.backlogs import Reading, read_backlogs
+from nbtasks.worker.child import Child, Dedication
 from nbtasks.worker.housekeeping import Housekeeper
 from nbtasks.worker.launching import ExecutorProcess
+
+if TYPE_CHECKING:
+    from nbtasks.worker.granting import Granter
 
 logger = logging.getLogger("nbtasks.worker")
 RESCUE_AFTER: Final = 0.025  # a batch that is still running then has met a slow step
@@ -52,7 +57,10 @@ class Supervisor:
         self._unburied: list[Child] = []  # dead, with steps that the store has yet to be told about
         self._start_after = 0.0
         self._failed_starts = 0  # since one last succeeded
-        self._housekeeper = Housekeeper(self.store, config, self.describe, self.holders, self._fail_soon)
+        self._granter: Granter | None = None
+        self._housekeeper = Housekeeper(
+            self.store, config, self.describe, self.holders, self._look_for_needs, self._fail_soon
+        )
 
     def soon(self, action: Callable[..., None], *args: Any) -> None:
         self._inbox.put((action, args))
@@ -61,13 +69,22 @@ class Supervisor:
         return [child.holder for child in self.children + self._unburied]
 
     def describe(self) -> str:
-        config = self.config
-        return json.dumps(
-            {
-                **{"host": socket.gethostname(), "pid": os.getpid(), "began": self.began, "owner": config.owner},
-                **{"queues": config.queues, "concurrency": config.concurrency, "stopping": self.stopping},
-            }
-        )
+        config, granter = self.config, self._granter
+        details = {
+            **{"host": socket.gethostname(), "pid": os.getpid(), "began": self.began, "owner": config.owner},
+            **{"queues": config.queues, "concurrency": config.concurrency, "stopping": self.stopping},
+        }
+        if granter:
+            details.update(capacity=granter.capacity, in_use=granter.in_use)
+        return json.dumps(details)
+
+    def granter(self) -> "Granter":
+        """Made when it is first needed, since finding the capacity takes time."""
+        if self._granter is None:
+            from nbtasks.worker.granting import Granter
+
+            self._granter = Granter(self.config, self.children, self._start_dedicated, self._fail_lane)
+        return self._granter
 
     def run(self) -> None:
         """Work until it is stopped. Raises a `StoreError` that waiting cannot cure, once its executors have ended."""
@@ -103,7 +120,7 @@ class Supervisor:
     def _turn(self) -> None:
         due = [child.rescue_at for child in self.children] + [child.limit[0] for child in self.children if child.limit]
         # Never for long: a signal that lands in another thread is handled only when this one wakes.
-        longest = 0.05 if self._unburied or self.stopping or len(self.children) < self.config.concurrency else 1
+        longest = 0.05 if self._unburied or self.stopping or self._vacancies() > 0 else 1
         with contextlib.suppress(queue.Empty):
             sender, message = self._inbox.get(timeout=max(min([longest, *(at - time.monotonic() for at in due)]), 0))
             if isinstance(sender, Child):
@@ -136,6 +153,12 @@ class Supervisor:
             return
         if what == "ready":
             child.ready, self._failed_starts = True, 0
+        elif what == "asking":
+            self.granter().on_asking(child, *details)
+        elif what == "asking for more":
+            self.granter().on_asking_for_more(child, *details)
+        elif what == "claimed":
+            self.granter().on_claimed(child, *details)
         elif what == "trouble":
             [child.trouble] = details
         elif what == "store error":
@@ -146,6 +169,8 @@ class Supervisor:
             child.is_shared = True
         elif what == "leaving":  # once its shared steps have ended; a few such are replaced at once
             child.leaving |= sum(other.leaving for other in self.children) < self.config.concurrency
+            if child.leaving and self._granter:
+                self._granter.return_place(child)
         elif what == "limit":
             seconds, ticket = details
             child.limit = time.monotonic() + seconds, seconds, ticket
@@ -156,6 +181,8 @@ class Supervisor:
                 self._could_not_start(child.trouble or f"it {child.how_it_ended()}")
             elif child.trouble:
                 self._start_after = time.monotonic() + 1
+            if self._granter and not self.stopping:
+                self._granter.on_ended(child)
 
     def _could_not_start(self, why: str) -> None:
         config = self.config
@@ -167,39 +194,75 @@ class Supervisor:
         hopeless = self._failed_starts >= MOST_FAILED_STARTS * config.concurrency
         if config.owner and hopeless and not any(child.ready for child in self.children):
             error = WorkerLostError(f"No executor could start ({why}). Once that is fixed, resume() runs the step.")
-            holder = f"{config.name}/0"
-            try:
-                self.store.heartbeat(config.name, self.describe(), [holder], config.lease)
-                losses.fail_queued(self.store, holder, [config.owner], error)
-                self.store.retire(holder)
-            except StoreUnavailableError:
-                pass  # the next failed start tries again
-            except StoreError as failure:
-                self._fail(failure)
+            self._fail_lane(config.owner, lambda task: error)
+            if self._granter:
+                self._granter.fail_waiting(error)
+
+    def _fail_lane(self, lane: str, error_for: Callable[[str], Exception]) -> None:
+        config = self.config
+        holder = f"{config.name}/0"
+        try:
+            self.store.heartbeat(config.name, self.describe(), [holder], config.lease)
+            losses.fail_queued(self.store, holder, [lane], error_for)
+            self.store.retire(holder)
+        except StoreUnavailableError:
+            pass  # its caller tries again
+        except StoreError as failure:
+            self._fail(failure)
+
+    def _staying(self) -> list[Child]:
+        return [child for child in self.children if not (child.leaving or child.dedication)]
+
+    def _vacancies(self) -> int:
+        left_behind = self._granter.places_left_behind if self._granter else 0
+        return self.config.concurrency - len(self._staying()) - left_behind
 
     def _staff(self) -> None:
-        staying = [child for child in self.children if not child.leaving]
-        wanted = 0 if self.stopping else self.config.concurrency
-        for child in staying[wanted:]:
-            child.leaving = True
-            child.tell("stop")
-        if len(staying) < wanted and time.monotonic() >= self._start_after:
-            for _ in range(wanted - len(staying)):
+        too_many = self.children if self.stopping else self._staying()[self.config.concurrency :]
+        for child in too_many:
+            if not child.leaving:
+                child.leaving = True
+                child.tell("stop")
+        if not self.stopping and self._vacancies() > 0 and time.monotonic() >= self._start_after:
+            for _ in range(self._vacancies()):
                 spare, self.spare = self.spare, None
-                try:
-                    child = Child(self.config, next(self._serials), self.environment, self._inbox, spare)
-                except OSError as error:
-                    self._could_not_start(str(error))
-                    continue
-                self.children.append(child)
-                for known in self.environments.items():
-                    child.tell("environment", *known)
+                self._start(spare, None)
             self._housekeeper.beat_now()
+
+    def _start_dedicated(self, dedication: Dedication) -> Child | None:
+        if time.monotonic() < self._start_after:
+            return None
+        child = self._start(None, dedication)
+        self._housekeeper.beat_now()
+        return child
+
+    def _start(self, spare: ExecutorProcess | None, dedication: Dedication | None) -> Child | None:
+        try:
+            child = Child(self.config, next(self._serials), self.environment, self._inbox, spare, dedication)
+        except OSError as error:
+            self._could_not_start(str(error))
+            return None
+        self.children.append(child)
+        for known in self.environments.items():
+            child.teach(*known)
+        return child
+
+    def _look_for_needs(self) -> None:
+        """Called in other threads, so that this one never waits for the read."""
+        reading = read_backlogs(self.store, self.config.lanes)
+        if reading.backlogs or self._granter:
+            self.soon(self._review, reading)
+
+    def _review(self, reading: Reading) -> None:
+        self.granter().review(reading)
 
     # What others ask for, through `soon`
 
-    def resize(self, concurrency: int) -> None:
+    def resize(self, concurrency: int, capacity: DeclaredCapacity | None = None) -> None:
         self.config.concurrency = max(concurrency, 0)
+        self.config.capacity = capacity or self.config.capacity
+        if self._granter:
+            self._granter.follow_config()
         self._housekeeper.beat_now()
 
     def set_limits(self, lease: float, max_tasks_per_child: int | None) -> None:
@@ -220,7 +283,7 @@ class Supervisor:
         self.environment = dict(sent.environment)
         os.environ.update(self.environment)  # so that the sender's credentials are masked in last words too
         for child in self.children:
-            child.tell("environment", token, sent)
+            child.teach(token, sent)
 
     def stop(self, now: bool = False) -> None:
         """Let running steps finish or, with `now`, kill them and hand them back."""
@@ -244,9 +307,8 @@ class Supervisor:
 
     def _collect_mail(self) -> None:
         while True:
-            letters = []
             try:
-                letters = self.store.collect(self.config.name, 30)
+                self._pass_on(self.store.collect(self.config.name, 30))
             except StoreUnavailableError:
                 time.sleep(0.5)
             except StoreError as error:
@@ -255,8 +317,13 @@ class Supervisor:
             except Exception as error:
                 logger.warning("Set aside control messages that could not be read: %r", error)
                 time.sleep(0.5)
-            for letter in letters:
+
+    def _pass_on(self, letters: list[str]) -> None:
+        for letter in letters:
+            if letter != BACKLOG_LETTER:
                 self.soon(self._open_letter, letter)
+        if BACKLOG_LETTER in letters:
+            self._look_for_needs()
 
     def _open_letter(self, letter: str) -> None:
         try:

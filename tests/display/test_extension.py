@@ -34,6 +34,7 @@ def test_the_extensions_task_has_the_help_of_the_packages(own_kernel):
 
 def test_workers_sets_the_number_of_executors(own_kernel, gate):
     assert own_kernel.run("%nbtasks workers 3").stdout == "3 local executors.\n"
+    assert "Their capacity is cpu=5, db=2, " in own_kernel.run("%nbtasks workers db=2 cpu=5").stdout
     own_kernel.run("from tests.support.tasks import gated")
     own_kernel.run(f"run = gated.each(range(3), gate={gate.path!r}).delay()")
     assert len(set(gate.arrived(3))) == 3

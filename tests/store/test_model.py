@@ -15,11 +15,18 @@ from nbtasks.exceptions import StoreUnavailableError
 from nbtasks.store.records import ACTIVE, CANCELLED, PAUSED, Change, ClaimRequest, Growth, SharingRequest
 from tests.store.driving import Driver, outcome, step
 
-ROLES = [(0, p.NO_CAUSE)] * 3 + [(p.JOIN, p.NO_CAUSE), (p.ERRBACK, 0), (p.ERRBACK, 1), (0, 0)]
+ROLES = [(0, p.NO_CAUSE)] * 3 + [
+    (p.JOIN, p.NO_CAUSE),
+    (p.ERRBACK, 0),
+    (p.ERRBACK, 1),
+    (0, 0),
+    (p.HAS_NEEDS, p.NO_CAUSE),
+]
 NODES = st.tuples(st.sampled_from(ROLES), st.integers(0, 1), st.sets(st.integers(0, 5), max_size=2))
 ENDINGS = st.sampled_from([SUCCESS, FAILURE, WAITING, QUEUED, DELAYED, REVOKED])
 HOLDERS = st.sampled_from("ab")
 SERIALS = itertools.count(1)
+LANES = "default", "default\tgpu=1"
 PICKS = st.integers(0, 50)
 
 
@@ -44,6 +51,11 @@ class Model:
 
     def numbers(self, *states):
         return [number for number, node in enumerate(self.nodes) if node.state in states]
+
+    def queued_in(self, lane):
+        """Their priorities, best first."""
+        queued = [self.nodes[number] for number in self.numbers(QUEUED)]
+        return sorted(node.priority for node in queued if LANES[bool(node.flags & p.HAS_NEEDS)] == lane)
 
     def settle(self):
         for number in self.numbers(WAITING):
@@ -85,24 +97,24 @@ class Machine(RuleBasedStateMachine):
         nodes = [Node({b for b in before if b < n}, *role, rank) for n, (role, rank, before) in enumerate(drawn)]
         self.steps = [
             step(*(m for m, other in enumerate(nodes) if n in other.before), waits=len(it.before), flags=it.flags,
-                 floor=it.floor, priority=it.priority)
+                 floor=it.floor, priority=it.priority, needs="gpu=1" if it.flags & p.HAS_NEEDS else "")
             for n, it in enumerate(nodes)
         ]  # fmt: skip
         self.drive.send(self.steps, self.run)
         self.model = Model(nodes)
         self.claim("a", 2)
 
-    @rule(holder=HOLDERS, size=st.integers(1, 3))
-    def claim(self, holder, size):
+    @rule(holder=HOLDERS, size=st.integers(1, 3), lane=st.sampled_from(LANES))
+    def claim(self, holder, size, lane="default"):
         self.clock.ahead += 100
-        nodes, claims = self.model.nodes, self.store.finish_and_claim(holder, [], ClaimRequest(["default"], {}, size))
+        nodes, claims = self.model.nodes, self.store.finish_and_claim(holder, [], ClaimRequest([lane], {}, size))
         held = [number for number in self.model.numbers(STARTED) if nodes[number].holder == holder]
         if held:
             assert sorted(claim.number for claim in claims) == held
             return
         for number in self.model.numbers(DELAYED):
             nodes[number].state = QUEUED
-        waiting = sorted(nodes[number].priority for number in self.model.numbers(QUEUED))
+        waiting = self.model.queued_in(lane)
         best = [priority for priority in waiting if priority == waiting[0]][:size]
         assert [claim.priority for claim in claims] == best
         for claim in claims:
@@ -248,6 +260,8 @@ class Machine(RuleBasedStateMachine):
         assert self.drive.counts(self.run) == (total, len(model.numbers(WAITING, DELAYED, QUEUED, STARTED)), failed)
         assert self.store.run(self.run).status == model.status
         assert self.store.queues().get("default", 0) == len(model.numbers(QUEUED))
+        backlogs = [(lane, min(it), len(it)) for lane in LANES if (it := model.queued_in(lane))]
+        assert self.store.backlogs(["default"]) == (backlogs if model.queued_in(LANES[1]) else [])
         assert sorted(number for _, number in self.store.scheduled(99)) == model.numbers(DELAYED)
 
     def teardown(self):

@@ -22,3 +22,8 @@ def pid():
 @app.task(name="a_set")
 def a_set():
     return {1}
+
+
+@app.task(name="devices", needs={"gpu": 1})
+def devices():
+    return os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final
 
@@ -14,6 +15,7 @@ from nbtasks.store.amqp.errors import CHANNEL_REFUSALS, QueueRefusedError, reaso
 from nbtasks.store.amqp.url import Endpoint
 
 LONGEST_NAME: Final = 255  # in bytes
+LOOK_UP_EVERY: Final = 0.1  # seconds, to see whether another thread wants a wait to end
 DELIVERY_COUNTS: Final = frozenset({"x-delivery-count", "x-acquired-count"})  # headers that a quorum queue adds
 
 
@@ -33,7 +35,7 @@ class Link(Connection):
         self._declare([queue])
         return int(self._channel.queue_declare(self._prefix + queue, passive=True).message_count)
 
-    def receive(self, queues: Sequence[str], wait: float) -> dict[str, Any]:
+    def receive(self, queues: Sequence[str], wait: float, is_woken: Callable[[], bool] = bool) -> dict[str, Any]:
         """At most one message from each queue, waiting for the first. Each has to be acknowledged or requeued."""
         self._declare(queues)
         channel = self._channel
@@ -48,9 +50,12 @@ class Link(Connection):
             channel.basic_consume(self._prefix + queue, callback=functools.partial(messages.__setitem__, queue))
             for queue in queues
         ]
-        if not messages:
+        deadline = time.monotonic() + wait
+        while not (messages or is_woken()) and wait > 0:
             with contextlib.suppress(TimeoutError):
-                self._amqp.drain_events(timeout=wait)
+                self._amqp.drain_events(timeout=min(wait, LOOK_UP_EVERY))
+                break
+            wait = deadline - time.monotonic()
         for tag in tags:  # or the next message would be kept from idle executors while this one is busy
             channel.basic_cancel(tag)
         return messages

@@ -6,6 +6,8 @@ from that queue in the store until nothing is left, and publishes the next messa
 
 So a doubled message finds nothing to claim, and a lost one is published again after any worker's next heartbeat.
 
+Steps with needs are claimed straight from the store, since a message would go to any worker, with room or not.
+
 Only senders and executors wait for RabbitMQ. Leases depend on the threads that send heartbeats and take steps back,
 so those leave their announcements to a background thread.
 """
@@ -15,9 +17,8 @@ import logging
 import os
 import socket
 import threading
-import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final
 
 from nbtasks.core.plan import NO_CODE, Plan
@@ -33,6 +34,7 @@ from nbtasks.store.amqp.outages import OutageLog
 from nbtasks.store.amqp.publisher import Publisher
 from nbtasks.store.contract import Store
 from nbtasks.store.records import (
+    NEEDS_MARK,
     Claim,
     ClaimRequest,
     Growth,
@@ -59,6 +61,7 @@ class _Thread(threading.local):
         self.invited: set[str] = set()  # it had a message from these, and has not yet found them empty
         self.refused: set[str] = set()  # these held a message for another store
         self.foreign: set[str] = set()  # these hold another program's message, and are served from the store
+        self.woken = threading.Event()  # by its `waker`
 
 
 class BrokeredStore:
@@ -191,7 +194,7 @@ class BrokeredStore:
     def finish_and_claim(
         self, holder: str, outcomes: Sequence[Outcome], request: ClaimRequest | None = None, wait: float = 0
     ) -> list[Claim]:
-        if request is None or all(is_reserved(lane) for lane in request.lanes):
+        if request is None or all(is_reserved(lane) or NEEDS_MARK in lane for lane in request.lanes):
             self._store.finish_and_claim(holder, outcomes)
             self._announcer.wake()
             if request is None:
@@ -213,6 +216,15 @@ class BrokeredStore:
         if outcomes or more.claims or more.others_wait:
             self._announcer.wake()
         return more
+
+    def waker(self) -> Callable[[], None]:
+        woken, wake_in_store = self._mine.woken, self._store.waker()
+
+        def wake() -> None:
+            woken.set()
+            wake_in_store()
+
+        return wake
 
     def _claim(self, holder: str, outcomes: Sequence[Outcome], request: ClaimRequest, wait: float = 0) -> list[Claim]:
         """Claim from the queues that it had a message from, and announce what it leaves behind."""
@@ -249,7 +261,8 @@ class BrokeredStore:
                 return self._claim(holder, (), request, wait)
             wait = min(wait, POLL)
         if not (queues and self._receive(queues, wait)):
-            time.sleep(wait)
+            mine.woken.wait(wait)
+        mine.woken.clear()
         if mine.invited:
             return self._claim(holder, (), request)
         return []
@@ -262,7 +275,7 @@ class BrokeredStore:
     def _receive(self, queues: Sequence[str], wait: float) -> bool:
         """Whether RabbitMQ could be reached."""
         try:
-            self._broker.use_link(lambda link: self._settle(link, link.receive(queues, wait)))
+            self._broker.use_link(lambda link: self._settle(link, link.receive(queues, wait, self._mine.woken.is_set)))
         except StoreUnavailableError as error:
             self._receiving_log.failed(error)
             return False

@@ -1,7 +1,7 @@
 """What a store does. It knows steps, counters, lanes, leases and events, and no canvas words.
 
-`Store` joins four contracts: `runs/`, `leases.py`, `mail.py` and `entries.py`. The SQLite and Redis stores keep each
-in a file of the same name.
+`Store` joins five contracts: `runs/`, `leases.py`, `backlogs.py`, `mail.py` and `entries.py`. The SQLite and Redis
+stores keep each in a file of the same name.
 
 Every method is safe to call from any thread, and safe to repeat after `StoreUnavailableError`, when the
 first call may or may not have taken effect. Each atomic change is of bounded size: work that grows with a
@@ -15,13 +15,14 @@ read cancels its run.
 
 from abc import abstractmethod
 
+from nbtasks.store.contract.backlogs import Backlogs
 from nbtasks.store.contract.entries import Entries
 from nbtasks.store.contract.leases import Leases
 from nbtasks.store.contract.mail import Mail
 from nbtasks.store.contract.runs import Runs
 
 
-class Store(Runs, Leases, Mail, Entries):
+class Store(Runs, Leases, Backlogs, Mail, Entries):
     """Everything that the rest of nbtasks asks of a store."""
 
     private: bool  # only this user can write it, so its pickles need no signature

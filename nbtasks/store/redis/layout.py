@@ -148,6 +148,9 @@ def plan_fields(plan: Plan, listener: bytes = b"") -> Iterator[bytes]:
             capped.add(step.task)
             yield b"k" + name(step.task)
             yield b"%d" % step.cap
+        if step.needs:
+            yield b"w" + field
+            yield name(step.needs)
         if len(step.next) > NARROW:
             for piece, some in enumerate(pieces(step.next)):
                 yield b"f%b%d" % (field, piece)
@@ -178,8 +181,10 @@ def _extras(outcome: Outcome) -> dict[str, Any]:
     """What few outcomes have."""
     extras = {"notes": list(outcome.notes), "used": step_ids(outcome.used), "growths": list(outcome.growths)}
     if outcome.resend:
-        call, args, queue, priority = outcome.resend
+        call, args, queue, priority, needs = outcome.resend
         extras["resend"] = [priority, name(queue), b"%b\0%b" % (call.encode(), args)]
+        if needs:
+            extras["needs"] = name(needs)
     return extras
 
 

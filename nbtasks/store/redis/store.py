@@ -1,13 +1,14 @@
-"""The Redis store, put together from its four parts."""
+"""The Redis store, put together from its five parts."""
 
 from nbtasks.store.contract import Store
+from nbtasks.store.redis.backlogs import RedisBacklogs
 from nbtasks.store.redis.entries import RedisEntries
 from nbtasks.store.redis.leases import RedisLeases
 from nbtasks.store.redis.mail import RedisMail
 from nbtasks.store.redis.runs import RedisRuns
 
 
-class RedisStore(RedisRuns, RedisLeases, RedisMail, RedisEntries, Store):
+class RedisStore(RedisRuns, RedisLeases, RedisBacklogs, RedisMail, RedisEntries, Store):
     """The store under a key prefix in a Redis server."""
 
     private = False

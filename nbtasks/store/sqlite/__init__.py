@@ -1,6 +1,6 @@
 """The embedded store: one SQLite file in WAL mode, with large values as files beside it.
 
-- `store` joins the contract's parts, `runs/`, `leases`, `mail` and `entries`, which build on `base`.
+- `store` joins the contract's parts, `runs/`, `leases`, `backlogs`, `mail` and `entries`, which build on `base`.
 - `transaction` is one atomic change. Within it, `outcomes` ends steps, `claims` picks the next ones by `turns` and
   `gates` (rate limits and caps), `sharing` picks more for an executor that holds some, `deferred` does large work in
   pieces, and `idle` chooses whom to wake.

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from nbtasks.core.plan import ALONE, CAPPED, DELAYED, NO_STEP, QUEUED, STARTED
 from nbtasks.store.pieces import PIECE, pieces
-from nbtasks.store.records import CANCELLED, Claim, ClaimRequest, Value
+from nbtasks.store.records import CANCELLED, NEEDS_MARK, Claim, ClaimRequest, Value
 from nbtasks.store.sqlite.deferred import do_deferred
 from nbtasks.store.sqlite.gates import Gate, Gates
 from nbtasks.store.sqlite.transaction import NUMBER, Transaction
@@ -64,7 +64,8 @@ class Claimer:
         for lane_name in request.lanes:
             rows = self._pick(lane_name, request)
             if rows:
-                self.tx.lanes_to_wake.update(request.lanes)
+                if NEEDS_MARK not in lane_name:  # nobody idles in such a lane, and its workers know of it
+                    self.tx.lanes_to_wake.update(request.lanes)
                 return self._start(holder, rows)
         return []
 

@@ -75,11 +75,11 @@ def _go_on(tx: Transaction, run: RunRow, outcome: Outcome) -> None:
     key, state = run.base + outcome.number, outcome.state
     if outcome.resend:
         tx.sql(
-            "UPDATE steps SET call = ?, args = ?, queue = ?, priority = ? WHERE key = ?",
+            "UPDATE steps SET call = ?, args = ?, queue = ?, priority = ?, needs = coalesce(?, needs) WHERE key = ?",
             (*outcome.resend, key),
         )
-    [(queue, due, flags, value)] = tx.steps("queue, due, flags, value", [key])
-    lane_name, flags = lane(run.owner, queue), flags | outcome.flags
+    [(queue, needs, due, flags, value)] = tx.steps("queue, needs, due, flags, value", [key])
+    lane_name, flags = lane(run.owner, queue, needs), flags | outcome.flags
     if state == WAITING:
         flags |= REPLACED
         [value] = [b"%d" % growth.head for growth in outcome.growths if growth.target == outcome.number]

@@ -56,7 +56,8 @@ CREATE TABLE steps (
     call TEXT NOT NULL,
     args BLOB NOT NULL,
     value BLOB NOT NULL DEFAULT x'',
-    cap INTEGER NOT NULL DEFAULT 0
+    cap INTEGER NOT NULL DEFAULT 0,
+    needs TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX delayed_steps ON steps (due) WHERE state = 2;
 -- THROTTLED steps, and CAPPED ones in any state: a cap is checked by counting those that run, so nothing can leak.

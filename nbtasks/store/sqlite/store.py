@@ -1,6 +1,7 @@
-"""The SQLite store, put together from its four parts."""
+"""The SQLite store, put together from its five parts."""
 
 from nbtasks.store.contract import Store
+from nbtasks.store.sqlite.backlogs import SQLiteBacklogs
 from nbtasks.store.sqlite.entries import SQLiteEntries
 from nbtasks.store.sqlite.guarding import guard_contract
 from nbtasks.store.sqlite.leases import SQLiteLeases
@@ -9,7 +10,7 @@ from nbtasks.store.sqlite.runs import SQLiteRuns
 
 
 @guard_contract
-class SQLiteStore(SQLiteRuns, SQLiteLeases, SQLiteMail, SQLiteEntries, Store):
+class SQLiteStore(SQLiteRuns, SQLiteLeases, SQLiteBacklogs, SQLiteMail, SQLiteEntries, Store):
     """The store in a folder, which is made if need be. `clock` is replaced in tests."""
 
     private = True

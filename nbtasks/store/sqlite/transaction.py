@@ -12,7 +12,18 @@ from nbtasks.core.plan import DELAYED, FAILURE, LEFT_OUT, NO_STEP, PRUNED, QUEUE
 from nbtasks.exceptions import StoreUnavailableError
 from nbtasks.store.deferred import Deferred
 from nbtasks.store.pieces import PIECE, WIDE
-from nbtasks.store.records import ANY_STEP, CANCELLED, DISPLAY, OUTPUT, PAUSED, STATES, lane
+from nbtasks.store.records import (
+    ANY_STEP,
+    BACKLOG_LETTER,
+    CANCELLED,
+    DISPLAY,
+    NEEDS_MARK,
+    OUTPUT,
+    PAUSED,
+    STATES,
+    lane,
+    split_lane,
+)
 from nbtasks.store.sqlite.idle import IdleExecutors
 from nbtasks.store.sqlite.session import Session
 from nbtasks.store.timers import SOON
@@ -34,6 +45,7 @@ class WaitingRow(NamedTuple):
     cause: int
     floor: int
     queue: str
+    needs: str
     delay: float
     eta: float
     next: str
@@ -229,7 +241,7 @@ class Transaction:
         if state >= SUCCESS:
             self.ended(run, number, state, cause, step.next)
             return state, 0, cause, "", 0, self.now, key
-        lane_name, due = lane(run.owner, step.queue), max(self.now + step.delay, step.eta)
+        lane_name, due = lane(run.owner, step.queue, step.needs), max(self.now + step.delay, step.eta)
         state = self.enqueued(lane_name, due)
         self.moved(run, number, state)
         return state, 0, cause, lane_name, due, 0, key
@@ -244,7 +256,7 @@ class Transaction:
 
     def set_timer(self, lane_name: str, due: float) -> None:
         if due < self.now + SOON:
-            self.new_timers.add(lane_name)
+            self.new_timers.add(split_lane(lane_name)[0])
 
     def queue(self, which: str, parameter: Any) -> None:
         """Queue the DELAYED or THROTTLED steps that this condition picks."""
@@ -269,10 +281,22 @@ class Transaction:
             if which == run.key and (run.changes or run.dirty):
                 self._save(run)
         if self.lanes_to_wake or self.new_timers or self.left_timers:
+            if NEEDS_MARK in "".join(self.lanes_to_wake):
+                self._announce_backlog()
             idle = IdleExecutors(self.sql, self.now)
             self.ports += idle.to_wake(self.lanes_to_wake, self.new_timers, self.left_timers)
         self.sql("COMMIT")
         self.session.wake(self.ports)
+
+    def _announce_backlog(self) -> None:
+        """A worker has one such letter at most."""
+        self.sql(
+            "INSERT INTO mail SELECT NULL, id, ?1, ?2 FROM workers WHERE until > ?2"
+            " AND id NOT IN (SELECT box FROM mail WHERE message = ?1)",
+            (BACKLOG_LETTER, self.now),
+        )
+        waiters = "SELECT port FROM mail_waiters WHERE box IN (SELECT id FROM workers WHERE until > ?)"
+        self.ports += [port for (port,) in self.sql(waiters, (self.now,)).fetchall()]
 
     def _save(self, run: RunRow) -> None:
         if run.changes:

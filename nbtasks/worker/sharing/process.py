@@ -41,6 +41,7 @@ class SharedProcess:
         self.store_thread = ThreadPoolExecutor(1, "nbtasks-store", lambda: own_watches.set(StepWatches()))
         self.has_threaded_tasks = False
         self.abandoned: list[SharedStep] = []  # kept, since collecting a coroutine would run its code
+        self.step_limits: dict[str, int] = {}  # of tasks with their own `max_tasks_per_child`
         self._runner = runner
         self._setup = setup
         self._verdicts: LRUCache[tuple[str | None, ...], bool] = LRUCache(256)
@@ -78,6 +79,8 @@ class SharedProcess:
         shared.sentinels.set({})
         task = self._runner.loader.load(claim.task, read_call(claim.call))
         self.has_threaded_tasks |= task.threads is True
+        if task.max_tasks_per_child:
+            self.step_limits[claim.task] = task.max_tasks_per_child
         return bool(task.concurrency) and (task.threads is True or is_async(task))
 
     @contextlib.contextmanager

@@ -25,6 +25,7 @@ from nbtasks.step.runner import Runner
 from nbtasks.store.records import Claim, MoreClaims, Outcome, SharingRequest
 from nbtasks.tasks.files.watching import StepWatches, own_watches
 from nbtasks.tasks.request import Attempt, Request
+from nbtasks.worker.asking import RoomAsker
 from nbtasks.worker.journal import JournalWriter, Ticket
 from nbtasks.worker.logs import StepLog
 from nbtasks.worker.memory import GarbageCollector
@@ -69,12 +70,15 @@ class Host(Protocol):
     journal: JournalWriter
     capture: Capture
     garbage: GarbageCollector
+    asker: RoomAsker
     log: StepLog | None
 
     @property
     def steps_left(self) -> float: ...
 
     def tell(self, *message: Any) -> None: ...
+
+    def count_step(self, task: str, most: int) -> None: ...
 
     def enter(self, claim: Claim) -> Outcome | None: ...
 
@@ -180,7 +184,7 @@ class Session:
         for ticket, notes in reports:
             with contextlib.suppress(Exception):  # as for any step, whose outcome is what counts
                 store.report(*ticket, notes)
-        return store.finish_and_claim_more(self._host.holder, outcomes, request)
+        return self._host.asker.more_claims(outcomes, request, len(self._steps) + len(self._process.abandoned))
 
     async def _in_store_thread(self, call: Callable[..., MoreClaims], *arguments: Any) -> MoreClaims:
         """The loop is held for a moment, or SQLite's lock would be held while that thread waits for the interpreter."""
@@ -241,6 +245,8 @@ class Session:
         attempt = Attempt(host.connection, host.holder, claim, read_call(claim.call))
         step = SharedStep(attempt, host.runner.app.conf.max_output_size, self._slices.blocked)
         self._steps[step.ticket] = step
+        if claim.task in self._process.step_limits:
+            host.count_step(claim.task, self._process.step_limits[claim.task])
         context = self._context.copy()
         context.run(current_step.set, step)
         step.work = self._loop.create_task(self._attempt(step), context=context)

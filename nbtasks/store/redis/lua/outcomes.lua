@@ -62,6 +62,7 @@ local function save_outcome(step, _run, _id, _token, state, flags, lost, started
   end
   if extras and extras.resend then
     step[PRIORITY], step[QUEUE], run.fields['d' .. step[ID]] = unpack(extras.resend)
+    run.fields['w' .. step[ID]] = extras.needs
   end
   if lost then
     step[LOSSES] = step[LOSSES] + 1

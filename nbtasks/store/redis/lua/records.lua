@@ -14,6 +14,7 @@
 --                                 v<step>      its value
 --                                 f<step><n>   the nth piece of its successors, where they are many
 --                                 k<task>      the cap of its CAPPED steps of that task
+--                                 w<step>      its needs, where it is marked as having some
 --                                 e<n>         the nth event
 --   notes:<id>          zset    the fields of a run's events, scored by the step that they name
 --   owned:<id>          zset    the blobs, fixed ids, entries and name that go with a run, scored by step
@@ -21,6 +22,7 @@
 --   named:<name>        zset    the runs that a user gave this name, by creation
 --   reviews             zset    runs, by when housekeeping has to look at them
 --   lane:<lane>         zset    tickets of QUEUED steps, by priority and run; a ticket is due time, run id and step
+--   needs-lanes:<lane>  set     the lanes for needs beside that one, which have tickets
 --   throttled:<task>    zset    tickets of THROTTLED steps, likewise
 --   capped:<lane> <task>  zset  those of a lane's tickets whose steps are CAPPED; a zero byte comes before the task
 --   running:<task>      set     step and run id of each CAPPED step that is STARTED
@@ -264,11 +266,31 @@ local function timekeeper_of(lane)
   return keeper and call('ZSCORE', prefix .. 'idle:' .. lane, keeper) and keeper
 end
 
+-- Nobody idles in a lane for needs. Workers hear by mail that it has steps.
+local function list_needs_lane(lane, parent, has_steps)
+  if not has_steps then
+    call('SREM', prefix .. 'needs-lanes:' .. parent, lane)
+  elseif call('SADD', prefix .. 'needs-lanes:' .. parent, lane) == 1 then
+    for _, worker in ipairs(call('HKEYS', prefix .. 'workers')) do
+      local box = prefix .. 'mail:' .. worker
+      if call('LINDEX', box, -1) ~= BACKLOG_LETTER then
+        call('RPUSH', box, BACKLOG_LETTER)
+        call('EXPIRE', box, GRACE_PERIOD)
+        wake(prefix .. 'mail-bell:' .. worker)
+      end
+    end
+  end
+end
+
 -- One for each lane with work; if it leaves some, it wakes the next. And one for each lane's timers.
 local function wake_executors()
   local needy = {}
   for lane in pairs(lanes_to_wake) do
     needy[lane] = call('EXISTS', prefix .. 'lane:' .. lane) == 1 or nil
+    local mark = string.find(lane, NEEDS_MARK, 1, true)
+    if mark then
+      list_needs_lane(lane, sub(lane, 1, mark - 1), needy[lane])
+    end
   end
   for lane, is_new in pairs(timers) do
     local timekeeper = timekeeper_of(lane)

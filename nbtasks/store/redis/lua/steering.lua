@@ -125,7 +125,7 @@ function operations.rewrite()
   end
   touch(run)
   for _, fields in ipairs(cmsgpack.unpack(take())) do
-    local id, state, new_call, set_flags, clear_flags, floor, uses, waits, cause, cap = unpack(fields, 1, 10)
+    local id, state, new_call, set_flags, clear_flags, floor, uses, waits, cause, cap, needs = unpack(fields, 1, 11)
     local step = step_of(run, id)
     if step then
       step[FLAGS], step[FLOOR], step[USES] = bor(band(step[FLAGS], bit.bnot(clear_flags)), set_flags), floor, uses
@@ -136,6 +136,10 @@ function operations.rewrite()
       end
       if state then
         reset(step, state, waits, cause)
+        if needs then -- only now that it has left its lane
+          run.fields['w' .. id] = needs
+          step[FLAGS] = bor(band(step[FLAGS], bit.bnot(HAS_NEEDS)), needs == '' and 0 or HAS_NEEDS)
+        end
       end
       if cap then
         step[FLAGS], run.fields['k' .. step[TASK]] = bor(step[FLAGS], CAPPED), cap

@@ -6,6 +6,10 @@ local stopped -- task -> how many of its CAPPED steps have stopped running, if a
 
 local function lane_of(step)
   local owner, queue = step[OWNER], step[QUEUE]
+  if step[FLAGS] >= HAS_NEEDS and band(step[FLAGS], HAS_NEEDS) ~= 0 and sub(queue, 1, 1) ~= RESERVED then
+    local run, field = step[RUN], 'w' .. step[ID]
+    return (owner == '' and queue or owner) .. NEEDS_MARK .. (run.fields[field] or call('HGET', run.key, field) or '')
+  end
   return (owner == '' or sub(queue, 1, 1) == RESERVED) and owner .. queue or owner
 end
 
@@ -18,7 +22,7 @@ end
 
 local function set_timer(lane, due)
   if due < now + SOON then
-    timers[lane] = true
+    timers[string.match(lane, '^[^' .. NEEDS_MARK .. ']*')] = true
   end
 end
 

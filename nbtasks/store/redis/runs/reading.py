@@ -1,6 +1,7 @@
 """Reading runs, and waiting for them."""
 
 import itertools
+import operator
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final, NamedTuple
@@ -216,8 +217,12 @@ class RedisReading(RedisBase, Reading):
 
     def queues(self, owner: str = "") -> dict[str, int]:
         found = self._ask(b"HGETALL", b"depths:" + name(owner))
-        queues, counts = list(map(text, found[::2])), map(int, found[1::2])
+        queues, counts = list(map(text, found[::2])), list(map(int, found[1::2]))
         tickets = self._ask_all(b"ZCARD", [[b"lane:" + name(lane(owner, queue))] for queue in queues])
+        if any(map(operator.gt, counts, tickets)):
+            for place, queue in enumerate(queues):
+                with_needs = self._ask(b"SMEMBERS", b"needs-lanes:" + name(lane(owner, queue)))
+                tickets[place] += sum(self._ask_all(b"ZCARD", [[b"lane:" + each] for each in with_needs]))
         # An entry that was set aside could not be taken off its queue's count.
         return {queue: depth for queue, depth in zip(queues, map(min, counts, tickets), strict=True) if depth}
 

@@ -9,7 +9,7 @@ from nbtasks.core.plan import DELAYED, QUEUED, SUCCESS
 from nbtasks.exceptions import UnknownResultError
 from nbtasks.store.contract.runs.reading import Reading
 from nbtasks.store.pieces import WIDE, pieces
-from nbtasks.store.records import ANY_STEP, STAGING, Event, Ready, Record, Run, RunPage, Shape, Value
+from nbtasks.store.records import ANY_STEP, NEEDS_MARK, STAGING, Event, Ready, Record, Run, RunPage, Shape, Value
 from nbtasks.store.sqlite.base import LONGEST_SLEEP, SQLiteBase
 from nbtasks.store.sqlite.transaction import EVENT_BITS, NUMBER, STEP_BITS, marks
 
@@ -150,10 +150,14 @@ class SQLiteReading(SQLiteBase, Reading):
         self._database.session().sleep(timeout)
 
     def queues(self, owner: str = "") -> dict[str, int]:
-        # An owner's lanes are its name, alone or followed by the "@" of a reserved queue.
-        lanes, bounds = "lane = queue", []
+        # An owner's lanes are its name, alone or followed by needs or by the "@" of a reserved queue.
+        with_needs = f"|| '{NEEDS_MARK}' || needs"
+        lanes, bounds = f"lane IN (queue, queue {with_needs})", []
         if owner:
-            lanes, bounds = "lane >= ? AND lane < ? AND lane IN (?, ? || queue)", [owner, owner + "A", owner, owner]
+            lanes, bounds = (
+                f"lane >= ?1 AND lane < ?2 AND lane IN (?1, ?1 || queue, ?1 {with_needs})",
+                [owner, owner + "A"],
+            )
         query = f"SELECT queue, count(*) FROM steps WHERE state = {QUEUED} AND {lanes} GROUP BY queue"
         return dict(self._rows(query, *bounds))
 

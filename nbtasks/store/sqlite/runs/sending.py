@@ -187,7 +187,7 @@ class SQLiteSending(SQLiteHousekeeping, Sending):
                 if step.flags & (NO_CODE | ERRBACK):
                     unsettled = True
                 else:
-                    lane_name, due = lane(owner, step.queue), max(tx.now + step.delay, step.eta)
+                    lane_name, due = lane(owner, step.queue, step.needs), max(tx.now + step.delay, step.eta)
                     state = tx.enqueued(lane_name, due)
             if len(step.next) <= NARROW:
                 successors = " ".join(map(str, step.next))
@@ -201,13 +201,13 @@ class SQLiteSending(SQLiteHousekeeping, Sending):
                 (
                     step_key, state, step.flags, step.waits, step.floor, step.uses, lane_name, step.queue,
                     step.priority, due, step.delay, step.eta, step.interval, step.source, successors,
-                    step.task, step.call, step.args, step.cap,
+                    step.task, step.call, step.args, step.cap, step.needs,
                 )
             )  # fmt: skip
         tx.sql_many(
             "INSERT OR IGNORE INTO steps (key, state, flags, waits, floor, uses, lane, queue, priority, due,"
-            " delay, eta, interval, source, next, task, call, args, cap)"
-            " VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+            " delay, eta, interval, source, next, task, call, args, cap, needs)"
+            " VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
             rows,
         )
         return unsettled

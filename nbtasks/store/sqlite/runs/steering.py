@@ -7,6 +7,7 @@ from nbtasks.core.plan import (
     DELAYED,
     DOOMED,
     FAILURE,
+    HAS_NEEDS,
     QUEUED,
     REVOKED,
     STAGED,
@@ -188,6 +189,11 @@ class SQLiteSteering(SQLiteHousekeeping, Steering):
             " holder = '', started = 0, ended = 0 WHERE key = ?",
             (change.state, change.waits, change.cause, key),
         )
+        if change.needs is not None:
+            query = (
+                f"UPDATE steps SET needs = ?1, flags = flags & ~{HAS_NEEDS} | {HAS_NEEDS} * (?1 != '') WHERE key = ?2"
+            )
+            tx.sql(query, (change.needs, key))
         release_blobs(tx, run.key, change.number)
         # Take the step out of the run's counts as what it was, and put it back as what it is.
         if was != STAGED:
