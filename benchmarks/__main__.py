@@ -63,6 +63,7 @@ def main():
         redis_version = client.info()["redis_version"]
     measures.update({name: measured(module, name) for module, names in MEASURES.items() for name in names})
     measures["concurrency"] = measured("concurrency")
+    measures["on_dask"] = measured("on_dask")
     measures["views"] = measured("views")
     sys.exit(report.write(races, measures, redis_version))
 

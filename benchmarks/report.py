@@ -89,6 +89,10 @@ def other_targets(measures):
     before, after = measures["worker_memory"]["before"], measures["worker_memory"]["after"]
     text = f"{before / 1e6:.0f} MB, then {after / 1e6:.0f} MB"
     yield ["both executors' memory over a million steps", text, "within 10%"], after < 1.1 * before
+    for kind, seconds in measures["on_dask"].items():
+        text = f"{seconds['nbtasks']:.1f} s; Dask alone {seconds['dask']:.1f} s"
+        title = f"on Dask, 2,000 steps that each {kind.removesuffix('s')} for 20 ms"
+        yield [title, text, "at most 20% longer"], seconds["ratio"] <= 1.2
     text, ratio = against("rabbit", "celery", "Celery")
     yield ["the group of 5,000 through RabbitMQ", text, "as fast"], ratio <= 1
 

@@ -16,7 +16,7 @@ from nbtasks.core import current
 from nbtasks.futures import Executor, Future
 from nbtasks.results.handle import ResultGraph
 
-INTEGRATIONS = ("celery", "dbapi", "transactions")
+INTEGRATIONS = ("celery", "dask", "dbapi", "transactions")
 TASKS = """
 @app.task
 def add(x, y):

@@ -238,6 +238,7 @@ class Packer:
         self.contents: dict[str, Any] = {}  # of its blobs, by digest
         self.tasks: list[str] = []  # the name of each task inside the code that it has packed
         self.reach = Reach()  # of all that it has packed
+        self.is_same_machine = codec.private  # whether the steps can open this machine's files
         self._is_result = False  # a result is a value for good, and refers to no file
         self.plain_arguments: list[bytes] = []  # each step's, before they were encrypted
         self._shared: dict[tuple[int, bool], tuple[Any, bytes]] = {}  # holds the object, so its id stays its own
@@ -318,7 +319,7 @@ class Packer:
             buffers.append(view)
             return False
 
-        pickler = Pickler(file, in_band, None if self._is_result else self.codec.private)
+        pickler = Pickler(file, in_band, None if self._is_result else self.is_same_machine)
         try:
             pickler.dump(value)
         except Exception as error:

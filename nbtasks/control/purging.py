@@ -2,6 +2,7 @@
 
 from typing import Final, NamedTuple
 
+from nbtasks.core.calls import read_call
 from nbtasks.core.plan import DELAYED, QUEUED, THROTTLED
 from nbtasks.core.run_context import read_context
 from nbtasks.results.connection import Connection
@@ -22,7 +23,11 @@ def purge(connection: Connection, queue: str | None, everyone: bool) -> Purged:
     """Local workers have only this process's runs, so there `everyone` makes no difference."""
     store, owner = connection.store, connection.pool.owner
     if everyone or owner:
-        return Purged(store.purge(owner, queue))
+        count = store.purge(owner, queue)
+        if owner and queue:  # its steps that go to a Dask cluster wait in another
+            diverted = [run for run in store.runs(ALL_RUNS, owner=owner) if read_context(run.context).diversion]
+            count += sum(_purge_run(store, run, queue) for run in diverted)
+        return Purged(count)
     unfinished = store.runs(ALL_RUNS, owner=owner)
     own = [run for run in unfinished if notebooks.is_from_this(read_context(run.context))]
     while own and store.drain():  # it may have steps to queue
@@ -37,7 +42,8 @@ def _purge_run(store: Store, run: Run, queue: str | None) -> int:
         waiting = [
             number
             for number, step in store.shapes(run.id, first, first + PIECE).items()
-            if step.state in (DELAYED, THROTTLED, QUEUED) and queue in (None, step.queue)
+            if step.state in (DELAYED, THROTTLED, QUEUED)
+            and queue in (None, step.queue, read_call(step.call).routed_to)
         ]
         if waiting:
             store.revoke(run.id, waiting)

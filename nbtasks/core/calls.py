@@ -47,6 +47,7 @@ class Call(NamedTuple):
     retry_kwargs: str | None = None
     shadow: str | None = None
     named: dict[str, dict[str, Any]] | None = None  # as its run's `named`, where its sender added it to that later
+    routed_to: str | None = None  # its queue, where a `Diversion` has put it in a reserved one
     foreign: dict[str, Any] | None = None  # for whatever carries out a step in a reserved queue
 
 

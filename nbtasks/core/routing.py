@@ -13,6 +13,7 @@ from nbtasks.exceptions import ConfigurationError, RoutingError, suggestion
 
 DESTINATION: Final[tuple[str, ...]] = ("queue", "exchange", "routing_key")
 ROUTE_OPTIONS: Final = (*DESTINATION, "priority")
+RESERVED: Final = "@"  # begins the name of a queue that ordinary workers never serve
 LONGEST_NAME: Final = 255  # bytes, as in AMQP
 
 
@@ -103,7 +104,7 @@ def name_of(entity: Any) -> str:
 
 def queue_name(queue: Any) -> str:
     name = name_of(queue)
-    if not name or name[0] == "@" or not name.isprintable() or len(name.encode()) > LONGEST_NAME:
+    if not name or name[0] == RESERVED or not name.isprintable() or len(name.encode()) > LONGEST_NAME:
         raise ValueError(f"a printable name of 1 to {LONGEST_NAME} bytes that does not begin with '@'")
     return name
 

@@ -22,6 +22,7 @@ class RunContext:
     resumed: float | None = None  # when, so that executors see a resumed run as a new one
     detached: bool = False  # its local workers go on with it after their owner has ended
     reserved: Sequence[str] = ()  # the queues of its steps that run elsewhere
+    diversion: Sequence[Any] = ()  # the fields of the `Diversion` that it was sent with
     named: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # `Call` fields of tasks that it may send by name
 
     def dumps(self) -> str:

@@ -10,7 +10,9 @@ from nbtasks.display.words import counted
 def warnings(run: RunSnapshot) -> list[str]:
     """What holds the run up, or casts doubt on its results, each with what to do."""
     said = []
-    if run.state == "interrupted":
+    if run.state == "interrupted" and run.lost_system:
+        said.append(run.lost_system)
+    elif run.state == "interrupted":
         said.append("The process that sent this run has ended, and its workers with it. Resume goes on here.")
     if run.lost_workers:
         advice = "Any worker takes them back: start one with nbtasks worker."
@@ -21,6 +23,7 @@ def warnings(run: RunSnapshot) -> list[str]:
         command = f"nbtasks worker -Q {shlex.quote(queue)}"
         said.append(f"No worker serves the queue {queue!r}, so its steps wait. Start one with: {command}")
     said += [wait.text for wait in run.needs_waits if wait.is_hopeless]
+    said += dict.fromkeys(step.held_up_by for step in run.running if step.held_up_by)
     if run.stale_steps:
         kept = counted(run.stale_steps, "kept step")
         said.append(f"{kept} ran older code or data. resume(stale=True) runs those again.")

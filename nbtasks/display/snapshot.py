@@ -21,6 +21,7 @@ class RunningStep:
     total: float | None = None
     remark: str = ""
     has_reported: bool = False
+    held_up_by: str = ""  # why the other system that has it does not start it
 
     @property
     def share(self) -> float | None:
@@ -97,6 +98,7 @@ class RunSnapshot:
     seconds: float | None  # how long it took, once it has ended
     is_local: bool
     is_detached: bool
+    lost_system: str  # what to do, if it is interrupted for want of a Dask cluster
     can_resume: bool
 
     folded: Folded

@@ -1,5 +1,6 @@
 """Taking snapshots of a run, of one step and of the timeline. All that a view needs from the store is read here."""
 
+import dataclasses
 import itertools
 import re
 import time
@@ -10,6 +11,7 @@ from nbtasks.codec.errors import StoredError
 from nbtasks.codec.values import Codec
 from nbtasks.core import needs, plan
 from nbtasks.core.calls import read_call
+from nbtasks.core.diversion import advice_on_interruption
 from nbtasks.core.reprs import short_name
 from nbtasks.core.run_context import read_context
 from nbtasks.display import estimates, previews
@@ -135,6 +137,7 @@ class SnapshotReader:
             seconds=seconds,
             is_local=bool(run.owner),
             is_detached=read_context(run.context).detached,
+            lost_system=advice_on_interruption(run.context),
             can_resume=tracker.state == "interrupted" or bool(run.failed and not run.open),
             folded=tracker.folded,
             counts=tracker.counts,
@@ -176,7 +179,8 @@ class SnapshotReader:
         remark = told.label
         if not remark and told.state != "PROGRESS":
             remark = told.state
-        return RunningStep(record.number, label, seconds, told.current, told.total, remark, has_reported=True)
+        step = RunningStep(record.number, label, seconds, told.current, told.total, remark, has_reported=True)
+        return dataclasses.replace(step, held_up_by=told.label) if told.state == "PENDING" else step
 
     def _seconds_left(self, running: Sequence[RunningStep]) -> float | None:
         tracker = self.tracker

@@ -4,8 +4,8 @@ import json
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
-from typing import Any, Final
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Final, cast
 
 from nbtasks.codec.notes import Progress
 from nbtasks.codec.values import Codec
@@ -21,7 +21,7 @@ from nbtasks.results.needs_waits import NeedsWait, StepsWithNeeds, explain_wait,
 from nbtasks.results.reader import Reader
 from nbtasks.results.stored_steps import CachedSteps
 from nbtasks.store import records
-from nbtasks.store.records import Event, Record, Run
+from nbtasks.store.records import Event, Record, Run, Shape
 
 MARKS: Final = {plan.RAN_AGAIN: "ran again", plan.STALE: "older code", plan.CACHED: "cached"}
 _ANY_MARK: Final = sum(MARKS)
@@ -234,7 +234,7 @@ class RunTracker:
                 for flag in MARKS:
                     if shape.flags & flag:
                         self.marked[flag].add(number)
-        self._with_needs = steps_with_needs(outline.steps)
+        self._with_needs = steps_with_needs(cast(Mapping[int, Shape], outline.steps))
         self.labels.clear()
         steps = CachedSteps(self.store, self.run.id)
         self.folded = fold(outline, self.run.head, StoredCalls(steps, self.reader.codec))

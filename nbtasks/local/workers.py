@@ -11,6 +11,7 @@ from typing import Any, Final, TypeVar
 
 from nbtasks.core import forks, needs
 from nbtasks.core.cpus import usable_cores
+from nbtasks.core.diversion import Diversion
 from nbtasks.core.settings import Settings
 from nbtasks.exceptions import StoreError, WorkerLostError
 from nbtasks.local import environment, kernel_shutdown, processes, spawning
@@ -63,9 +64,12 @@ class LocalWorkers(WorkerPool):
         self._starts = self._failed_starts = 0
         self._next_look = 0.0
         self._detached: tuple[str, Store] | None = None  # the run that was detached last, and its store
+        self._diversion: Diversion | None = None
 
     @property
     def concurrency(self) -> int:
+        if self._diversion and self._diversion.queues is None:  # only earlier runs are left for them
+            return self.conf.worker_concurrency or 1
         return self.conf.worker_concurrency or usable_cores()
 
     @property
@@ -76,6 +80,17 @@ class LocalWorkers(WorkerPool):
         from nbtasks.core.capacity import check_local
 
         check_local(wanted, self.capacity)
+
+    def diversion(self) -> Diversion | None:
+        return self._diversion
+
+    def divert(self, diversion: Diversion | None) -> None:
+        with self._lock:
+            self._diversion = diversion
+            self.resize()
+
+    def environment_of(self, token: str) -> environment.SenderEnvironment:
+        return self._known[token]
 
     def working_folder(self) -> str:
         return os.getcwd()

@@ -1,6 +1,7 @@
 """The IPython extension: `%load_ext nbtasks`.
 
-This module defines the notebook's names, `app` and `task` among them. `magic` has `%nbtasks` and its subcommands.
+This module defines the notebook's names, `app` and `task` among them. `magic` has `%nbtasks` and its subcommands,
+and `dask_magic` their part for a Dask cluster.
 `disk` has those that list and clean the stores.
 """
 

@@ -19,7 +19,7 @@ from nbtasks.display.words import counted
 from nbtasks.engine import engine_of
 from nbtasks.exceptions import NbtasksError, suggestion
 from nbtasks.local.workers import LocalWorkers
-from nbtasks.notebook import disk
+from nbtasks.notebook import dask_magic, disk
 
 
 class Magic:
@@ -37,6 +37,7 @@ class Magic:
         %nbtasks disk             this user's stores, with their folders and sizes
         %nbtasks clean --older 7d  delete old runs, except kept, named and unfinished ones
         %nbtasks connect URL      use a broker's workers, not local ones
+        %nbtasks connect CLIENT   use the workers of the Dask client in that variable
         %nbtasks disconnect       use local workers again
         """
         try:
@@ -122,6 +123,9 @@ def _purge(app: App, *words: str) -> None:
 
 
 def _connect(app: App, url: str) -> None:
+    if url.isidentifier():
+        dask_magic.connect(app, url)
+        return
     engine = engine_of(app)
     connection = engine.connect(url)
     address, workers = engine.address, connection.store.workers()
@@ -156,8 +160,9 @@ def _leave_local_workers(app: App) -> None:
 
 def _disconnect(app: App) -> None:
     engine, settings = engine_of(app), app.conf
+    had_cluster = dask_magic.disconnect(app)
     if not settings.broker_url:
-        print("This app already uses local workers.")
+        print("Using local workers." if had_cluster else "This app already uses local workers.")
         return
     urls = {"broker_url": settings.broker_url, "result_backend": settings.result_backend}
     settings.update(broker_url=None, result_backend=None)

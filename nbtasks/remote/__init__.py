@@ -1,6 +1,7 @@
-"""Steps that run on another system, such as a Celery fleet. They wait in a reserved queue, which no worker serves.
+"""Steps that run on another system, a Celery fleet or a Dask cluster. They wait in a reserved queue.
 
-An integration gives its tasks the base `tasks.remote.RemoteTask`, implements `RemoteSystem`, and makes an `Attachment`.
+An integration implements `RemoteSystem`, and makes an `Attachment`. Its steps get to that queue because their tasks
+have the base `tasks.remote.RemoteTask`, or through a `core.diversion.Diversion` of the app's own.
 
     protocol.py     what a system implements (submit, poll, cancel), and the updates that it reports
     attachment.py   keeps a dispatcher running on whichever store an app uses

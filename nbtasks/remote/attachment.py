@@ -15,14 +15,15 @@ class Attachment:
     """From when it is made, this process serves `queue`. Another of the same name takes over from it.
 
     `open_system` is called for each connection that the app opens, and the system is closed with that connection.
+    It returns None for one that it does not serve.
     """
 
     def __init__(
-        self, app: EngineApp, name: str, open_system: Callable[[Connection], RemoteSystem[Any]], max_steps: int
+        self, app: EngineApp, name: str, open_system: Callable[[Connection], RemoteSystem[Any] | None], max_steps: int
     ) -> None:
         self.queue = RESERVED + name
         self._engine = engine_of(app)
-        self._open_system = open_system
+        self.open_system = open_system
         self._max_steps = max_steps
         self._dispatchers: list[Dispatcher] = []  # one for each connection, as earlier ones still have runs
         if not current.in_executor:  # an executor that imports the module which makes it only needs the tasks
@@ -31,12 +32,15 @@ class Attachment:
             self._serve(connection)
 
     def _serve(self, connection: Connection) -> None:
+        if any(each.connection is connection for each in self._dispatchers):  # also one that has lost its system
+            return
         serving = connection.dispatchers.get(self.queue)
         if serving:
-            if serving in self._dispatchers:
-                return
             serving.close()
-        dispatcher = Dispatcher(connection, self.queue, self._open_system(connection), self._max_steps)
+        system = self.open_system(connection)
+        if system is None:
+            return
+        dispatcher = Dispatcher(connection, self.queue, system, self._max_steps)
         self._dispatchers = [*(each for each in self._dispatchers if not each.connection.closed), dispatcher]
         connection.dispatchers[self.queue] = dispatcher
 
@@ -45,6 +49,3 @@ class Attachment:
             del self._engine.on_connect[self.queue]
         for dispatcher in self._dispatchers:
             dispatcher.close()
-            dispatchers = dispatcher.connection.dispatchers
-            if dispatchers.get(self.queue) is dispatcher:
-                del dispatchers[self.queue]

@@ -20,7 +20,7 @@ from nbtasks.exceptions import StoreUnavailableError
 from nbtasks.remote import reconcile
 from nbtasks.remote.held import HeldSteps
 from nbtasks.remote.periodic import Periodic
-from nbtasks.remote.protocol import AccessError, OutageError, RemoteSystem, Update
+from nbtasks.remote.protocol import AccessError, OutageError, RemoteSystem, SystemLostError, Update
 from nbtasks.remote.step import RemoteStep
 from nbtasks.remote.submissions import StepKey
 from nbtasks.results.connection import Connection
@@ -35,6 +35,7 @@ DIAGNOSE_AFTER: Final = 3.0  # of silence from a job; the delay doubles while jo
 LONGEST_DELAY: Final = 60.0
 WARNING_INTERVAL: Final = 60.0
 CLOSE_TIMEOUT: Final = 5.0
+LONG_LEASE: Final = 3600.0
 
 
 class Dispatcher:
@@ -46,8 +47,13 @@ class Dispatcher:
         self._system = system
         self._held = HeldSteps(connection, queue, system)
         self._max_steps = max_steps
+        self._queue = queue
         self._lane = lane(connection.pool.owner, queue)
         self._lease = connection.settings.worker_lease
+        if connection.pool.is_local and not system.jobs_outlive_dispatcher:
+            # A cell that holds the GIL stops the heartbeat, and must not cost the running jobs. The death of this
+            # process shows in its runs' owner.
+            self._lease = LONG_LEASE
         self._pid = os.getpid()
         self._name_prefix = f"{queue.removeprefix(RESERVED)}-"  # shared by all dispatchers of this queue
         self._name = self._name_prefix + os.urandom(4).hex()
@@ -56,11 +62,13 @@ class Dispatcher:
         # A holder that asks for more is given again what it still holds, so each batch has a holder of its own.
         self._holder_numbers = itertools.count(1)
         self._next_holder = ""
+        self._claimed: dict[str, list[Claim]] = {}  # by holder, until the main thread has them
         self._holders: set[str] = set()
 
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._has_room = threading.Event()
         self._closed = threading.Event()
+        self._closing = threading.Lock()
         self._diagnose_delay = DIAGNOSE_AFTER
         self._diagnose_at = 0.0
         self._warn_again_at: dict[str, float] = {}  # by message
@@ -76,9 +84,16 @@ class Dispatcher:
         self._start(self._monitor)  # never joined: it may be waiting for answers, and touches no store
 
     def close(self) -> None:
-        """Hand back the held steps. Their jobs go on running, and the next dispatcher picks them up."""
-        if self._closed.is_set() or self._pid != os.getpid():
+        """Hand back the held steps. If their jobs go on running, the next dispatcher picks them up."""
+        if self._pid != os.getpid():
             return
+        with self._closing:
+            if not self._closed.is_set():
+                self._shut_down()
+            if self.connection.dispatchers.get(self._queue) is self:
+                self.connection.dispatchers.pop(self._queue, None)
+
+    def _shut_down(self) -> None:
         self._closed.set()
         self._has_room.set()
         self._inbox.put(lambda: None)
@@ -86,10 +101,20 @@ class Dispatcher:
             self._store.post(self._name, "{}")  # wakes the thread that reads mail
             for thread in self._store_threads:
                 thread.join(CLOSE_TIMEOUT)
+            if not self._system.jobs_outlive_dispatcher:
+                self._save_last_updates()
             reconcile.hand_back(self._store, self._store.leases(), f"{self._name}/")
             self._store.retire(self._name)
         self._poll_thread.join(CLOSE_TIMEOUT)
         self._system.close()
+
+    def _save_last_updates(self) -> None:
+        """Nobody could look them up later."""
+        self._poll_thread.join(CLOSE_TIMEOUT)
+        self._post_updates(self._system.last_updates())
+        for _ in range(self._inbox.qsize()):
+            self._try(self._inbox.get())
+        self._try(self._held.save_outcomes)
 
     def _start(self, function: Callable[[], None]) -> threading.Thread:
         def repeat() -> None:
@@ -108,6 +133,9 @@ class Dispatcher:
             self._warn(f"{error} Waiting for it.")
         except AccessError as error:
             self._warn(str(error))
+        except SystemLostError as error:
+            self._warn(str(error))
+            threading.Thread(target=self.close, daemon=True).start()  # closing waits for this thread
         except Exception:
             if not self._closed.is_set():
                 self._system.logger.exception("The dispatcher %s failed, and will try again.", self._name)
@@ -125,7 +153,7 @@ class Dispatcher:
 
     def _work(self) -> None:
         held = self._held
-        if len(held.steps) < self._max_steps and not held.unconfirmed:
+        if not held.unconfirmed and self._room() > 0:
             self._has_room.set()
         timeout = POLL_INTERVAL if held.steps else RECOVERY_INTERVAL
         with contextlib.suppress(Empty):
@@ -137,10 +165,14 @@ class Dispatcher:
         self._try(held.submit)
         self._try(held.save_outcomes)
 
-    def _hold(self, holder: str, claims: list[Claim], done: threading.Event) -> None:
+    def _room(self) -> int:
+        return min(self._max_steps - len(self._held.steps), self._system.room())
+
+    def _hold(self, batches: dict[str, list[Claim]], done: threading.Event) -> None:
         try:
-            self._held.add(holder, claims)
-            self._holders.add(holder)
+            for holder, claims in batches.items():
+                self._held.add(holder, claims)
+                self._holders.add(holder)
         finally:
             self._has_room.clear()
             done.set()
@@ -171,31 +203,40 @@ class Dispatcher:
             self._post(self._held.apply, updates)
 
     def _heartbeat(self) -> None:
-        holders = [self._next_holder, *self._holders]  # in this order, since a holder moves from the first to the rest
+        holders = [self._next_holder, *self._claimed, *self._holders]  # the order in which a holder moves
         self._store.heartbeat(self._name, self._info, [holder for holder in holders if holder], self._lease)
 
     def _claim(self) -> None:
         self._has_room.wait()
         if self._closed.is_set():
             return
-        if not self._next_holder:
-            self._next_holder = f"{self._name}/{next(self._holder_numbers)}"
-            self._store.heartbeat(self._name, self._info, [self._next_holder], self._lease)
-        room = self._max_steps - len(self._held.steps)
-        request = ClaimRequest([self._lane], {}, min(BATCH_SIZE, room))
-        claims = self._store.finish_and_claim(self._next_holder, (), request, 2 * POLL_INTERVAL)
-        if not claims:
+        room = min(max(self._room(), 1), BATCH_SIZE)
+        # A claim has the steps of one task, and just one of them if it has limits. A submission should have more.
+        room -= self._claim_batch(room, 0 if self._claimed else 2 * POLL_INTERVAL)
+        if not self._claimed:
             return
+        while room > 0 and (count := self._claim_batch(room, 0)):
+            room -= count
         done = threading.Event()
-        self._post(self._hold, self._next_holder, claims, done)
+        self._post(self._hold, self._claimed, done)
         while not done.wait(POLL_INTERVAL):
             if self._closed.is_set():
                 return
-        self._next_holder = ""
+        self._claimed = {}
+
+    def _claim_batch(self, most: int, wait: float) -> int:
+        if not self._next_holder:
+            self._next_holder = f"{self._name}/{next(self._holder_numbers)}"
+            self._store.heartbeat(self._name, self._info, [self._next_holder], self._lease)
+        claims = self._store.finish_and_claim(self._next_holder, (), ClaimRequest([self._lane], {}, most), wait)
+        if claims:
+            self._claimed[self._next_holder] = claims
+            self._next_holder = ""
+        return len(claims)
 
     def _read_mail(self) -> None:
         self._heartbeat()
-        for text in self._store.collect(self._name, self._lease / 5):
+        for text in self._store.collect(self._name, self.connection.settings.worker_lease / 5):
             message = json.loads(text)
             if message.get("command") == "terminate":
                 self._post(self._terminate, message["run"], message["steps"])

@@ -10,7 +10,7 @@ from nbtasks.core.plan import REVOKED
 from nbtasks.exceptions import StoreUnavailableError, TaskRevokedError
 from nbtasks.remote.protocol import AccessError, Job, OutageError, RemoteSystem, Update, Watch
 from nbtasks.remote.step import RemoteStep
-from nbtasks.remote.submissions import StepKey, Submission, Submissions
+from nbtasks.remote.submissions import NoSubmissions, StepKey, Submission, Submissions
 from nbtasks.results.connection import Connection
 from nbtasks.store.records import Claim
 
@@ -23,7 +23,8 @@ class HeldSteps:
     def __init__(self, connection: Connection, queue: str, system: RemoteSystem[Any]) -> None:
         self.connection = connection
         self.system = system
-        self.submissions = Submissions(connection.store, queue)
+        kind = Submissions if system.jobs_outlive_dispatcher else NoSubmissions
+        self.submissions = kind(connection.store, queue)
         self.steps: dict[StepKey, RemoteStep] = {}
         self.unconfirmed: dict[StepKey, RemoteStep] = {}
         self.by_job_id: dict[str, list[RemoteStep]] = {}  # several steps may watch one job
@@ -35,9 +36,15 @@ class HeldSteps:
         for claim in claims:
             step = RemoteStep(self.connection, holder, claim)
             if step.key in self.steps:
-                self.forget(self.steps[step.key])
+                self.let_go(self.steps[step.key])
             self.steps[step.key] = step
             self.unconfirmed[step.key] = step
+
+    def let_go(self, step: RemoteStep) -> None:
+        """Of a step that was taken from this dispatcher. Its job is kept only if the next holder can pick it up."""
+        self.forget(step)
+        if step.job and not self.system.jobs_outlive_dispatcher:
+            self.system.cancel([step.job_id], terminate=True)
 
     def forget(self, step: RemoteStep) -> None:
         for table in (self.steps, self.unconfirmed, self._ended):
@@ -174,12 +181,13 @@ class HeldSteps:
                 self.system.cancel([step.job_id for step in own], terminate)
             except AccessError as error:
                 self.give_up(own, error)
+        is_over = terminate and not self.system.reports_kills
         for step in steps:
             if step.outcome:
                 continue
             with self._changing(step):
                 step.cancelled = True
-                if terminate or not step.job or step.key in self.unconfirmed:
+                if is_over or not step.job or step.key in self.unconfirmed:
                     step.hand_back()
 
     def give_up(self, steps: Iterable[RemoteStep], error: Exception) -> None:

@@ -1,6 +1,7 @@
 """What a system implements to run steps. A *job* is a step as that system knows it, under an id of its own."""
 
 import logging
+import sys
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from nbtasks.exceptions import NbtasksError
+from nbtasks.store.records import Outcome
 from nbtasks.tasks.request import Attempt
 
 
@@ -17,6 +19,10 @@ class OutageError(NbtasksError):
 
 class AccessError(NbtasksError):
     """The system refuses the login, or is not trusted. Waiting cannot cure that, so the steps fail."""
+
+
+class SystemLostError(NbtasksError):
+    """From `poll`: the system is gone for good. The dispatcher closes, which interrupts the runs that need it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,21 +82,40 @@ class Stopped:
     job_id: str
 
 
-Update = Pending | Running | Succeeded | Failed | Stopped
+@dataclass(frozen=True, eq=False)
+class Reported:
+    """From a system that runs nbtasks' own executors: notes of the running step, as the store keeps them."""
+
+    job_id: str
+    notes: Sequence[tuple[int, bytes]]
+
+
+@dataclass(frozen=True, eq=False)
+class Ended:
+    """From such a system: the step's outcome, as the store takes it."""
+
+    job_id: str
+    outcome: Outcome
+
+
+Update = Pending | Running | Reported | Succeeded | Failed | Ended | Stopped
+Arguments = Callable[[], tuple[tuple[Any, ...], dict[str, Any]]]  # loads a step's args and kwargs
 Confirm = Callable[[str, Exception | None], None]  # takes a job's id, and why it was rejected if it was
 J = TypeVar("J", bound=Job)
 
 
 class RemoteSystem(ABC, Generic[J]):
-    """It never touches the store. Any method that talks to it may raise `OutageError` or `AccessError`.
+    """It never saves a step's outcome. Any method that talks to it may raise `OutageError` or `AccessError`.
 
     `poll` has a thread to itself, `check_cancelled` and `diagnose` share another, and the rest share a third.
     """
 
     logger = logging.getLogger("nbtasks.remote")
+    jobs_outlive_dispatcher = True  # so their ids are stored, for the next dispatcher to pick them up
+    reports_kills = False  # with True, a terminated step is held until its job ends or is reported as `Stopped`
 
     @abstractmethod
-    def prepare(self, attempt: Attempt, args: tuple[Any, ...], kwargs: dict[str, Any]) -> J | Watch:
+    def prepare(self, attempt: Attempt, arguments: Arguments) -> J | Watch:
         """Encode a step. An error fails that step alone."""
 
     @abstractmethod
@@ -116,6 +141,10 @@ class RemoteSystem(ABC, Generic[J]):
     def new_id(self) -> str:
         return str(uuid.uuid4())
 
+    def room(self) -> int:
+        """How many more jobs it wants now. The rest wait in the store. Any thread may ask."""
+        return sys.maxsize
+
     def look_up(self, job_ids: Sequence[str]) -> list[Update]:
         """The latest update of each job that the system already has. Those are not submitted."""
         return []
@@ -128,5 +157,9 @@ class RemoteSystem(ABC, Generic[J]):
         """Find out why nothing has been heard of these jobs. It may take seconds."""
         return []
 
+    def last_updates(self) -> list[Update]:
+        """Before `close`, once `poll` has returned: what becomes of the jobs, if they do not outlive the dispatcher."""
+        return []
+
     def close(self) -> None:
-        """Let go of connections. Jobs go on running."""
+        """Let go of connections."""

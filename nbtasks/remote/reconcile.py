@@ -8,7 +8,7 @@ from nbtasks.exceptions import UnknownResultError
 from nbtasks.remote.held import HeldSteps
 from nbtasks.remote.submissions import StepKey
 from nbtasks.store.contract import Store
-from nbtasks.store.records import CANCELLED, Lease, Outcome
+from nbtasks.store.records import CANCELLED, Claim, Lease, Outcome
 
 
 class _StoredStep(NamedTuple):
@@ -34,6 +34,12 @@ def _read_steps(store: Store, keys: Iterable[StepKey]) -> Iterator[_StoredStep]:
             yield _StoredStep(StepKey(run_id, number), value.state, run_is_cancelled or bool(value.flags & DOOMED))
 
 
+def is_wanted(store: Store, claim: Claim) -> bool:
+    """Whether a held step is still to run, for a system that can ask just before it starts."""
+    [stored] = _read_steps(store, [StepKey(claim.run, claim.number)])
+    return stored.state == STARTED and not stored.revoked
+
+
 def pass_on_revocations(held: HeldSteps) -> None:
     revoked = []
     for stored in _read_steps(held.connection.store, list(held.steps)):
@@ -41,7 +47,7 @@ def pass_on_revocations(held: HeldSteps) -> None:
         if step.outcome:
             continue
         if stored.state != STARTED:  # taken from us by a resume, or when our lease ran out
-            held.forget(step)
+            held.let_go(step)
         elif stored.revoked and not step.cancelled:
             revoked.append(step)
     held.cancel(revoked, terminate=False)

@@ -11,7 +11,19 @@ from nbtasks.core.calls import read_call
 from nbtasks.core.credentials import starred
 from nbtasks.core.plan import FAILURE, QUEUED, REVOKED, SUCCESS, TRANSIENT
 from nbtasks.exceptions import TrustError
-from nbtasks.remote.protocol import Failed, Job, Pending, RemoteSystem, Running, Stopped, Succeeded, Update, Watch
+from nbtasks.remote.protocol import (
+    Ended,
+    Failed,
+    Job,
+    Pending,
+    RemoteSystem,
+    Reported,
+    Running,
+    Stopped,
+    Succeeded,
+    Update,
+    Watch,
+)
 from nbtasks.remote.submissions import StepKey, Submission
 from nbtasks.results.connection import Connection
 from nbtasks.step.inputs import arguments_of
@@ -56,8 +68,7 @@ class RemoteStep:
         stand_in: Task[Any, Any] = Task()
         stand_in._internals.bind = True  # so that an errback is given the failed step's id, which JSON can carry
         self._used = []
-        args, kwargs = arguments_of(stand_in, attempt, self._used)
-        prepared: Job | Watch = system.prepare(attempt, args, kwargs)
+        prepared: Job | Watch = system.prepare(attempt, lambda: arguments_of(stand_in, attempt, self._used))
         return prepared
 
     def mark_confirmed(self) -> None:
@@ -83,6 +94,10 @@ class RemoteStep:
                 return
             case Running():
                 self._report_running(update)
+            case Reported():
+                self._connection.store.report(self.claim.run, self.claim.number, self.claim.token, update.notes)
+            case Ended():
+                self.outcome = update.outcome
             case Succeeded():
                 self.succeed(update.value)
             case Failed(revoked=False):

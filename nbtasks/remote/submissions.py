@@ -46,5 +46,21 @@ class Submissions:
         return found
 
 
+class NoSubmissions(Submissions):
+    """For a system whose jobs end with their dispatcher, so that there is nothing to pick up."""
+
+    def get(self, key: StepKey) -> Submission | None:
+        return None
+
+    def put(self, key: StepKey, submission: Submission) -> None:
+        pass
+
+    def delete(self, key: StepKey) -> None:
+        pass
+
+    def all(self) -> dict[StepKey, Submission]:
+        return {}
+
+
 def _name(key: StepKey) -> str:
     return f"{key.run} {key.number}"

@@ -52,7 +52,10 @@ class Connection:
     def packer(self, claim: Claim | None = None) -> Packer:
         """For a send or, with `claim`, for what that step stores."""
         self.codec.max_size = self._max_value_size()
-        return Packer(self.codec.for_reply(claim.args) if claim else self.codec)
+        packer = Packer(self.codec.for_reply(claim.args) if claim else self.codec)
+        if self.codec.private and self.pool.diversion():
+            packer.is_same_machine = False
+        return packer
 
     def save_value(self, claim: Claim, value: Any, as_json: bool) -> bytes:
         """Encode a step's value, and store its blobs."""
@@ -73,9 +76,11 @@ class Connection:
 
     def lacks_a_dispatcher(self, run: Run) -> bool:
         """Whether it has steps that run elsewhere, and no process to hand them over."""
-        lacking = set(read_context(run.context).reserved) - self.dispatchers.keys()
+        context = read_context(run.context)
+        lacking = {*context.reserved, *context.diversion[:1]} - self.dispatchers.keys()  # it may add diverted steps
         if lacking:
-            lacking -= served_queues(self.store.workers())
+            workers = [worker for worker in self.store.workers() if worker.details.get("owner", "") == run.owner]
+            lacking -= served_queues(workers)
         if not lacking:
             return False
         dropped = {claim.queue for lease in self.store.leases(expired=True) for claim in lease.claims}

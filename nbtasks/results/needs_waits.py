@@ -10,7 +10,7 @@ from nbtasks.core.needs import Amounts
 from nbtasks.core.plan import HAS_NEEDS
 from nbtasks.core.reprs import short_name
 from nbtasks.store.contract import Store
-from nbtasks.store.records import Record, Shape, Worker, is_reserved, split_lane
+from nbtasks.store.records import Shape, Worker, is_reserved, split_lane
 
 
 class NeedsWait(NamedTuple):
@@ -26,7 +26,7 @@ class StepsWithNeeds(NamedTuple):
     needs: str
 
 
-def steps_with_needs(steps: Mapping[int, Shape | Record]) -> dict[StepsWithNeeds, list[int]]:
+def steps_with_needs(steps: Mapping[int, Shape]) -> dict[StepsWithNeeds, list[int]]:
     found: dict[StepsWithNeeds, list[int]] = {}
     for number, step in steps.items():
         if step.flags & HAS_NEEDS and not is_reserved(step.queue):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from nbtasks.core.diversion import Diversion
 from nbtasks.core.plan import Plan
 from nbtasks.results import owners
 from nbtasks.store.contract import Store
@@ -27,6 +28,10 @@ class WorkerPool:
 
         `folder` takes the place of the sender's working folder.
         """
+        return None
+
+    def diversion(self) -> Diversion | None:
+        """Which steps that are sent now go to another system."""
         return None
 
     def admit(self, plan: Plan) -> None:

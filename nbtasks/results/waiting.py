@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final, Self
 
 from nbtasks.core import current, quantities
+from nbtasks.core.diversion import advice_on_interruption
 from nbtasks.core.plan import SUCCESS
 from nbtasks.core.quantities import Duration
 from nbtasks.core.settings import checked
@@ -163,6 +164,9 @@ class Wait:
             self._next_check = now + CHECK_EVERY
             self.connection.pool.keep_running()
             if self._is_interrupted():
+                advice = advice_on_interruption(self.connection.reader(self.run).info().context)
+                if advice:
+                    raise RunInterruptedError(f"Run {self.run} was interrupted. {advice}")
                 raise RunInterruptedError(
                     f"Run {self.run} was interrupted: the process that sent it has ended, and its workers with it. "
                     "resume() goes on with it here."

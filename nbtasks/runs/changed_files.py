@@ -7,7 +7,7 @@ from typing import Final
 from nbtasks.core.plan import STARTED
 from nbtasks.results.reader import Reader
 from nbtasks.runs.step_files import StepFiles
-from nbtasks.store.records import Record
+from nbtasks.store.records import Record, is_reserved
 from nbtasks.tasks.files.places import ignore_store, shown
 from nbtasks.tasks.files.stamps import changed_at, is_current
 from nbtasks.tasks.files.usage import Usage
@@ -35,7 +35,8 @@ def _changed_for(step: Record, files: StepFiles) -> set[str]:
     usage = files.usages.get(step.number, Usage())
     if step.state == STARTED:  # its notes are an earlier attempt's
         usage = Usage()
-    if not files.reader.store.private and usage.host != socket.gethostname():
+    may_be_elsewhere = not files.reader.store.private or is_reserved(step.queue)
+    if may_be_elsewhere and usage.host != socket.gethostname():
         return set()  # another machine's files cannot be looked at from here
     changed = {path for path, stamp in usage.read.items() if not is_current(path, stamp)}
     for pattern, before in usage.listings.items():

@@ -55,6 +55,9 @@ class Sender:
         compiler = Compiler(app.tasks, app.router, app.conf, packer, known_tasks_only=pool.is_local or pool.is_eager)
         plan = compiler.plan(canvas)
         pool.admit(plan)
+        diversion = pool.diversion()
+        if diversion:
+            diversion.apply(plan)
         named = mentioned_tasks(app.tasks, packer)
         if named:
             plan.blobs = packer.blobs()
@@ -72,6 +75,7 @@ class Sender:
             folder=pool.working_folder(),
             environment=pool.environment_token(),  # this starts the local workers
             reserved=sorted({step.queue for step in plan.steps if is_reserved(step.queue)}),
+            diversion=diversion or (),
             named=named,
             detached=canvas.options.get("detach") or _is_sent_by_a_detached_step(),
         )

@@ -52,6 +52,9 @@ def _stage(attempt: Attempt, canvas: Canvas[Any], target: int, head_id: str | No
         if len(plan.steps) <= count:
             break
         count = len(plan.steps)  # a graph's size is known only once it is compiled
+    diversion = connection.pool.diversion()
+    if diversion:
+        diversion.apply(plan)
     if not connection.pool.is_eager:
         add_snapshot(plan, packer)
     add_named_tasks(plan, attempt.call.named)
@@ -72,6 +75,9 @@ def resend(task: Task[Any, Any], attempt: Attempt, changes: dict[str, Any]) -> R
     if destination := {name: changes[name] for name in DESTINATION if name in changes}:
         route = task.app.router.resolve(task.name, task, destination, request.args, request.kwargs)
         queue, fields["exchange"], fields["routing_key"] = route[:3]
+    diversion = attempt.connection.pool.diversion()
+    if diversion and diversion.takes(queue):
+        queue, fields["routed_to"] = diversion.to, queue
     # New arguments go beside the step's own, which a resume goes back to.
     token = encoding_arguments.set(True)
     try:

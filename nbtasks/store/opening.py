@@ -18,6 +18,7 @@ from nbtasks.core.routing import Binding, Router
 from nbtasks.core.settings import Settings
 from nbtasks.exceptions import ConfigurationError, StoreUnavailableError
 from nbtasks.store.contract import Store
+from nbtasks.store.records import Relay
 
 REDIS: Final = ("redis", "rediss", "unix", "redis+socket")
 AMQP: Final = ("amqp", "amqps", "pyamqp")
@@ -36,6 +37,7 @@ class Address(NamedTuple):
     prefix: str
     folder: str | None  # of the embedded store, where that is the one
     bindings: tuple[Binding, ...] = ()  # to declare at an AMQP broker
+    relay: Relay | None = None
 
     def __repr__(self) -> str:
         if self.broker:
@@ -114,6 +116,10 @@ def store_name(app: str, place: str) -> str:
 def open_store(address: Address) -> Store:
     """Imports only the store that is used, since redis-py and kombu are slow to load."""
     store: Store
+    if address.relay:
+        from nbtasks.store.relay import open_relay
+
+        return open_relay(address.relay)
     if address.folder:
         from nbtasks.store.sqlite import SQLiteStore
 

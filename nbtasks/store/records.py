@@ -91,6 +91,16 @@ class Backlog(NamedTuple):
     steps: int  # up to MOST_COUNTED
 
 
+class Relay(NamedTuple):
+    """How to reach a process on this machine that answers for a store which is elsewhere."""
+
+    address: str
+    key: bytes
+    folder: str  # where it keeps copies of blobs
+    max_value_size: int
+    keep_success: float
+
+
 class NewRun(NamedTuple):
     """What a sender says of a run, besides its plan."""
 

@@ -18,6 +18,7 @@ from nbtasks.app import App
 from nbtasks.codec.notes import pack_output
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.core import current
+from nbtasks.core.diversion import Diversion
 from nbtasks.core.plan import ALONE, CAPPED, FAILURE, QUEUED
 from nbtasks.core.settings import import_object
 from nbtasks.exceptions import DecodeError, NbtasksError, StoreError, StoreUnavailableError
@@ -66,6 +67,11 @@ class OwnWorkers(WorkerPool):
     def environment_token(self, folder: str | None = None) -> str | None:
         running = request.running_request()
         return running.attempt.context.environment if running and running.attempt else None
+
+    def diversion(self) -> Diversion | None:
+        running = request.running_request()
+        fields = running.attempt.context.diversion if running and running.attempt else ()
+        return Diversion(*fields) if fields else None
 
 
 class Executor:

@@ -40,8 +40,8 @@ class ThreadPool(RemoteSystem):
         if self.fault:
             raise self.fault
 
-    def prepare(self, attempt, args, kwargs):
-        return Job(task=attempt.claim.task, body=json.dumps([args, kwargs]).encode())
+    def prepare(self, attempt, arguments):
+        return Job(task=attempt.claim.task, body=json.dumps(arguments()).encode())
 
     def submit(self, jobs, confirm):
         self._reach()

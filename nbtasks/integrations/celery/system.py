@@ -4,7 +4,7 @@ import logging
 import time
 import uuid
 from collections.abc import Mapping, Sequence
-from typing import Any, Final
+from typing import Final
 
 from nbtasks.codec.notes import as_number
 from nbtasks.integrations.celery.backend import Backend, Subscription, TaskMeta
@@ -15,6 +15,7 @@ from nbtasks.integrations.celery.workers import Inventory
 from nbtasks.remote.periodic import Periodic
 from nbtasks.remote.protocol import (
     AccessError,
+    Arguments,
     Confirm,
     Failed,
     OutageError,
@@ -59,8 +60,9 @@ class CelerySystem(RemoteSystem[Message]):
     def new_id(self) -> str:
         return str(uuid.uuid4())[: -len(self._id_suffix)] + self._id_suffix
 
-    def prepare(self, attempt: Attempt, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Message | Watch:
+    def prepare(self, attempt: Attempt, arguments: Arguments) -> Message | Watch:
         assert attempt.call.foreign
+        args, kwargs = arguments()
         if attempt.call.foreign["watches"]:
             return Watch(args[0])
         return message_for(attempt, args, kwargs)

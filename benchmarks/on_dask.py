@@ -1,0 +1,62 @@
+"""2,000 steps of 20 ms on a Dask cluster, through nbtasks and on Dask alone: `python -m benchmarks.on_dask`."""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+
+from nbtasks import App
+from nbtasks.integrations.dask import DaskWorkers
+from tests.support.dask_cluster import DaskCluster
+
+STEPS = 2000
+WORKERS = 2
+ROUNDS = 1  # of about 90 s; `python -m benchmarks.on_dask 3` gives medians
+
+
+def sleeps(number):
+    time.sleep(0.02)
+    return number
+
+
+def computes(number):
+    until = time.thread_time() + 0.02
+    while time.thread_time() < until:
+        pass
+    return number
+
+
+def seconds(send, steps):
+    began = time.perf_counter()
+    assert send(range(steps)) == list(range(steps))
+    return time.perf_counter() - began
+
+
+def compare(app, client, function, rounds):
+    task = app.task(function)
+    ways = {
+        "dask": lambda numbers: client.gather(client.map(function, numbers, pure=False)),
+        "nbtasks": lambda numbers: task.each(numbers).delay().get(),
+    }
+    for send in ways.values():
+        seconds(send, 50)  # imports, and the executors' start
+    times = [{name: seconds(send, STEPS) for name, send in ways.items()} for _ in range(rounds)]
+    medians = {name: statistics.median(found[name] for found in times) for name in ways}
+    return {**medians, "ratio": medians["nbtasks"] / medians["dask"]}
+
+
+def main(rounds=ROUNDS):
+    with tempfile.TemporaryDirectory() as folder, DaskCluster(f"{folder}/cluster") as cluster:
+        for _ in range(WORKERS):
+            cluster.start_worker(threads=1)
+        cluster.wait_for_workers()
+        app = App("bench", home=f"{folder}/home")
+        with DaskWorkers(app, cluster.client):
+            figures = {work.__name__: compare(app, cluster.client, work, int(rounds)) for work in (sleeps, computes)}
+        app.close()
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
