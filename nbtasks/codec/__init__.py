@@ -4,6 +4,8 @@ Values
     values       the stored form, and which bytes may be loaded; start here
     json_values  JSON, for a store that is not trusted with pickles
     placeholders what stands in stored arguments for another step's value
+    containers   long lists and dicts, which an executor loads once and copies for each step
+    quick_digests  names for a private store's largest blobs
     encryption   what a secret does
     notes        a step's output, progress and metrics; `bundles` has what it displays
     parameter_names  those of a group's tasks, for `table()`

@@ -3,7 +3,7 @@
 import importlib
 import io
 import pickle
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Final
 
 MODULES: Final = {
@@ -25,6 +25,15 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(MODULES.get(module, module), name)
 
 
+class _PartsUnpickler(_Unpickler):
+    def __init__(self, data: bytes, buffers: Iterable[Any], load_part: Callable[[Any], Any]) -> None:
+        super().__init__(io.BytesIO(data), buffers=buffers)
+        self._load_part = load_part
+
+    def persistent_load(self, part: Any) -> Any:
+        return self._load_part(part)
+
+
 def _import(name: str) -> Any:
     """A function that uses `nbtasks` lists each of its submodules whose name happens to be in the function's code."""
     try:
@@ -35,11 +44,16 @@ def _import(name: str) -> Any:
         raise
 
 
-def loads(data: bytes, buffers: Iterable[Any] = ()) -> Any:
+def loads(data: bytes) -> Any:
     """As `pickle.loads`, for a pickle of any format."""
     if b"nbtasks." in data:
-        return _Unpickler(io.BytesIO(data), buffers=buffers).load()
-    return pickle.loads(data, buffers=buffers)
+        return _Unpickler(io.BytesIO(data)).load()
+    return pickle.loads(data)
+
+
+def loads_in_parts(data: bytes, buffers: Iterable[Any], load_part: Callable[[Any], Any]) -> Any:
+    """`load_part` gives the object for a persistent id."""
+    return _PartsUnpickler(data, buffers, load_part).load()
 
 
 def take_task_fields(state: dict[str, Any]) -> tuple[Any, bool]:

@@ -14,7 +14,7 @@ import sys
 import types
 import typing
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Final
 
 import cloudpickle
@@ -178,6 +178,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):  # such as a resource
             self.imported.append(value)
         return NotImplemented
+
+
+class PicklerWithout(Pickler):
+    """Leaves some objects out. `parts` has the persistent id of each, by its `id`."""
+
+    def __init__(self, parts: Mapping[int, Any], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._parts = parts
+
+    def persistent_id(self, value: Any) -> Any:
+        return self._parts.get(id(value))
 
 
 def dump(value: Any) -> tuple[bytes, Pickler]:

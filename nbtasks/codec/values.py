@@ -4,7 +4,8 @@ The first byte says what follows:
 
     j  JSON
     p  a pickle
-    b  a pickle whose large buffers are blobs: their count, their digests, the pickle
+    b  a pickle whose large parts are blobs: their count, their digests, the pickle. Its buffers come first. The rest
+       are values, whose persistent id in the pickle is a number and their digest
     r  a value that is itself a blob: its digest, then a short text that shows it
     m  several values: a JSON header with their lengths, a newline, the values
     s  an HMAC-SHA256 over the purpose and the value that follows it
@@ -14,9 +15,10 @@ With a secret, values and blobs are encrypted. Code is signed, which gives equal
 blob. Format 1 signed all pickles, and encrypted nothing.
 
 A digest is the first half of a SHA-256 or, for an encrypted blob, of an HMAC, in hex. So whatever vouches for a digest
-vouches for its blob too.
+vouches for its blob too. A private store names its largest blobs by `nbtasks.codec.quick_digests`.
 """
 
+import functools
 import hashlib
 import hmac
 import io
@@ -26,11 +28,12 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
-from nbtasks.codec import format_1, json_values
+from nbtasks.codec import format_1, json_values, quick_digests
 from nbtasks.codec.blame import blame
+from nbtasks.codec.containers import LoadedContainers, is_long_and_flat
 from nbtasks.codec.encryption import ENCRYPTED, Cipher, EncryptedBlob
 from nbtasks.codec.json_values import ATOMS
-from nbtasks.codec.pickling import Pickler
+from nbtasks.codec.pickling import Pickler, PicklerWithout
 from nbtasks.codec.reach import Reach
 from nbtasks.core import current
 from nbtasks.core.reprs import brief, format_size
@@ -103,6 +106,15 @@ class Codec:
         self.json_only = not self.can_pickle  # for values; an eager run still loads its code
         self._key = secret.encode() if secret and not private else None
         self.cipher = Cipher(self._key) if self._key else None
+        self.digest_key: Callable[[], bytes] | None = None  # gives a private store's
+        self.containers: LoadedContainers | None = None  # an executor's
+
+    def digest(self, data: Any) -> str:
+        if self.cipher:
+            return self.cipher.digest(data)[:DIGEST]
+        if self.digest_key and len(data) >= quick_digests.SMALLEST:
+            return quick_digests.quick_digest(self.digest_key(), data)
+        return digest_of(data)
 
     def for_reply(self, arguments: bytes) -> "Codec":
         """The codec for all that a step stores: one that was sent with no secret has to be readable with none."""
@@ -181,7 +193,7 @@ class Codec:
         if tag == b"r":
             if preview:
                 return Preview(data[1 + DIGEST :].decode(errors="replace"))
-            return self.load_verified(self.whole(data), trusted)
+            return self._load_blob(data[1 : 1 + DIGEST].decode(), trusted)
         if tag not in (b"p", b"b"):
             raise DecodeError("The stored value is damaged: it begins with no known tag.")
         if not trusted:
@@ -190,9 +202,18 @@ class Codec:
             )
         if tag == b"p":
             return format_1.loads(data[1:])
-        blobs = map(self.fetch, buffer_digests(data))
-        buffers = [bytearray(blob) if isinstance(blob, bytes) else blob for blob in blobs]
-        return format_1.loads(data[5 + DIGEST * len(buffers) :], buffers)
+        digests = buffer_digests(data)
+        buffers = (bytearray(blob) if isinstance(blob, bytes) else blob for blob in map(self.fetch, digests))
+        load_part = functools.cache(lambda part: self._load_blob(part[1], trusted))  # two names for one stay so
+        return format_1.loads_in_parts(data[5 + DIGEST * len(digests) :], buffers, load_part)
+
+    def _load_blob(self, digest: str, trusted: bool) -> Any:
+        def load() -> Any:
+            return self.load_verified(bytes(self.fetch(digest)), trusted)
+
+        if self.containers and trusted:
+            return self.containers.get(digest, load)
+        return load()
 
     def whole(self, data: bytes) -> bytes:
         """A value's own bytes, which are fetched if it is a blob."""
@@ -250,8 +271,7 @@ class Packer:
         return serializer == "json" or self.codec.json_only
 
     def keep(self, data: Any) -> str:
-        cipher = self.codec.cipher
-        digest = cipher.digest(data)[:DIGEST] if cipher else digest_of(data)
+        digest = self.codec.digest(data)
         self.contents.setdefault(digest, data)
         return digest
 
@@ -307,7 +327,23 @@ class Packer:
             return data
         return b"r" + self.keep(data).encode() + brief(value).encode(errors="replace")
 
-    def pickled(self, value: Any, limit: int, in_one_piece: bool = False) -> tuple[bytes, Pickler]:
+    def code(self, task: Any) -> tuple[bytes, Pickler]:
+        """As `pickled`. A long list or dict among its variables is stored apart, so an executor can keep it loaded."""
+        data, pickler = self.pickled(task, self.codec.max_size)
+        if len(data) < INLINE_SIZE:
+            return data, pickler
+        variables = {id(value): value for _, _, value in pickler.variables}
+        containers = filter(is_long_and_flat, variables.values())
+        parts = {
+            id(container): (number, self.keep(b"p" + pickle.dumps(container, 5)))
+            for number, container in enumerate(containers)
+        }
+        return self.pickled(task, self.codec.max_size, parts=parts) if parts else (data, pickler)
+
+    def pickled(
+        self, value: Any, limit: int, in_one_piece: bool = False, parts: Mapping[int, tuple[int, str]] | None = None
+    ) -> tuple[bytes, Pickler]:
+        """`parts` has the persistent id of each object that is stored apart, by its `id`."""
         file, buffers = _Bounded(), []
         file.room = limit
 
@@ -319,7 +355,11 @@ class Packer:
             buffers.append(view)
             return False
 
-        pickler = Pickler(file, in_band, None if self._is_result else self.is_same_machine)
+        is_same_machine = None if self._is_result else self.is_same_machine
+        if parts:
+            pickler: Pickler = PicklerWithout(parts, file, in_band, is_same_machine)
+        else:
+            pickler = Pickler(file, in_band, is_same_machine)
         try:
             pickler.dump(value)
         except Exception as error:
@@ -328,8 +368,9 @@ class Packer:
             raise EncodeError(blame(pickler, error)) from None
         if not self._is_result:
             self.reach.add(pickler)
-        digests = "".join(map(self._keep_buffer, buffers)).encode()
-        return b"".join([b"b" + len(buffers).to_bytes(4) if buffers else b"p", digests, file.getbuffer()]), pickler
+        digests = [*map(self._keep_buffer, buffers), *(digest for _, digest in (parts or {}).values())]
+        tag = b"b" + len(digests).to_bytes(4) if digests else b"p"
+        return b"".join([tag, "".join(digests).encode(), file.getbuffer()]), pickler
 
     def _keep_buffer(self, view: memoryview) -> str:
         key = id(view.obj), view.nbytes

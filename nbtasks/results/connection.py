@@ -1,9 +1,11 @@
 """An open store, with the codec for its values and the workers that serve it."""
 
+import functools
 import os
 import time
 from typing import Any, Protocol
 
+from nbtasks.codec import quick_digests
 from nbtasks.codec.values import Codec, Packer
 from nbtasks.core.run_context import read_context
 from nbtasks.core.settings import Settings
@@ -12,7 +14,7 @@ from nbtasks.results.pools import BrokerWorkers, WorkerPool
 from nbtasks.results.reader import Reader
 from nbtasks.store.contract import Store
 from nbtasks.store.opening import Address
-from nbtasks.store.records import Claim, Run, served_queues
+from nbtasks.store.records import DIGEST_KEY, Claim, Run, served_queues
 
 
 class Closable(Protocol):
@@ -26,6 +28,8 @@ class Connection:
         self.pool = pool
         self.address = address  # to open it again; None for an executor's or an eager one
         self.codec = Codec(store.private, settings.secret, self._max_value_size(), self._fetch)
+        if store.private:
+            self.codec.digest_key = functools.cache(self._digest_key)
         self.pid = os.getpid()
         self.opened_at = time.time()
         self.closed = False
@@ -35,6 +39,11 @@ class Connection:
     def _max_value_size(self) -> int:
         size: int = self.settings.max_value_size or self.store.max_value_size
         return size
+
+    def _digest_key(self) -> bytes:
+        new = os.urandom(quick_digests.KEY_SIZE)
+        self.store.swap_entry(DIGEST_KEY, "", None, new)
+        return self.store.entry(DIGEST_KEY, "") or new
 
     def _fetch(self, digest: str) -> Any:
         try:

@@ -53,6 +53,7 @@ FILES: Final = EventKind.FILES.value
 METRICS: Final = EventKind.METRICS.value
 PEAK_MEMORY: Final = EventKind.PEAK_MEMORY.value
 
+DIGEST_KEY: Final = "digest key"  # the space of the entry that `nbtasks.codec.quick_digests` needs
 ANY_STEP: Final = -1
 RESERVED: Final = "@"  # begins the name of a queue that ordinary workers never serve
 NEEDS_MARK: Final = "\t"  # in a lane's name, before its steps' needs; no queue's name has one

@@ -13,7 +13,7 @@ from nbtasks.codec.fingerprint import code_version
 from nbtasks.codec.generators import refuse_generators
 from nbtasks.codec.pickling import is_importable
 from nbtasks.codec.reach import Reach
-from nbtasks.codec.values import CODE, Packer
+from nbtasks.codec.values import CODE, Packer, buffer_digests
 from nbtasks.core import current
 from nbtasks.core.calls import Call
 from nbtasks.exceptions import EncodeError, LimitExceededError, TrustError
@@ -73,7 +73,7 @@ class _Packed(NamedTuple):
     carried: list[Any]
     world: Any
     fields: dict[str, Any]
-    data: bytes
+    blobs: dict[str, Any]
     reach: Reach
     by_name: list[Any]  # what it uses of the user's modules
 
@@ -94,17 +94,17 @@ def _by_value(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
         now = constancy.carried(packed.functions)
         if len(now) == len(packed.carried) and all(map(operator.is_, now, packed.carried)):
             packer.tasks.append(task.name)
-            packer.contents[packed.fields["code"]] = packed.data
+            packer.contents.update(packed.blobs)
             packer.reach.update(packed.reach)
             return packed.fields
     try:
-        data, pickler = packer.pickled(task, codec.max_size)
+        data, pickler = packer.code(task)
     except (EncodeError, LimitExceededError) as error:
         raise type(error)(f"Task {task.name!r} cannot be sent: {error}") from None
     packer.tasks += pickler.tasks
     refuse_generators(pickler, task.name)
     refuse_globals_of_receivers(pickler.functions, task.name)
-    fields: dict[str, Any] = {"code": packer.keep(signed := codec.sign(CODE, data))}
+    fields: dict[str, Any] = {"code": packer.keep(codec.sign(CODE, data))}
     users = [code for code in pickler.imported if sources.user_file(inspect.getmodule(code))]
     if users:
         fields["version"] = _version(task, users)
@@ -120,7 +120,8 @@ def _by_value(task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
     reach.add(pickler)
     by_name = [code for code in users if not inspect.ismodule(code)]
     carried = constancy.carried(pickler.functions)
-    task._internals.packed = _Packed(pickler.functions, carried, world, fields, signed, reach, by_name)
+    blobs = {digest: packer.contents[digest] for digest in (fields["code"], *buffer_digests(data))}
+    task._internals.packed = _Packed(pickler.functions, carried, world, fields, blobs, reach, by_name)
     return fields
 
 

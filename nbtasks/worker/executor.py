@@ -15,6 +15,7 @@ from typing import IO, TYPE_CHECKING, Any, Final
 
 from nbtasks import engine, signals
 from nbtasks.app import App
+from nbtasks.codec.containers import LoadedContainers
 from nbtasks.codec.notes import pack_output
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.core import current
@@ -97,6 +98,7 @@ class Executor:
         store = patient_store(patiently(open_store, math.inf)(self.config.address), math.inf)
         self.connection = engine.executor_connection = Connection(store, self.app.conf, OwnWorkers(self.config.owner))
         blobs = self.connection.codec.fetch = BlobCache(self.connection.codec.fetch)
+        containers = self.connection.codec.containers = LoadedContainers()
         self.runner = Runner(self.app, self.connection, self.holder, self._watch)
         self.runner.loader.on_import = self._configure_app_of
         self.setup = StepSetup(self.connection.codec, bool(self.config.owner), self.runner.loader.forget)
@@ -109,7 +111,7 @@ class Executor:
         request.request_of_process = self._request_of_process
         self.runner.after_call = rich_output.after_step
         self.main_module = MainModule(self.runner, self.setup)
-        self.garbage = GarbageCollector(blobs)
+        self.garbage = GarbageCollector(blobs, containers)
         self.asker = RoomAsker(store, self.holder, startup.is_dedicated, self.tell, self.garbage.when_idle)
         self.capture = Capture(output_reader, output_writer, note_position, self.app.conf.max_output_size)
 

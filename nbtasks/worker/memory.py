@@ -9,6 +9,7 @@ import gc
 import time
 from typing import Final
 
+from nbtasks.codec.containers import LoadedContainers
 from nbtasks.worker import peak_memory
 from nbtasks.worker.blob_cache import BlobCache
 
@@ -25,8 +26,9 @@ ALLOCATOR_SWING: Final = 64 << 20  # how much free memory malloc may keep at one
 class GarbageCollector:
     """Collects between steps. A full collection can take longer than a step, so it needs a process that has grown."""
 
-    def __init__(self, blobs: BlobCache) -> None:
+    def __init__(self, blobs: BlobCache, containers: LoadedContainers) -> None:
         self._blobs = blobs
+        self._containers = containers
         self._seconds = 0.0  # of steps since the last look
         self._look_at_bytes = LOOK_AFTER_BYTES
         self._look_after = FIRST_LOOK_AFTER
@@ -44,6 +46,7 @@ class GarbageCollector:
 
     def when_idle(self) -> None:
         if self._seconds and time.monotonic() - self._last_step_ended >= IDLE_AFTER:
+            self._containers.clear()
             self._look()
             with contextlib.suppress(Exception):  # as in `_look`
                 _return_free_memory()

@@ -16,7 +16,7 @@ import apsw
 from nbtasks.core.forks import no_fork
 from nbtasks.exceptions import StoreError
 from nbtasks.store.pieces import PIECE
-from nbtasks.store.records import PAUSED, STAGING
+from nbtasks.store.records import DIGEST_KEY, PAUSED, STAGING
 from nbtasks.store.sqlite import files, hosts
 from nbtasks.store.sqlite.errors import explain
 from nbtasks.store.sqlite.formats import FORMAT
@@ -112,7 +112,8 @@ def _contents(folder: Path, before: float) -> Contents:
             (before,),
         )
         [(context,)] = session.rows("SELECT context FROM runs ORDER BY key DESC LIMIT 1") or [("{}",)]
-        has_own_state = bool(session.rows("SELECT 1 FROM entries WHERE run IS NULL LIMIT 1"))
+        own_state = "SELECT 1 FROM entries WHERE run IS NULL AND space != ? LIMIT 1"
+        has_own_state = bool(session.rows(own_state, (DIGEST_KEY,)))
     counts = runs, int(kept), int(unfinished), int(old)
     return Contents(found == FORMAT, is_in_use, *counts, updated or changed, context, has_own_state)
 
