@@ -15,6 +15,7 @@ MEASURES = {
         *("scale", "worker_memory", "large_array"),
     ),
     "adapters": ("grid_search", "completions"),
+    "large_values": ("frame_through_steps", "shared_containers"),
     "memory": ("global_through_helper", "failures_with_large_locals", "changed_string_global", "tasks_from_a_factory"),
     "queueing": ("turns", "countdown", "rate_limit"),
     "reading": ("replaced_outputs", "grown_iteration"),

@@ -2,8 +2,11 @@
 
 import itertools
 import json
+import os
 import sys
+import tempfile
 import types
+from pathlib import Path
 
 import distributed
 import numpy as np
@@ -19,6 +22,17 @@ ITEMS, STEPS = 1_000_000, 200
 
 def dask_client():
     return distributed.Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+
+
+def seconds_to_write_frames(count):
+    """What keeping the results costs at least: plain files beside the store, with no sync."""
+    array, names = np.ones(ROWS * COLUMNS), itertools.count()
+    with tempfile.TemporaryDirectory(dir=os.environ["NBTASKS_HOME"]) as folder:
+
+        def write():
+            return sum(Path(folder, str(next(names))).write_bytes(array) for _ in range(count))
+
+        return median_time(write, count * array.nbytes, repeats=7)
 
 
 def frame_through_steps():
@@ -49,6 +63,7 @@ def frame_through_steps():
         return client.submit(growth, frame, start).result()
 
     found = {"nbtasks": median_time(on_nbtasks, 5.0, repeats=7)}
+    found["files"] = seconds_to_write_frames(6)
     with dask_client() as client:
         found["dask"] = median_time(on_dask, 5.0, repeats=7)
     return found

@@ -13,10 +13,10 @@ PEERS = ("Celery", "Dramatiq", "Huey", "Dask")
 OURS = ("embedded", "embedded, cell tasks", "Redis")
 # Each row's title, and its least ratios to the fastest peer: embedded, and on Redis.
 ROWS = {
-    "group": ("group of 5,000", 5, 4),
+    "group": ("group of 5,000", 12, 8),
     "chord": ("chord of 2,000", 5, 4),
-    "chain": ("chain of 200", 4, 2.5),
-    "one": ("one round trip", 1.2, 1),
+    "chain": ("chain of 200", 8, 5),
+    "one": ("one round trip", 1.6, 1.2),
 }
 
 
@@ -79,6 +79,13 @@ def other_targets(measures):
     array = measures["large_array"]
     text = f"{array['shared seconds']:.2f} s, {array['shared stored'] / 1e6:.0f} MB stored"
     yield ["as a global and an argument of 100 steps", text, "stored once"], array["shared stored"] < 201e6
+    text, ratio = against("frame_through_steps", "dask", "Dask")
+    floor = f"writing six such files {measures['frame_through_steps']['files']:.2f} s"
+    yield ["a 100 MB frame through five steps", f"{text}; {floor}", "twice Dask's time"], ratio <= 2
+    for kind, seconds in measures["shared_containers"].items():
+        text = "{argument:.2f} s as an argument, {variable:.2f} s as a global; Dask {dask:.2f} s".format(**seconds)
+        slowest = max(seconds["argument"], seconds["variable"])
+        yield [f"200 steps that share a {kind} of a million", text, "twice Dask's time"], slowest <= 2 * seconds["dask"]
     views = measures["views"]
     text = f"{views['shown']:.2f} s; with no view {views['plain']:.2f} s"
     yield ["100,000 steps with a live view", text, "under 10% longer"], views["shown"] < 1.1 * views["plain"]
