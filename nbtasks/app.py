@@ -3,9 +3,13 @@
 import contextlib
 import functools
 import importlib
+import os
+import sys
+import traceback
 import weakref
-from collections.abc import Callable, Coroutine, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, Unpack, overload
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from datetime import datetime, tzinfo
+from typing import TYPE_CHECKING, Any, Final, Literal, Self, SupportsIndex, Unpack, overload
 
 from nbtasks import results, signals
 from nbtasks.canvas import Canvas, Signature, signature
@@ -16,7 +20,7 @@ from nbtasks.core.quantities import Duration
 from nbtasks.core.routing import Router
 from nbtasks.core.settings import Settings, SettingValues, import_object
 from nbtasks.engine import Engine
-from nbtasks.exceptions import NbtasksError, UnknownResultError
+from nbtasks.exceptions import ConfigurationError, NbtasksError, UnknownResultError
 from nbtasks.results import listing
 from nbtasks.snapshot.taking import start_watching
 from nbtasks.tasks.discovery import Packages, import_tasks
@@ -32,6 +36,7 @@ if TYPE_CHECKING:
     from nbtasks.schedule import Schedule
 
 _apps: "weakref.WeakSet[App]" = weakref.WeakSet()
+_CELERY_BROKER_VARIABLES: Final = ("CELERY_BROKER_URL", "CELERY_BROKER_WRITE_URL", "CELERY_BROKER_READ_URL")
 
 
 class Runs(current.Shown, list[results.AsyncResult[Any]]):
@@ -87,6 +92,7 @@ class App(current.Shown):
     """
 
     Task: type[BaseTask[Any, Any]] = BaseTask  # the default `base`
+    _settings_class: type[Settings] = Settings
 
     def __init__(
         self,
@@ -99,7 +105,7 @@ class App(current.Shown):
         **settings: Unpack[SettingValues],
     ) -> None:
         self.main = main
-        self._conf = Settings(lambda: self.schedule.refresh())
+        self._conf = self._settings_class(lambda: self.schedule.refresh())
         self.tasks = Registry(self)
         if task_cls:
             self.Task = import_object(task_cls) if isinstance(task_cls, str) else task_cls
@@ -114,6 +120,7 @@ class App(current.Shown):
         if backend:
             settings["result_backend"] = backend
         self._conf.update(settings)
+        self._may_be_migrated = "broker_url" not in settings and not _is_made_by_hand()
         if set_as_current:
             self.set_current()
 
@@ -139,8 +146,32 @@ class App(current.Shown):
             >>> app.conf.task_max_retries = 5
         """
         while self._sources:
-            self._conf.load(*self._sources.pop(0))
+            source = self._sources.pop(0)  # first, since importing it may come back here
+            try:
+                self._conf.load(*source)
+            except BaseException:
+                self._sources.insert(0, source)  # or the next send would go ahead without those settings
+                raise
         return self._conf
+
+    @property
+    def timezone(self) -> tzinfo:
+        """The zone of its schedules: that of the setting `timezone`, or else UTC.
+
+        Example:
+            >>> str(app.timezone)
+            'UTC'
+        """
+        return self.conf.schedule_zone()
+
+    def now(self) -> datetime:
+        """The time, in the app's `timezone`.
+
+        Example:
+            >>> app.now().tzinfo is app.timezone
+            True
+        """
+        return datetime.now(self.timezone)
 
     def config_from_object(self, source: Any, *, namespace: str | None = None, force: bool = False) -> None:
         """Take settings from a mapping, an object or a module. One given by name is read when first needed.
@@ -266,17 +297,23 @@ class App(current.Shown):
             module = self.main
         return f"{module}.{name}"
 
-    def autodiscover_tasks(self, packages: Packages = None, related_name: str | None = "tasks") -> None:
+    def autodiscover_tasks(
+        self, packages: Packages = None, related_name: str | None = "tasks", force: bool = False
+    ) -> None:
         """Have `finalize` import each package's `tasks` module.
 
         Args:
             packages: The packages' names, or a function that returns them. With none, Django's apps.
             related_name: The module to import from each. None is the package itself.
+            force: Import them now.
 
         Example:
             >>> App("shop", set_as_current=False).autodiscover_tasks(["shop.orders", "shop.mail"])
         """
-        self._discoveries.append((packages, related_name))
+        if force:
+            import_tasks(packages, related_name)
+        else:
+            self._discoveries.append((packages, related_name))
 
     def finalize(self) -> None:
         """Import the modules that the settings and `autodiscover_tasks` name, and bind every task.
@@ -284,7 +321,7 @@ class App(current.Shown):
         Example:
             >>> app.finalize()
         """
-        for module in self.conf.imports + self.conf.include:
+        for module in self.conf.modules():
             importlib.import_module(module)
         while self._discoveries:
             import_tasks(*self._discoveries.pop(0))
@@ -311,6 +348,22 @@ class App(current.Shown):
     def _finalize_if_needed(self) -> None:
         if self._discoveries or self.conf.imports or self.conf.include or self.on_after_configure.receivers:
             self.finalize()
+        if self._may_be_migrated:
+            self._refuse_celerys_broker()
+
+    def _refuse_celerys_broker(self) -> None:
+        """A project that has left its broker to Celery's variable would run its tasks on the sender's machine."""
+        found = [name for name in _CELERY_BROKER_VARIABLES if os.environ.get(name)]
+        if found and not (self.conf.broker_url or self._engine.on_connect or current.in_executor):
+            if self.conf.task_always_eager:
+                return
+            if "NBTASKS_BROKER_URL" not in os.environ:
+                raise ConfigurationError(
+                    f"{found[0]} is set, which App() does not read, so this task would run on this machine. To use "
+                    "that broker, make the app with nbtasks.Celery(...), or set NBTASKS_BROKER_URL. For local "
+                    "workers, write App(broker_url=None)."
+                )
+        self._may_be_migrated = False
 
     # Ending
 
@@ -403,6 +456,18 @@ class App(current.Shown):
         bound.restore = functools.partial(results.GroupResult.restore, app=self)
         return bound
 
+    def ResultSet(self, handles: Iterable[results.AsyncResult[Any]] = ()) -> results.ResultSet:
+        """Any handles as one, to wait for or to revoke.
+
+        Args:
+            handles: The handles.
+
+        Example:
+            >>> app.ResultSet([add.delay(1, 2), square.delay(3)]).get()
+            [3, 9]
+        """
+        return results.ResultSet(handles, app=self)
+
     def runs(
         self, limit: int = 50, *, name: str | None = None, state: str | None = None, entry: str | None = None
     ) -> Runs:
@@ -487,15 +552,47 @@ class App(current.Shown):
         return f"<App {self.main or '__main__'}: {len(self.tasks)} tasks, {where}>"
 
 
-def current_app() -> App:
-    """The running task's app, or else the one that was made last, or else a new one.
+def _is_made_by_hand() -> bool:
+    """Whether the app that is being made is a cell's or the extension's, and not a project's."""
+    if not current.is_interactive():
+        return False
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    packages = (module.partition(".")[0] for module in modules)
+    return next((name for name in packages if name != "nbtasks"), "") in ("__main__", "IPython")
+
+
+class CurrentApp:
+    """`current_app()` is the running task's app, or else the one that was made last, or else a new one.
+
+    As in Celery, it also stands for that app, as in `current_app.send_task(...)`.
 
     Example:
-        >>> current_app() is app
-        True
+        >>> current_app() is app, current_app.conf is app.conf
+        (True, True)
     """
-    app: App = current.current_app()
-    return app
+
+    __slots__ = ()
+
+    def __call__(self) -> App:
+        app: App = current.current_app()
+        return app
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and name != "_engine":  # whoever looks for a protocol must not make an app
+            raise AttributeError(name)
+        return getattr(self(), name)
+
+    def _get_current_object(self) -> App:
+        return self()
+
+    def _fingerprint_parts_(self) -> Any:
+        return []
+
+    def __reduce__(self) -> str:
+        return "current_app"
+
+
+current_app: Final = CurrentApp()
 
 
 # A base class may declare options of its own, so with `base` any keyword passes.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from nbtasks.canvas import Canvas
 from nbtasks.core import credentials, current
 from nbtasks.core.forks import fork_safe_lock, no_fork
+from nbtasks.core.migrated_settings import MigratedSettings, urls_from_environment
 from nbtasks.exceptions import ConfigurationError
 from nbtasks.local.workers import LocalWorkers
 from nbtasks.results import AsyncResult, reference_of
@@ -24,6 +25,7 @@ from nbtasks.store.opening import (
     open_store,
     patient_store,
     patiently,
+    tell_of_runs_left_behind,
 )
 from nbtasks.tasks.protocols import TaskApp
 from nbtasks.tasks.request import running_request
@@ -112,6 +114,8 @@ class Engine:
         if not broker:
             raise ConfigurationError("The broker's URL is empty.")
         credentials.remember("broker_url", broker)
+        if isinstance(settings, MigratedSettings) and urls_from_environment().get("broker_url", broker) != broker:
+            raise ConfigurationError("This app's broker comes from the environment. Unset CELERY_BROKER_URL first.")
         address = address_at(self.app.main, settings, self.working_folder, broker, settings.result_backend)
         patience = settings.broker_connection_timeout
         with contextlib.closing(patiently(open_store, patience)(address)) as store:
@@ -142,6 +146,7 @@ class Engine:
             seconds: float = settings.broker_connection_timeout
             return seconds
 
+        tell_of_runs_left_behind(address, settings)
         store = patient_store(patiently(open_store, patience)(address), patience)
         if address.broker:
             return Connection(store, settings, BrokerWorkers(), address)
@@ -170,8 +175,14 @@ class Engine:
             if self._eager_connection is None:
                 self._eager_connection = eager.connect(self.app)
         # With a shared broker and no secret, workers get JSON, so an eager run has to as well.
-        self._eager_connection.codec.json_only = not (self.app.conf.secret or self.address.folder)
+        self._eager_connection.codec.json_only = not (self.app.conf.secret or self._has_embedded_store())
         return self._eager_connection
+
+    def _has_embedded_store(self) -> bool:
+        try:
+            return bool(self.address.folder)
+        except ConfigurationError:  # a project's tests may name memory://, which an eager run never opens
+            return False
 
     @property
     def sending_connection(self) -> Connection:

@@ -5,6 +5,8 @@ calls        where a step's code is, and the options that only an executor reads
 run_context  what a run remembers of where it was sent; `json_fields` writes both
 ids          the ids of runs and steps
 settings     an app's settings; `quantities` reads their sizes, times and rates
+             `setting_sources` finds them in the environment and in a project, and `django_overrides` follows Django's
+             `celery_settings` sorts those that only Celery has; `migrated_settings` are those of a `Celery(...)`
 routing      which queue a step goes to; a `diversion` hands some queues to another system
 current      the current app and request, and the one way up to the display
 joblib_hook  registers joblib's backend without importing joblib

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final, NamedTuple, TypedDict, Unpack
 
 from nbtasks.core import quantities
+from nbtasks.core.celery_settings import FOR_PRIORITIES
 from nbtasks.core.completion import names_without
 from nbtasks.core.current import Shown
 from nbtasks.core.settings import Settings, checked, import_object
@@ -15,6 +16,14 @@ DESTINATION: Final[tuple[str, ...]] = ("queue", "exchange", "routing_key")
 ROUTE_OPTIONS: Final = (*DESTINATION, "priority")
 RESERVED: Final = "@"  # begins the name of a queue that ordinary workers never serve
 LONGEST_NAME: Final = 255  # bytes, as in AMQP
+_UNHONOURED_ARGUMENTS: Final = {
+    "max_priority": FOR_PRIORITIES,
+    "message_ttl": "Give its tasks or their sends expires=.",
+    "max_length": "A queue drops no steps.",
+    "max_length_bytes": "A queue drops no steps.",
+    "dead_letter_exchange": "A failed step stays in the store, and link_error can act on it.",
+    "single_active_consumer": "For one step at a time, give its task concurrency=1.",
+}
 
 
 class Route(NamedTuple):
@@ -141,6 +150,15 @@ def _checked_route(route: Any) -> dict[str, Any]:
     }
 
 
+def _check_declaration(queue: str, declared: Mapping[str, Any]) -> None:
+    """RabbitMQ holds no steps, so it cannot order, drop or divert them."""
+    given = {**declared, **(declared.get("queue_arguments") or {})}
+    for name, value in given.items():
+        advice = _UNHONOURED_ARGUMENTS.get(name.removeprefix("x-").replace("-", "_"))
+        if advice and value is not None:
+            raise ConfigurationError(f"Queue {queue!r} has {name!r}, which nbtasks cannot honour. Remove it. {advice}")
+
+
 def _is_pair(entry: Any) -> bool:
     return (
         isinstance(entry, tuple | list)
@@ -210,10 +228,12 @@ class Router(Shown):
             name = checked("task_queues", queue, queue_name)
             if isinstance(queues, Mapping):
                 entry = queues[queue] or {}
+                _check_declaration(name, entry)
                 kind = entry.get("exchange_type", self._exchange_kind)
                 exchange = name_of(entry.get("exchange") or self.default_exchange)
                 yield self._binding(name, exchange, kind, entry.get("binding_key") or entry.get("routing_key"))
                 continue
+            _check_declaration(name, getattr(queue, "__dict__", {}))
             for link in getattr(queue, "bindings", None) or [queue]:
                 entity = getattr(link, "exchange", None)
                 key = getattr(link, "routing_key", None)

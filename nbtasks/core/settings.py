@@ -4,16 +4,16 @@ import copy
 import importlib
 import json
 import os
-import re
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import tzinfo
-from typing import Any, Final, NamedTuple, TypedDict, Unpack
+from datetime import UTC, tzinfo
+from typing import Any, ClassVar, Final, NamedTuple, TypedDict, Unpack
 
-from nbtasks.core import credentials
+from nbtasks.core import celery_settings, credentials
 from nbtasks.core import quantities as read
+from nbtasks.core import setting_sources as sources
 from nbtasks.core.completion import names_without
 from nbtasks.core.current import current_app
 from nbtasks.core.needs import GivenAmounts, read_capacity
@@ -56,6 +56,10 @@ def _timezone(value: Any) -> Any:
         raise ValueError("the name of a time zone, such as 'Europe/Paris'") from None
 
 
+def _transport_options(value: Any) -> dict[str, Any]:
+    return celery_settings.transport_options(_structure(value))
+
+
 BY_STORE: Final = "default"
 
 SETTINGS: Final = {
@@ -64,6 +68,8 @@ SETTINGS: Final = {
     "secret": Setting(None, _secret),
     "home": Setting(None, os.fspath),
     "key_prefix": Setting(None, read.text),
+    "broker_transport_options": Setting({}, _transport_options),
+    "result_backend_transport_options": Setting({}, _transport_options),
     "broker_connection_timeout": Setting(4.0, read.positive_seconds),
     "result_expires": Setting(BY_STORE, lambda value: value if value == BY_STORE else read.seconds(value), True),
     "capture_locals": Setting(None, read.flag),
@@ -74,6 +80,7 @@ SETTINGS: Final = {
     "imports": Setting((), _names),
     "include": Setting((), _names),
     "timezone": Setting(None, _timezone),
+    "enable_utc": Setting(None, read.flag),
     "beat_schedule": Setting({}, _structure),
     "task_routes": Setting(None, _structure),
     "task_queues": Setting(None, _structure),
@@ -99,6 +106,14 @@ SETTINGS: Final = {
     "worker_lease": Setting(10.0, read.positive_seconds),
 }
 HIDDEN: Final = ("broker_url", "result_backend", "secret")  # may hold passwords
+TRANSPORT_OPTIONS: Final = ("broker_transport_options", "result_backend_transport_options")  # and so may these
+NOT_IN_CELERY: Final = frozenset(
+    """secret home key_prefix capture_locals max_steps max_nesting max_value_size max_output_size
+    task_default_retry_delay task_max_retries worker_capacity worker_lease""".split()  # noqa: SIM905
+)
+OLD_NAMES: Final = celery_settings.old_names(
+    [*(SETTINGS.keys() - NOT_IN_CELERY), *celery_settings.REFUSED, *celery_settings.WITHOUT_EFFECT]
+)
 
 
 class SettingValues(TypedDict, total=False):
@@ -109,6 +124,8 @@ class SettingValues(TypedDict, total=False):
     secret: str | None
     home: str | os.PathLike[str] | None
     key_prefix: str | None
+    broker_transport_options: Mapping[str, Any] | None
+    result_backend_transport_options: Mapping[str, Any] | None
     broker_connection_timeout: Duration | None
     result_expires: Duration | None
     capture_locals: bool | None
@@ -119,6 +136,7 @@ class SettingValues(TypedDict, total=False):
     imports: Iterable[str] | None
     include: Iterable[str] | None
     timezone: str | tzinfo | None
+    enable_utc: bool | None
     beat_schedule: Mapping[str, Any] | None
     task_routes: Any
     task_queues: Any
@@ -144,39 +162,15 @@ class SettingValues(TypedDict, total=False):
     worker_lease: Duration | None
 
 
-# Celery's settings that mean nothing here: by the start of their name, and by their whole name.
-_CELERY_FAMILIES: Final = (
-    "arangodb_", "azureblockblob_", "beat_cron_", "beat_logfile", "beat_max_", "beat_scheduler", "beat_sync_",
-    "broker_channel_", "broker_connection_max_", "broker_connection_retry", "broker_failover_", "broker_heartbeat",
-    "broker_login_", "broker_native_", "broker_pool_", "broker_transport", "cache_backend", "cassandra_",
-    "control_", "cosmosdbsql_", "couchbase_", "database_", "elasticsearch_", "event_", "gcs_", "mongodb_",
-    "redis_", "result_backend_", "s3_", "security_", "task_publish_", "worker_cancel_long_", "worker_enable_",
-    "worker_log_", "worker_pool", "worker_redirect_", "worker_soft_shutdown", "worker_timer",
-)  # fmt: skip
-_CELERY_NAMES: Final = frozenset(
-    """accept_content beat_schedule_filename enable_utc override_backends result_accept_content result_cache_max
-    result_chord_join_timeout result_chord_retry_interval result_compression result_exchange result_exchange_type
-    result_extended result_persistent result_serializer task_acks_on_failure_or_timeout
-    task_allow_error_cb_on_chord_header task_annotations task_compression task_default_delivery_mode
-    task_default_queue_type task_inherit_parent_priority task_protocol task_queue_max_priority
-    task_reject_on_worker_lost task_remote_tracebacks task_send_sent_event task_store_eager_result
-    task_store_errors_even_if_ignored task_track_started worker_agent worker_autoscaler worker_consumer
-    worker_deduplicate_successful_tasks worker_detect_quorum_queues worker_direct worker_disable_prefetch
-    worker_disable_rate_limits worker_eta_task_limit worker_hijack_root_logger worker_lost_wait
-    worker_max_memory_per_child worker_prefetch_multiplier worker_proc_alive_timeout worker_send_task_events
-    worker_state_db worker_task_log_format""".split()  # noqa: SIM905
-)
-_UNSAFE_TO_IGNORE: Final = ("broker_use_ssl", "redis_backend_use_ssl")
-ENVIRONMENT_PREFIX: Final = "NBTASKS_"
-# Kubernetes and Docker make these for every service whose name begins with "nbtasks".
-_SERVICE_VARIABLE: Final = re.compile(r"(.*_)?(service_host|service_port(_.*)?|port|port_\d+_.*)")
+def is_known(name: str) -> bool:
+    return name in SETTINGS or sources.is_celerys(name)
 
 
 def checked(name: str, value: Any, reader: Callable[[Any], Any], what: str = "Setting") -> Any:
     try:
         return reader(value)
     except (TypeError, ValueError) as error:
-        given = "" if name in HIDDEN else f", not {value!r}"
+        given = "" if name in HIDDEN or name in TRANSPORT_OPTIONS else f", not {value!r}"
         wanted = error if isinstance(error, ValueError) else "of another type"
         raise ConfigurationError(f"{what} {name!r} must be {wanted}{given}.") from None
 
@@ -192,14 +186,23 @@ class Settings(Mapping[str, Any]):
         3600.0
     """
 
+    _DEFAULTS: ClassVar[Mapping[str, Any]] = {name: setting.default for name, setting in SETTINGS.items()}
+
     def __init__(self, on_schedule: Callable[[], None] | None = None) -> None:
-        self.__dict__.update({name: setting.default for name, setting in SETTINGS.items()})
-        self.__dict__.update(beat_schedule={}, revision=0, _on_schedule=None)
-        try:
-            self.update(_from_environment())
-        except ConfigurationError as error:
-            raise ConfigurationError(f"{error} It comes from an {ENVIRONMENT_PREFIX}* variable.") from None
+        self.__dict__.update({name: copy.copy(default) for name, default in self._DEFAULTS.items()})
+        self.__dict__.update(revision=0, _on_schedule=None, _django_overrides=None)
+        self.__dict__["_kept"] = {}  # only to be read back: the project's own names, and Celery's with no effect
+        self._start()
         self.__dict__["_on_schedule"] = on_schedule
+
+    def _start(self) -> None:
+        try:
+            self._change(sources.from_environment(SETTINGS, may_be_none=SETTINGS.keys() - HIDDEN))
+        except ConfigurationError as error:
+            if "CELERY_" in str(error):
+                raise
+            raise ConfigurationError(f"{error} It comes from an {sources.ENVIRONMENT_PREFIX}* variable.") from None
+        self.__dict__["_included_by_environment"] = self.include
 
     def update(self, settings: Mapping[str, Any] | None = None, /, **more: Unpack[SettingValues]) -> None:
         """Change several settings. If one is refused, none changes.
@@ -211,26 +214,36 @@ class Settings(Mapping[str, Any]):
         Example:
             >>> app.conf.update(task_max_retries=5, task_default_priority=3)
         """
+        self._change({**(settings or {}), **more})
+
+    def _name_of(self, given: str) -> str | None:
+        """The setting that a name stands for, if any."""
+        return given.lower() if is_known(given.lower()) else OLD_NAMES.get(given.upper())
+
+    def _may_be_own(self, given: str) -> bool:
+        """Whether a name that is no setting may be the project's own."""
+        return given.lower().startswith(sources.CELERY_PREFIX) and not is_known(_short(given))
+
+    def _change(self, given: Mapping[str, Any]) -> None:
         values: dict[str, Any] = {}
-        ignored = []
-        for given, value in {**(settings or {}), **more}.items():
-            name = given.lower()
-            setting = SETTINGS.get(name)
-            if setting:
-                if value is None:
-                    values[name] = None if setting.nullable else copy.copy(setting.default)
-                else:
-                    values[name] = checked(name, value, setting.read)
-            elif name in _UNSAFE_TO_IGNORE and value:
-                raise ConfigurationError(f"Setting {given!r} is not read. For TLS, use a rediss:// or amqps:// URL.")
-            elif name in _CELERY_NAMES or name.startswith(_CELERY_FAMILIES + _UNSAFE_TO_IGNORE):
-                ignored.append(name)
+        celerys: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for spelling, value in given.items():
+            name = self._name_of(spelling)
+            if name in SETTINGS:
+                values[name] = self._checked(name, value)
+            elif name:
+                celerys[name] = value
+            elif self._may_be_own(spelling):
+                own[spelling] = value
             else:
-                raise ConfigurationError(f"There is no setting {given!r}.{suggestion(name, SETTINGS)}")
-        if ignored:
-            warnings.warn(
-                f"These Celery settings have no meaning in nbtasks: {', '.join(ignored)}.", stacklevel=_users_frame()
-            )
+                raise ConfigurationError(f"There is no setting {spelling!r}.{_hint(spelling)}")
+        for name in celerys:
+            if name in celery_settings.REFUSED:
+                celery_settings.check_harmless(name, celerys[name], values.get("broker_url", self.broker_url))
+        _warn_of_no_effect(celerys, values)
+        self._keep(own)
+        self._kept.update(celerys)
         for name in HIDDEN:
             if values.get(name):
                 credentials.remember(name, values[name])
@@ -239,20 +252,93 @@ class Settings(Mapping[str, Any]):
         if rescheduled and self._on_schedule:
             self._on_schedule()
 
+    def _checked(self, name: str, value: Any) -> Any:
+        setting = SETTINGS[name]
+        if value is None:
+            return None if setting.nullable else copy.copy(self._DEFAULTS[name])
+        return checked(name, value, setting.read)
+
+    def _keep(self, own: Mapping[str, Any], prefix: str = sources.CELERY_PREFIX) -> None:
+        for spelling, value in own.items():
+            name = spelling.lower().removeprefix(prefix)
+            self._kept[name] = value
+            if spelling.isupper() and not spelling.lower().startswith((prefix, "celery")):
+                continue  # one of Flask's or Django's
+            if name in SETTINGS:
+                hint = f" With no namespace, write it as {name!r}."
+            else:
+                hint = sources.likely_meant(name, [*SETTINGS, *celery_settings.REFUSED])
+            if hint:
+                warnings.warn(f"{spelling!r} is no setting, and changes nothing.{hint}", stacklevel=_users_frame())
+
     def load(self, source: Any, namespace: str | None = None) -> None:
         """Take settings from a mapping, an object or a module, which may be given as "module" or "module:name"."""
         if isinstance(source, str):
             source = import_object(source)
         prefix = f"{namespace.rstrip('_')}_".lower() if namespace else ""
+        found = self._prefixed(source, prefix) if prefix else self._unprefixed(source)
+        has_a_zone = self.timezone or any(found[name] for name in found if self._name_of(name) == "timezone")
+        if not has_a_zone:
+            found = {name: value for name, value in found.items() if self._name_of(name) != "timezone"}
+            djangos = sources.contents(source, lambda name: name == "TIME_ZONE").get("TIME_ZONE")
+            if djangos:
+                found["timezone"] = djangos
+        self._take(found)
+        if sources.is_djangos(source):
+            self._follow_django(prefix, with_time_zone=not has_a_zone)
+
+    def _take(self, found: Mapping[str, Any]) -> None:
+        self._change(found)
+
+    def _unprefixed(self, source: Any) -> dict[str, Any]:
         if isinstance(source, Mapping):
-            found = {name[len(prefix) :]: source[name] for name in source if name.lower().startswith(prefix)}
-        else:
-            names = [name for name in dir(source) if name[0] != "_" and name.lower().startswith(prefix)]
-            found = {name[len(prefix) :]: getattr(source, name) for name in names}
-        # A module also holds its imports and helpers, so only what looks like a setting has to be one.
-        if not prefix and not isinstance(source, Mapping):
-            found = {name: value for name, value in found.items() if _looks_like_a_setting(name.lower(), value)}
-        self.update(found)
+            return sources.contents(source, lambda name: name != "TIME_ZONE")
+        found = sources.contents(source, sources.is_safe_to_read)
+        return {name: it for name, it in found.items() if sources.looks_like_a_setting(name.lower(), it, SETTINGS)}
+
+    def _prefixed(self, source: Any, prefix: str) -> dict[str, Any]:
+        found = {}
+        own = {}
+        given = sources.contents(source, lambda name: name.lower().startswith(prefix) or _name_under(prefix, name))
+        # The spelling with the prefix comes last, so that it wins.
+        for spelling in sorted(given, key=lambda spelling: is_known(spelling.lower()[len(prefix) :])):
+            name = _name_under(prefix, spelling)
+            if name:
+                found[name] = given[spelling]
+            elif spelling.lower().startswith(prefix):
+                own[spelling] = given[spelling]
+        self._keep(own, prefix)
+        return found
+
+    def _follow_django(self, prefix: str, with_time_zone: bool) -> None:
+        from nbtasks.core.django_overrides import DjangoOverrides
+
+        def name_of(spelling: str) -> str | None:
+            if spelling == "TIME_ZONE" and with_time_zone:
+                return "timezone"
+            return _name_under(prefix, spelling) if prefix else self._name_of(spelling)
+
+        self.__dict__["_django_overrides"] = DjangoOverrides(self, name_of, self._change)
+
+    def modules(self) -> tuple[str, ...]:
+        """Those that have the app's tasks. A worker's -I adds to the ones that the program names."""
+        return (*self.imports, *self.include, *self._included_by_environment)
+
+    def schedule_zone(self) -> tzinfo:
+        """UTC unless `timezone` is set, so that schedulers on different machines agree."""
+        from zoneinfo import ZoneInfo
+
+        if self.enable_utc is False and not self.timezone:
+            raise ConfigurationError(
+                "With enable_utc off, Celery keeps schedules in each machine's own zone. Name the zone with the "
+                "setting 'timezone', such as 'Europe/Paris'."
+            )
+        zone: tzinfo = ZoneInfo(self.timezone) if isinstance(self.timezone, str) else self.timezone or UTC
+        return zone
+
+    def naive_zone(self) -> str | tzinfo | None:
+        """The zone of an `eta` that has none. None is this machine's."""
+        return UTC if self.enable_utc else self.timezone
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.update({name: value})
@@ -260,12 +346,22 @@ class Settings(Mapping[str, Any]):
     __setitem__ = __setattr__
 
     def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and name in self:
+            return self[name]
         raise AttributeError(f"There is no setting {name!r}.{suggestion(name, SETTINGS)}")
 
     def __getitem__(self, name: str) -> Any:
-        if name not in SETTINGS:
-            raise KeyError(name)
-        return self.__dict__[name]
+        if name in SETTINGS:
+            return self.__dict__[name]
+        spelling = str(name)
+        short = OLD_NAMES.get(spelling, _short(spelling))
+        if short in self._kept:
+            return self._kept[short]
+        if short in SETTINGS:
+            return self.__dict__[short]
+        if short in celery_settings.REFUSED:
+            return None  # Celery's own schedules read one of these
+        raise KeyError(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(SETTINGS)
@@ -275,10 +371,13 @@ class Settings(Mapping[str, Any]):
 
     def changed(self) -> dict[str, Any]:
         """The settings that differ from their defaults, without those that may hold a password."""
-        return {name: self[name] for name in self if name not in HIDDEN and self[name] != SETTINGS[name].default}
+        changed = {name: self[name] for name in self if name not in HIDDEN and self[name] != SETTINGS[name].default}
+        for name in changed.keys() & TRANSPORT_OPTIONS:
+            changed[name] = {key: it for key, it in changed[name].items() if key == celery_settings.KEY_PREFIX}
+        return changed
 
     def __dir__(self) -> list[str]:
-        return names_without(self, "changed", "load", "revision")
+        return names_without(self, "changed", "load", "modules", "naive_zone", "revision", "schedule_zone")
 
     def __reduce__(self) -> Any:
         return _current_settings, ()  # a copy would store the secret
@@ -286,6 +385,35 @@ class Settings(Mapping[str, Any]):
     def __repr__(self) -> str:
         shown = [f"{name}={value!r}" for name, value in self.changed().items()]
         return f"Settings({', '.join(shown + [f'{name}=…' for name in HIDDEN if self[name]])})"
+
+
+def _short(spelling: str) -> str:
+    return spelling.lower().removeprefix(sources.CELERY_PREFIX)
+
+
+def _name_under(prefix: str, spelling: str) -> str | None:
+    """The setting that a name stands for in a namespace. In its own, Celery also reads the old and the plain names."""
+    name = spelling.lower()
+    if name.startswith(prefix) and is_known(name[len(prefix) :]):
+        return name[len(prefix) :]
+    if prefix != sources.CELERY_PREFIX:
+        return None
+    return spelling if is_known(spelling) and spelling not in NOT_IN_CELERY else OLD_NAMES.get(spelling)
+
+
+def _hint(spelling: str) -> str:
+    if is_known(_short(spelling)):
+        return f" Write it as {_short(spelling)!r}, or load it with namespace='CELERY'."
+    return suggestion(spelling.lower(), SETTINGS)
+
+
+def _warn_of_no_effect(celerys: Mapping[str, Any], values: Mapping[str, Any]) -> None:
+    names = [name for name in celerys if name not in celery_settings.REFUSED]
+    for setting in TRANSPORT_OPTIONS:
+        names += [f"{setting}[{key!r}]" for key in values.get(setting, ()) if key != celery_settings.KEY_PREFIX]
+    if names:
+        message = f"These Celery settings have no meaning in nbtasks: {', '.join(names)}."
+        warnings.warn(message, stacklevel=_users_frame())
 
 
 def _users_frame() -> int:
@@ -297,39 +425,6 @@ def _users_frame() -> int:
 def _current_settings() -> Settings:
     settings: Settings = current_app().conf
     return settings
-
-
-def _unquoted(text: str) -> str:
-    """Some tools that read an env file leave its quotes on."""
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
-
-
-def _from_environment() -> dict[str, str | None]:
-    found: dict[str, str | None] = {}
-    for variable in os.environ:
-        if variable.startswith(ENVIRONMENT_PREFIX):
-            name = variable.removeprefix(ENVIRONMENT_PREFIX).lower()
-            text = _unquoted(os.environ[variable].strip())
-            if text and _is_meant_as_a_setting(name):
-                found[name] = None if text.lower() == "none" and name not in HIDDEN else text
-    return found
-
-
-def _is_meant_as_a_setting(name: str) -> bool:
-    """A near miss counts, so that it is refused. Other programs may use the prefix too."""
-    if name in SETTINGS or name in _CELERY_NAMES or name in _UNSAFE_TO_IGNORE:
-        return True
-    if _SERVICE_VARIABLE.fullmatch(name):
-        return False
-    is_shortened = any(setting.startswith(f"{name}_") or setting.endswith(f"_{name}") for setting in SETTINGS)
-    return is_shortened or name.startswith(_CELERY_FAMILIES) or bool(suggestion(name, SETTINGS, likeness=0.75))
-
-
-def _looks_like_a_setting(name: str, value: Any) -> bool:
-    if name in SETTINGS:
-        return not isinstance(value, type | type(os))  # `from datetime import timezone`
-    families = ("task_", "worker_", "result_", "broker_", "beat_", "celery_", "celeryd_", *_CELERY_FAMILIES)
-    return name in _CELERY_NAMES or (name.startswith(families) and not callable(value))
 
 
 def import_object(path: str) -> Any:

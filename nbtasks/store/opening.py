@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple, cast
 from urllib.parse import unquote
 
+from nbtasks.core.celery_settings import KEY_PREFIX, transport_options
 from nbtasks.core.routing import Binding, Router
-from nbtasks.core.settings import Settings
+from nbtasks.core.settings import TRANSPORT_OPTIONS, Settings, checked
 from nbtasks.exceptions import ConfigurationError, StoreUnavailableError
 from nbtasks.store.contract import Store
 from nbtasks.store.records import Relay
@@ -95,7 +96,35 @@ def address_at(
     bindings: Sequence[Binding] = ()
     if broker and scheme(broker) in AMQP:
         bindings = Router(conf, lambda task: None).bindings
-    return Address(name, broker, state, conf.key_prefix or DEFAULT_PREFIX, folder, tuple(bindings))
+    return Address(name, broker, state, _site_prefix(conf) + _own_prefix(conf), folder, tuple(bindings))
+
+
+def _own_prefix(conf: Settings) -> str:
+    prefix: str = conf.key_prefix or DEFAULT_PREFIX
+    return prefix
+
+
+def _site_prefix(conf: Settings) -> str:
+    """Celery's `global_keyprefix`: the broker's, or else the backend's. They may have been changed in place."""
+    prefixes = (checked(name, conf[name], transport_options).get(KEY_PREFIX) for name in TRANSPORT_OPTIONS)
+    return next(filter(None, prefixes), "")
+
+
+def tell_of_runs_left_behind(address: Address, conf: Settings) -> None:
+    """Version 0.1 ignored `global_keyprefix`. What is stored without it may be this site's, or another's."""
+    earlier = _own_prefix(conf)
+    if address.folder or address.prefix == earlier:
+        return
+    from nbtasks.store.redis.prefixes import may_have_left_runs
+
+    assert address.backend
+    if may_have_left_runs(address.backend, earlier, address.prefix):
+        warnings.warn(
+            f"With global_keyprefix, this app's keys begin with {address.prefix!r}. Redis also has runs under "
+            f"{earlier!r}, which it will neither run nor find. If they are this app's, start a worker with no "
+            "global_keyprefix to finish them.",
+            stacklevel=1,
+        )
 
 
 def home_of(conf: Settings, working_folder: str) -> str:

@@ -80,11 +80,16 @@ def _parse(url: str) -> dict[str, Any]:
     return options | {"protocol": 2, "decode_responses": False}
 
 
+def start_of_keys(prefix: str) -> bytes:
+    """No prefix's keys begin with another's."""
+    return prefix.replace("%", "%25").replace("/", "%2F").encode() + b":/"
+
+
 class Server:
     """A Redis server and a key prefix there. Hands each thread its session."""
 
     def __init__(self, url: str, prefix: str) -> None:
-        self.prefix = prefix.replace("%", "%25").replace("/", "%2F").encode() + b":/"
+        self.prefix = start_of_keys(prefix)
         self._local = threading.local()
         try:
             self._options = _parse(url)
