@@ -1,7 +1,7 @@
 """Sending on a schedule. A *tick* is one moment at which an entry is due.
 
 schedule.py   `app.schedule`, which a user holds; status.py is what it tells of each entry
-crontabs.py   `crontab(...)`
+crontabs.py   `crontab(...)`; kinds.py has its base class, from which a project derives schedules of its own
 rules.py      when ticks fall
 entries.py    what is sent at them
 states.py     what schedulers share through the store

@@ -2,10 +2,12 @@
 
 import operator
 import re
-from collections.abc import Iterable
-from typing import Final, NamedTuple, Self
+from collections.abc import Callable, Iterable
+from datetime import datetime, tzinfo
+from typing import Any, Final, NamedTuple, Self
 
 from nbtasks.exceptions import ConfigurationError
+from nbtasks.schedule.kinds import BaseSchedule
 
 Pattern = int | str | Iterable[int]
 
@@ -26,7 +28,7 @@ FIELDS: Final = {
 }
 
 
-class crontab:
+class crontab(BaseSchedule):
     """A schedule that ticks in each minute that matches every field, as in Celery.
 
     A field is a number, several numbers, or text such as "*/15", "9-17/2" or "mon-fri". One that is left out matches
@@ -38,6 +40,8 @@ class crontab:
         day_of_week: 0 (Sunday) to 6, or "sun" to "sat".
         day_of_month: 1 to 31.
         month_of_year: 1 to 12, or "jan" to "dec".
+        nowfun: Gives the time now in another zone, which its times are then in.
+        app: As for `BaseSchedule`.
 
     Example:
         >>> app.add_periodic_task(crontab(minute=30, hour=7, day_of_week="mon-fri"), add.s(1, 2), name="mornings")
@@ -52,7 +56,11 @@ class crontab:
         day_of_week: Pattern = "*",
         day_of_month: Pattern = "*",
         month_of_year: Pattern = "*",
+        *,
+        nowfun: Callable[[], datetime] | None = None,
+        app: Any = None,
     ) -> None:
+        super().__init__(nowfun, app)
         self._given = dict(zip(FIELDS, (minute, hour, day_of_week, day_of_month, month_of_year), strict=True))
         self.minute = _expand("minute", minute)
         self.hour = _expand("hour", hour)
@@ -76,6 +84,11 @@ class crontab:
             raise ConfigurationError(f"{text!r} must have five fields: minute, hour, day, month and day of the week.")
         minute, hour, day_of_month, month_of_year, day_of_week = fields
         return cls(minute, hour, day_of_week, day_of_month, month_of_year)
+
+    def _tick_after(self, last: float, zone: tzinfo) -> float:
+        from nbtasks.schedule.rules import Cron  # it builds on this module
+
+        return Cron(cron_fields(self), zone, repr(self), both_days=True).after(last)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, crontab) and cron_fields(self) == cron_fields(other)

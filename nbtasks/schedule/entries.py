@@ -12,7 +12,7 @@ from nbtasks.core.quantities import Duration
 from nbtasks.core.settings import checked
 from nbtasks.engine import EngineApp
 from nbtasks.exceptions import CanvasError, ConfigurationError, suggestion
-from nbtasks.schedule.rules import Rule, read_rule
+from nbtasks.schedule.rules import Asked, Rule, read_rule
 from nbtasks.tasks.task import Task
 
 FLAGS: Final = {"relative": False, "catch_up": False, "overlap": True}
@@ -58,9 +58,13 @@ def read_entry(app: EngineApp, name: str, definition: Any, zone: tzinfo) -> Entr
         relative = _flag(definition, "relative")
         catch_up = _flag(definition, "catch_up")
         overlap = _flag(definition, "overlap")
-        return Entry(
-            name, read_rule(definition["schedule"], zone, relative), read_canvas(app, definition), catch_up, overlap
-        )
+        rule = read_rule(definition["schedule"], zone, relative)
+        if isinstance(rule, Asked):
+            if catch_up:
+                raise ConfigurationError("With an is_due of its own, missed ticks are not known. Drop catch_up.")
+            if hasattr(type(rule.schedule), "app"):
+                rule.schedule.app = app  # for its zone
+        return Entry(name, rule, read_canvas(app, definition), catch_up, overlap)
     except (ConfigurationError, CanvasError) as error:
         raise type(error)(f"Schedule entry {name!r}: {error}") from None
 

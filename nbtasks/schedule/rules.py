@@ -3,7 +3,8 @@
 import contextlib
 import math
 from abc import ABC, abstractmethod
-from datetime import datetime, timedelta, tzinfo
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, Final
 
 from cronsim import CronSim, CronSimError
@@ -14,6 +15,9 @@ from nbtasks.schedule.crontabs import FIELDS, cron_fields, crontab
 
 SHORTEST: Final = 0.001  # seconds between ticks
 LONGEST: Final = 100 * 365 * 86400
+SHORTEST_UNASKED: Final = 0.05  # seconds between calls of a schedule's own `is_due`
+LONGEST_UNASKED: Final = 300.0  # while it says no, as with Celery's beat
+_STOCK_MODULES: Final = ("nbtasks.schedule.kinds", "celery.schedules")
 UNITS: Final = {86400: "d", 3600: "h", 60: "min"}  # by their seconds, largest first
 NICKNAMES: Final = {
     "@hourly": "0 * * * *",
@@ -33,6 +37,10 @@ class Rule(ABC):
     def start(self, now: float) -> float:
         """The moment from which the first tick of a new entry is counted."""
         return now
+
+    def next_due(self, last: float, stored: float) -> float:
+        """When to look at an entry next, given its last tick and what a scheduler has stored for that."""
+        return self.after(last)
 
     @abstractmethod
     def after(self, last: float) -> float:
@@ -130,8 +138,67 @@ class Cron(Rule):
         return tick
 
 
+class Asked(Rule):
+    """A schedule with an `is_due` of its own. Its ticks cannot be told ahead, so the store has when to ask again."""
+
+    def __init__(self, schedule: Any, zone: tzinfo) -> None:
+        self.schedule = schedule
+        self.zone = zone
+        kind = type(schedule)
+        self.text = f"when {kind.__name__} says"
+        self.key = f"{kind.__module__}.{kind.__qualname__}"
+
+    def next_due(self, last: float, stored: float) -> float:
+        return max(last, stored)
+
+    def after(self, last: float) -> float:
+        return last
+
+    def latest(self, due: float, now: float) -> float:
+        return now
+
+    def ask(self, last: float) -> tuple[bool, float]:
+        """Whether it is due, and the seconds until it is to be asked again."""
+        answer = self.schedule.is_due(datetime.fromtimestamp(last, self.zone))
+        try:
+            is_due, wait = answer
+            seconds = LONGEST_UNASKED if wait in (None, math.inf) else quantities.offset(wait)
+        except (TypeError, ValueError):
+            raise ConfigurationError(
+                f"is_due must return whether it is due and the seconds until the next check, not {answer!r:.80}."
+            ) from None
+        return bool(is_due), min(max(seconds, SHORTEST_UNASKED), LONGEST if is_due else LONGEST_UNASKED)
+
+
+def _decides_for_itself(schedule: Any) -> bool:
+    """Whether it is more than an interval or a crontab, of nbtasks' or of Celery's."""
+    if not hasattr(schedule, "is_due") or isinstance(schedule, type):
+        return False
+    if not (hasattr(schedule, "run_every") or hasattr(schedule, "month_of_year")):
+        return True
+    methods = (getattr(schedule, name, None) for name in ("is_due", "remaining_estimate", "remaining_delta", "now"))
+    return any(getattr(method, "__module__", None) not in _STOCK_MODULES for method in methods if method)
+
+
+def _zone_of(nowfun: Callable[[], datetime], zone: tzinfo) -> tzinfo:
+    """A `nowfun` is how Celery gives one entry a zone of its own."""
+    now = nowfun()
+    moment = now if now.tzinfo else now.replace(tzinfo=UTC)
+    if abs(moment - datetime.now(UTC)) > timedelta(minutes=1):
+        raise ConfigurationError(
+            f"Its nowfun gives {now}, which is not the time now. It may only choose a zone, as in "
+            "lambda: datetime.now(ZoneInfo('Asia/Tokyo'))."
+        )
+    return now.tzinfo or zone
+
+
 def read_rule(schedule: Any, zone: tzinfo, relative: bool = False) -> Rule:
-    if hasattr(schedule, "run_every"):  # Celery's own objects, from a configuration that is shared with it
+    """It also takes Celery's own objects, from a configuration that is shared with it."""
+    if _decides_for_itself(schedule):
+        return Asked(schedule, zone)
+    if getattr(schedule, "nowfun", None):
+        zone = _zone_of(schedule.nowfun, zone)
+    if hasattr(schedule, "run_every"):
         relative = relative or schedule.relative
         schedule = schedule.run_every
     elif hasattr(schedule, "month_of_year") and not isinstance(schedule, crontab):
@@ -148,5 +215,5 @@ def read_rule(schedule: Any, zone: tzinfo, relative: bool = False) -> Rule:
             return Cron(fields, zone, schedule.strip())
     raise ConfigurationError(
         "A schedule must be seconds, a timedelta or a time such as '5min' (from a millisecond to a century), "
-        f"a crontab(...) or a cron string such as '30 7 * * *', not {schedule!r}."
+        f"a crontab(...), a cron string such as '30 7 * * *' or an object with is_due, not {schedule!r}."
     )

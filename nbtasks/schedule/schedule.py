@@ -6,9 +6,8 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from datetime import UTC, tzinfo
+from datetime import tzinfo
 from typing import Any, NamedTuple, Unpack
-from zoneinfo import ZoneInfo
 
 from nbtasks.core import current
 from nbtasks.core.completion import names_without
@@ -85,7 +84,8 @@ class Schedule(current.Shown):
         """Define an entry, in place of any other of that name, and return its name.
 
         Args:
-            schedule: Seconds, a timedelta, a time such as "5min", a `crontab`, or a cron string such as "30 7 * * *".
+            schedule: Seconds, a timedelta, a time such as "5min", a `crontab`, a cron string such as "30 7 * * *", or
+                an object with an `is_due` of its own.
             canvas: What each tick sends: a signature, any other canvas, a task, or a task's name.
             args: Positional arguments for it, as in `apply_async`.
             kwargs: Keyword arguments for it.
@@ -125,11 +125,7 @@ class Schedule(current.Shown):
 
     @property
     def _zone(self) -> tzinfo:
-        """UTC unless `timezone` is set, so that schedulers on different machines agree."""
-        zone = self._app.conf.timezone
-        if isinstance(zone, str):
-            return ZoneInfo(zone)
-        return zone or UTC
+        return self._app.conf.schedule_zone()
 
     def _definitions(self) -> dict[str, Any]:
         configured = self._app.conf.beat_schedule

@@ -17,10 +17,12 @@ from nbtasks.exceptions import StoreUnavailableError
 from nbtasks.runs import ticks
 from nbtasks.runs.sender import Sender
 from nbtasks.schedule.entries import Entry
+from nbtasks.schedule.rules import LONGEST_UNASKED, Asked
 from nbtasks.schedule.states import ClaimedTick, EntryState, StateStore
 
 POLL_INTERVAL: Final = 1.0  # most seconds between checks of the entries, their states and the clock
 HEARTBEAT_INTERVAL: Final = 10.0  # seconds
+IS_DUE_FAILED: Final = "is_due failed with "
 logger = logging.getLogger("nbtasks.schedule")
 
 
@@ -60,8 +62,9 @@ class Scheduler:
             if state.removed:
                 state = EntryState(steered=state.steered)
             if state.meaning != rule.key:
-                state = state._replace(meaning=rule.key, last=max(rule.start(now), state.last))
-            return state._replace(sends=repr(entry.canvas), when=rule.text, due=rule.after(state.last), seen=now)
+                state = state._replace(meaning=rule.key, last=max(rule.start(now), state.last), due=0)
+            due = rule.next_due(state.last, min(state.due, now + LONGEST_UNASKED))  # its code may have changed
+            return state._replace(sends=repr(entry.canvas), when=rule.text, due=due, seen=now)
 
         state = self.states.change(entry.name, registered)
         self._registered[entry.name] = entry
@@ -73,24 +76,56 @@ class Scheduler:
         """Returns the moment at which to look again."""
         now = self.clock()
         if abs(now - state.seen) >= HEARTBEAT_INTERVAL or state.due < state.last:
-            state = self.states.change(entry.name, lambda old: old._replace(seen=now, due=entry.rule.after(old.last)))
+            state = self.states.change(
+                entry.name, lambda old: old._replace(seen=now, due=entry.rule.next_due(old.last, old.due))
+            )
         for claim in state.unsent:
             if abs(now - claim.claimed_at) >= self.app.conf.worker_lease:
                 self._take_over(entry, claim, zone)
         if state.paused:
             return now + POLL_INTERVAL
-        due = entry.rule.after(state.last)
+        due = entry.rule.next_due(state.last, state.due)
         if due > now:
             return due
+        if isinstance(entry.rule, Asked):
+            return self._fire_if_it_says_so(entry, entry.rule, state, zone)
         run = new_id()
         last_before = state.last
         state = self.states.change(entry.name, lambda state: self._claim_tick(entry, state, run, now))
-        for claim in state.unsent:
-            if claim.run == run:
-                self._send(entry, claim, zone)
+        self._send_if_claimed(entry, state, run, zone)
         if state.last == last_before:  # the tick waits for the run before it
             return now + POLL_INTERVAL / 10
         return entry.rule.after(state.last)
+
+    def _fire_if_it_says_so(self, entry: Entry, rule: Asked, asked: EntryState, zone: tzinfo) -> float:
+        """Of the schedulers that ask at one time, only the first to store its answer acts on it."""
+        error_text = ""
+        try:
+            is_due, wait = rule.ask(asked.last)
+        except Exception as error:
+            is_due, wait = False, POLL_INTERVAL
+            error_text = masked(f"{IS_DUE_FAILED}{type(error).__name__}: {error}")
+            if error_text != asked.error:
+                logger.error("Schedule entry %r: %s", entry.name, error_text)
+        run, now = new_id(), self.clock()
+
+        def answered(state: EntryState) -> EntryState:
+            if state.paused or state.removed or (state.last, state.due) != (asked.last, asked.due):
+                return state
+            if is_due:
+                state = self._claim_tick(entry, state, run, now)
+            if error_text or state.error.startswith(IS_DUE_FAILED):
+                state = state._replace(error=error_text)
+            return state._replace(due=now + wait)
+
+        state = self.states.change(entry.name, answered)
+        self._send_if_claimed(entry, state, run, zone)
+        return state.due
+
+    def _send_if_claimed(self, entry: Entry, state: EntryState, run: str, zone: tzinfo) -> None:
+        for claim in state.unsent:
+            if claim.run == run:
+                self._send(entry, claim, zone)
 
     def _claim_tick(self, entry: Entry, state: EntryState, run: str, now: float) -> EntryState:
         rule = entry.rule

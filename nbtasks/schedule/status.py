@@ -8,7 +8,7 @@ from nbtasks.core.tables import Table
 from nbtasks.results import AsyncResult, handle_for
 from nbtasks.results.reference import Place
 from nbtasks.schedule.entries import Entry
-from nbtasks.schedule.scheduler import HEARTBEAT_INTERVAL
+from nbtasks.schedule.scheduler import HEARTBEAT_INTERVAL, IS_DUE_FAILED
 from nbtasks.schedule.states import EntryState, StateStore
 
 OUTCOMES: Final = {"SUCCESS": "done", "FAILURE": "failed", "REVOKED": "cancelled"}
@@ -25,7 +25,7 @@ class Status:
         last_at: The time of its last tick, or None.
         last_run: A handle on that tick's run, or None.
         outcome: What became of that run, such as "done", or why it was not sent.
-        next_at: The time of its next tick, or None if it is paused.
+        next_at: The time of its next tick, or None if it is paused. With an `is_due` of its own, of the next check.
         paused: Whether it is paused.
         has_scheduler: Whether a scheduler has reported on it in the last 30 seconds.
 
@@ -63,11 +63,13 @@ def status_of(
         rule = entry.rule
         sends = repr(entry.canvas)
         when = rule.text
-        due = rule.after(state.last if state.meaning == rule.key else rule.start(now))
+        due = rule.next_due(state.last, state.due) if state.meaning == rule.key else rule.after(rule.start(now))
     last_at = datetime.fromtimestamp(state.newest.tick, zone) if state.newest else None
     last_run, outcome = _last_run(state, states)
     if state.skipped:
         outcome += f"; {state.skipped:,} skipped since"
+    if state.error.startswith(IS_DUE_FAILED):
+        outcome = state.error
     if state.removed:
         outcome = "removed"
     next_at = None if state.paused or state.removed else datetime.fromtimestamp(due, zone)

@@ -41,6 +41,7 @@ def test_a_crontab_means_what_it_does_in_celery(fields, start):
         expected = start + theirs.remaining_estimate(start)
     except RuntimeError:  # no such date
         return
+    theirs.nowfun = None
     assert ticks(ours, start.isoformat(), 1) == ticks(theirs, start.isoformat(), 1) == [expected]
 
 
