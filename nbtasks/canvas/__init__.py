@@ -9,6 +9,6 @@ stored run. `protocols` says what a canvas needs of its tasks and its app.
 from nbtasks.canvas.base import Canvas
 from nbtasks.canvas.celery_form import signature
 from nbtasks.canvas.composites import chain, chord, group
-from nbtasks.canvas.signatures import Signature
+from nbtasks.canvas.signatures import Signature, is_call
 
-__all__ = ["Canvas", "Signature", "chain", "chord", "group", "signature"]
+__all__ = ["Canvas", "Signature", "chain", "chord", "group", "is_call", "signature"]

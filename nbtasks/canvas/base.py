@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, Generic, Self, TypeVar, Unpack, cast
 
 from nbtasks.canvas.options import RunOptions, SendOptions, SignatureOptions, checked_options
@@ -57,10 +57,17 @@ def bounded(parts: Iterable[T]) -> Iterable[T]:
     return kept
 
 
-def as_canvases(value: Any) -> list["Canvas[Any]"]:
+def as_member(value: Any) -> "Canvas[Any]":
+    """In a group, a bare task stands for its signature with no arguments."""
+    if isinstance(value, Canvas):
+        return value
+    return as_canvas(value.s() if is_task(value) else value)
+
+
+def as_canvases(value: Any, read: "Callable[[Any], Canvas[Any]]" = as_canvas) -> list["Canvas[Any]"]:
     if isinstance(value, Iterable) and not isinstance(value, Canvas | Mapping | str):
-        return [as_canvas(item) for item in bounded(value)]
-    return [as_canvas(value)]
+        return [read(item) for item in bounded(value)]
+    return [read(value)]
 
 
 def as_arguments(args: Any) -> tuple[Any, ...]:
@@ -226,6 +233,12 @@ class Canvas(Shown, Generic[R]):
         copy = object.__new__(type(self))
         for name in self._slot_names():
             setattr(copy, name, getattr(self, name))
+        return copy
+
+    def _own_copy(self) -> Self:
+        """A copy whose arguments and options can be changed. Unlike a clone, it keeps its id."""
+        copy = self._copy()
+        copy.kwargs, copy.options = dict(self.kwargs), dict(self.options)
         return copy
 
     def _slot_names(self) -> list[str]:

@@ -11,7 +11,7 @@ from nbtasks.canvas.inputs import InputFinder
 from nbtasks.canvas.nodes import Node
 from nbtasks.canvas.options import SendOptions
 from nbtasks.canvas.protocols import CanvasApp, CanvasTask, is_task
-from nbtasks.canvas.signatures import Signature, argument_tuples
+from nbtasks.canvas.signatures import Signature, argument_tuples, is_call
 from nbtasks.exceptions import CanvasError
 
 # What Celery adds to a signature's options to find its own way; the plan makes all of it needless.
@@ -121,7 +121,7 @@ def to_dict(canvas: Canvas[Any]) -> dict[str, Any]:
     args = list(canvas.args)
     kwargs = dict(canvas.kwargs)
     kind = None
-    if isinstance(canvas, Signature):
+    if is_call(canvas):
         name = canvas.name
         if canvas.over:
             kwargs = {"task": Signature(name).to_dict(), "it": args[0]}
@@ -131,7 +131,7 @@ def to_dict(canvas: Canvas[Any]) -> dict[str, Any]:
         name = "celery.chord"
         kind = "chord"
         is_plain = isinstance(canvas.header, group) and canvas.header._is_plain
-        header = [to_dict(member) for member in canvas.tasks] if is_plain else to_dict(canvas.header)
+        header = [to_dict(member) for member in canvas.header._parts()] if is_plain else to_dict(canvas.header)
         kwargs = {"kwargs": kwargs, "header": header, "body": canvas.body and to_dict(canvas.body)}
         if canvas.allow_failures:
             options["allow_failures"] = True

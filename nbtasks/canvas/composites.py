@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Final, Self, Unpack, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, TypeAlias, Unpack, cast
 
-from nbtasks.canvas.base import Canvas, as_canvas, as_canvases, bounded
-from nbtasks.canvas.nodes import Each
+from nbtasks.canvas.base import Canvas, as_canvas, as_canvases, as_member, bounded
+from nbtasks.canvas.nodes import Each, Node
 from nbtasks.canvas.options import RunOptions, SignatureOptions
-from nbtasks.canvas.protocols import CanvasApp
-from nbtasks.canvas.signatures import Signature
+from nbtasks.canvas.protocols import CanvasApp, CanvasTask
+from nbtasks.canvas.signatures import Signature, is_call
 from nbtasks.core import quantities
+from nbtasks.core.completion import names_without
 from nbtasks.core.quantities import Duration
 from nbtasks.core.settings import checked
 from nbtasks.exceptions import CanvasError
@@ -19,13 +20,20 @@ SHOWN: Final = 5  # parts in a repr
 SHOWN_DEPTH: Final = 4
 
 
-class Composite(Canvas[Any]):
+Member: TypeAlias = Canvas[Any] | CanvasTask[Any]
+
+
+class Composite(Signature[Any]):
+    # A signature for users, as in Celery. Code that wants one step's signature asks `is_call`.
+
     __slots__ = ("tasks",)
 
     tasks: list[Canvas[Any]]
+    over = None
+    _has_parts = True
+    _NOT_COPIED: ClassVar[tuple[str, ...]] = Signature.__slots__
 
-    def _start(self, tasks: list[Canvas[Any]], app: CanvasApp | None, options: Mapping[str, Any]) -> None:
-        self.tasks = tasks
+    def _start(self, app: CanvasApp | None, options: Mapping[str, Any]) -> None:
         self._app = app
         self.args = ()
         self.kwargs = {}
@@ -42,6 +50,9 @@ class Composite(Canvas[Any]):
     def _parts(self) -> list[Canvas[Any]]:
         return self.tasks
 
+    def _slot_names(self) -> list[str]:
+        return [name for name in super()._slot_names() if name not in self._NOT_COPIED]
+
     def _clone_parts(self) -> None:
         self.tasks = [task._clone_as_part() for task in self.tasks]
 
@@ -49,13 +60,21 @@ class Composite(Canvas[Any]):
         """Send it."""
         return self.apply_async(args, kwargs)
 
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __dir__(self) -> list[str]:
+        return names_without(self, "over", "target", "type")
+
     def __repr__(self) -> str:
         return _describe(self, SHOWN_DEPTH)
 
 
-def _given(tasks: Sequence[Any]) -> list[Canvas[Any]]:
+def _given(tasks: Sequence[Any]) -> Any:
     """Parts given one by one, or as one collection or generator."""
-    return as_canvases(tasks[0] if len(tasks) == 1 else tasks)
+    return tasks[0] if len(tasks) == 1 else tasks
 
 
 class chain(Composite):
@@ -73,13 +92,16 @@ class chain(Composite):
 
     __slots__ = ()
 
+    target = "celery.chain"
+
     def __init__(
         self,
         *tasks: Canvas[Any] | Iterable[Canvas[Any]],
         app: CanvasApp | None = None,
         **options: Unpack[SignatureOptions],
     ) -> None:
-        self._start(list(bounded(link for task in _given(tasks) for link in _links(task))), app, options)
+        self.tasks = list(bounded(link for task in as_canvases(_given(tasks)) for link in _links(task)))
+        self._start(app, options)
 
     def _ends_in_a_group(self) -> bool:
         return bool(self.tasks) and self.tasks[-1]._ends_in_a_group()
@@ -89,7 +111,7 @@ class group(Composite):
     """Runs its members in parallel. Its value is the list of theirs, in the order given.
 
     Args:
-        *tasks: Canvases, or one iterable of them.
+        *tasks: Canvases, or one iterable of them. A bare task stands for `task.s()`.
         app: The app that sends it. By default its tasks' own, or else the current app.
         **options: As for `set`.
 
@@ -100,13 +122,17 @@ class group(Composite):
 
     __slots__ = ()
 
+    target = "celery.group"
+
     def __init__(
-        self,
-        *tasks: Canvas[Any] | Iterable[Canvas[Any]],
-        app: CanvasApp | None = None,
-        **options: Unpack[SignatureOptions],
+        self, *tasks: Member | Iterable[Member], app: CanvasApp | None = None, **options: Unpack[SignatureOptions]
     ) -> None:
-        self._start(_given(tasks), app, options)
+        self.tasks = as_canvases(_given(tasks), as_member)
+        self._start(app, options)
+
+    def __call__(self, /, *args: Any, **options: Any) -> GroupResult:
+        """Send it. As in Celery, keywords are the options of the send."""
+        return self.apply_async(args, **options)
 
     def _ends_in_a_group(self) -> bool:
         return True
@@ -163,7 +189,7 @@ class chord(Composite):
     """Runs a group, and then a body with the list of its results. `group | body` is the same.
 
     Args:
-        header: A group, or an iterable of canvases.
+        header: A group, or an iterable of canvases, which are copied. A bare task stands for `task.s()`.
         body: The canvas that gets the list.
         allow_failures: Run the body even if members fail, with their exceptions in the list.
         app: The app that sends it. By default its tasks' own, or else the current app.
@@ -174,11 +200,14 @@ class chord(Composite):
         14
     """
 
-    __slots__ = ("allow_failures", "body", "header")
+    __slots__ = ("_has_own_members", "allow_failures", "body", "header")
+
+    target = "celery.chord"
+    _NOT_COPIED = (*Composite._NOT_COPIED, "tasks", "_has_own_members")
 
     def __init__(
         self,
-        header: Canvas[Any] | Iterable[Canvas[Any]],
+        header: Member | Iterable[Member],
         body: Canvas[Any] | None = None,
         *,
         allow_failures: bool = False,
@@ -188,7 +217,33 @@ class chord(Composite):
         self.header: group | Each = header if isinstance(header, group | Each) else group(header)
         self.body = None if body is None else as_canvas(body)
         self.allow_failures = allow_failures
-        self._start(self.header._parts(), app, options)
+        self._start(app, options)
+        if self.header is not header:
+            self._own_members()
+
+    def _own_members(self) -> None:
+        if isinstance(self.header, group) and not hasattr(self, "_has_own_members"):
+            self.header = self.header._own_copy()
+            self.header.tasks = [member._own_copy() for member in self.header.tasks]
+            self._has_own_members = True
+
+    @property
+    def tasks(self) -> list[Canvas[Any]]:
+        """The members of its header. They are the chord's own, so changing one changes nothing else.
+
+        Example:
+            >>> member = add.s(1, 2)
+            >>> chord([member], total.s()).tasks[0].set(queue="math").options, member.options
+            ({'queue': 'math'}, {})
+        """
+        self._own_members()  # a group's are copied only now, since few chords are ever changed
+        return self.header._parts()
+
+    @tasks.setter
+    def tasks(self, members: Iterable[Member]) -> None:
+        if isinstance(self.header, group):
+            self.header = self.header._own_copy()
+            self.header.tasks = as_canvases(members, as_member)
 
     def _parts(self) -> list[Canvas[Any]]:
         return [self.header] if self.body is None else [self.header, self.body]
@@ -200,15 +255,21 @@ class chord(Composite):
         self.header = self.header._clone_as_part()
         if self.body is not None:
             self.body = self.body._clone_as_part()
-        self.tasks = self.header._parts()
 
-    def __call__(self, body: Any = None, /, *args: Any, **options: Any) -> AsyncResult[Any]:
+    def __call__(self, /, *args: Any, **options: Any) -> AsyncResult[Any]:
         """Send it: `chord(header)(body)`. A chord that has its body takes arguments, as any canvas does."""
+        if "body" in options:
+            args = (options.pop("body"), *args)
         if self.body is None:
-            return then(self, as_canvas(body)).apply_async(args, **options)
-        if body is not None or args:
-            args = (body, *args)
-        return self.apply_async(args, options)
+            if not args:
+                check_complete(self)
+            return then(self, as_canvas(args[0])).apply_async(args[1:], **options)
+        if args and isinstance(args[0], Canvas) and not isinstance(args[0], Node):
+            raise CanvasError(
+                f"This chord has a body, and was called with {args[0]!r}. For another body, write "
+                "chord(header)(body). To pass a signature as an argument, use delay()."
+            )
+        return self.apply_async(args, **options)
 
 
 def _links(canvas: Canvas[Any]) -> list[Canvas[Any]]:
@@ -237,7 +298,7 @@ def check_complete(canvas: Canvas[Any]) -> None:
 
 
 def _describe(canvas: Canvas[Any], depth: int) -> str:
-    if isinstance(canvas, Signature):
+    if is_call(canvas):
         return repr(canvas)
     if not depth:
         return "…"

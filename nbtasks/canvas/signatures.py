@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sized
-from typing import Any, Final, cast
+from typing import Any, Final, Self, TypeGuard, cast
 
 from nbtasks.canvas.base import Canvas, R, as_arguments, step_limit
 from nbtasks.canvas.protocols import CanvasApp, CanvasTask
@@ -15,6 +15,8 @@ ITEMS_PER_STEP: Final = 4  # times `max_steps`: the most items that are drawn fr
 
 class Signature(Canvas[R]):
     """A task with arguments and options, not yet sent. `task.s(...)` makes one, and `|` joins them.
+
+    As in Celery, chains, groups and chords are signatures too.
 
     Args:
         task: A task, or its name.
@@ -31,6 +33,8 @@ class Signature(Canvas[R]):
     """
 
     __slots__ = ("over", "target")
+
+    _has_parts = False
 
     def __init__(
         self,
@@ -52,6 +56,24 @@ class Signature(Canvas[R]):
         self._app = app if app or isinstance(task, str) else task._internals.app
         if options:
             self.set(**options)
+
+    @classmethod
+    def from_dict(cls, form: Mapping[str, Any], app: CanvasApp | None = None) -> "Signature[Any]":
+        """The signature, chain, group or chord that a dict in Celery's form describes.
+
+        Args:
+            form: The dict, as `to_dict()` or Celery writes it.
+            app: The app that sends it. By default the current app.
+
+        Example:
+            >>> Signature.from_dict((add.s(1, 2) | square.s()).to_dict()).delay().get()
+            9
+        """
+        from nbtasks.canvas.celery_form import signature  # it builds on this module
+
+        if not isinstance(form, Mapping | Canvas):
+            raise CanvasError(f"from_dict() takes a dict from to_dict(), not {type(form).__name__}.")
+        return cast(Signature[Any], signature(form, app=app))
 
     @property
     def name(self) -> str:
@@ -75,6 +97,14 @@ class Signature(Canvas[R]):
         """
         return self.app.tasks.current(self.target)
 
+    def _own_copy(self) -> Self:
+        if type(self) is not Signature or self.options:
+            return super()._own_copy()
+        copy = object.__new__(type(self))  # by hand, since a header may have very many of these
+        copy.target, copy.over, copy._app, copy.immutable = self.target, self.over, self._app, self.immutable
+        copy.args, copy.kwargs, copy.options = self.args, self.kwargs.copy(), {}
+        return copy
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> R:
         """Run the task here and now."""
         call = self._called_with(args, kwargs, {})
@@ -83,12 +113,12 @@ class Signature(Canvas[R]):
         return cast(R, self.type(*call.args, **call.kwargs))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Signature) and self._compared() == other._compared()
+        return is_call(other) and self._compared() == other._compared()
 
     def _compared(self) -> tuple[Any, ...]:
         options = dict(self.options)
         for name in options.keys() & {"link", "link_error"}:
-            options[name] = [it if isinstance(it, Signature) else it.to_dict() for it in options[name]]
+            options[name] = [it if is_call(it) else it.to_dict() for it in options[name]]
         return self.name, self.over, self.args, self.kwargs, options, self.immutable
 
     __hash__ = None  # type: ignore[assignment]
@@ -98,6 +128,11 @@ class Signature(Canvas[R]):
 
     def __repr__(self) -> str:
         return format_call(f"{self.name}.{self.over}" if self.over else self.name, self.args, self.kwargs)
+
+
+def is_call(canvas: object) -> TypeGuard[Signature[Any]]:
+    """Whether it is the signature of one step, and not a chain, a group or a chord."""
+    return isinstance(canvas, Signature) and not canvas._has_parts
 
 
 def call_over(function: Callable[..., Any], how: str, items: Iterable[Any]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Handles, and reading a stored run.
 
 handle        `AsyncResult`; `group` has `GroupResult`, and `reference` the step that a handle stands for
+sets          `ResultSet`, which is any handles as one
 connection    an open store with its codec; `pools` are the workers that serve it, and `owners` who is still there
 reader        from stored steps to values and exceptions; `stored_steps` fetches them in few round trips
 nodes         which step a graph's node became, and the values of a step's inputs
@@ -17,5 +18,6 @@ why           why a cached step hit or ran
 
 from nbtasks.results.group import GroupResult
 from nbtasks.results.handle import AsyncResult, handle_by_id, handle_for, handles_of_runs, reference_of
+from nbtasks.results.sets import ResultSet
 
-__all__ = ["AsyncResult", "GroupResult", "handle_by_id", "handle_for", "handles_of_runs", "reference_of"]
+__all__ = ["AsyncResult", "GroupResult", "ResultSet", "handle_by_id", "handle_for", "handles_of_runs", "reference_of"]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, overload
 
 from nbtasks.core import current, plan
 from nbtasks.core.plan import SUCCESS
@@ -155,6 +155,15 @@ class GroupResult(AsyncResult[list[Any]]):
         """
         found = handle_by_id(app or current.current_app(), id)
         return found if isinstance(found, GroupResult) else None
+
+    @overload
+    def __getitem__(self, index: slice) -> list[AsyncResult[Any]]: ...
+    @overload
+    def __getitem__(self, index: Any) -> AsyncResult[Any]: ...
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return self._handles(self._reference.reader.members(self._reference.record)[index])
+        return super().__getitem__(index)
 
     def __len__(self) -> int:
         return len(self._reference.reader.members(self._reference.record))
