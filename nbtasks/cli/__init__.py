@@ -1,6 +1,7 @@
 """The `nbtasks` command.
 
 serving.py      worker, beat
+celery_flags.py the options that those two have in Celery, and not here
 calling.py      call, result, runs, resume, keep
 cleaning.py     disk, clean
 controlling.py  status, inspect, control, purge

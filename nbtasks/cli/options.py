@@ -38,6 +38,9 @@ def app_options(command: F) -> F:
         shared("--backend", "--result-backend", metavar="URL", help="Where the state is kept, with an amqp:// broker."),
         shared("-b", "--broker", metavar="URL", help="redis://, rediss://, unix://, amqp://, amqps:// or sqlite:///."),
         shared("-A", "--app", metavar="MODULE", help="The app: a module, a package, or module:name."),
+        click.option(
+            "-q", "--quiet", "-C", "--no-color", "--skip-checks", is_flag=True, expose_value=False, hidden=True
+        ),
         shared("--json", is_flag=True, help="Print JSON."),
     ]
     for option in options:
@@ -88,6 +91,9 @@ def load_app(with_tasks: bool = False) -> tuple[App, str | None]:
     """The app that the options name, and its "module:name" if it comes from a module."""
     given = click.get_current_context().meta
     sys.path.insert(0, os.getcwd())
+    for option, variable in (("broker", "NBTASKS_BROKER_URL"), ("backend", "NBTASKS_RESULT_BACKEND")):
+        if option in given:  # so that it wins over Celery's variables, in executors too
+            os.environ[variable] = given[option]
     try:
         set_up_django()
         app: App

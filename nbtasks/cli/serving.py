@@ -10,11 +10,13 @@ from typing import Final
 
 import click
 
+from nbtasks.cli import celery_flags
 from nbtasks.cli.options import Duration, app_options, brokered_app, names
 from nbtasks.engine import engine_of
 from nbtasks.local.processes import LOG_FORMAT
+from nbtasks.store.opening import tell_of_runs_left_behind
 
-LEVELS: Final = ("debug", "info", "warning", "error", "critical")
+LEVELS: Final = ("debug", "info", "warning", "error", "critical", "fatal")
 STOP_SIGNALS: Final = signal.SIGTERM, signal.SIGINT
 
 log_level = click.option(
@@ -47,7 +49,7 @@ def _on_stop(action: Callable[[], None]) -> None:
     threading.Thread(target=listen, daemon=True).start()
 
 
-@click.command()
+@click.command(epilog=celery_flags.WORKER_HELP)
 @click.option("-c", "--concurrency", type=click.IntRange(1), help="Executors. [default: one for each core]")
 @click.option("-Q", "--queues", multiple=True, callback=names, help="[default: the default and the declared ones]")
 @click.option("-X", "--exclude-queues", multiple=True, callback=names, help="Queues to leave out.")
@@ -65,6 +67,7 @@ def _on_stop(action: Callable[[], None]) -> None:
     help="Exit after this long with no step to run and none on its way. [alone: 10s]",
 )
 @log_level
+@celery_flags.of_a_worker
 @app_options
 def worker(
     concurrency: int | None,
@@ -77,6 +80,8 @@ def worker(
     with_beat: bool,
     exit_when_idle: float | None,
     loglevel: str,
+    pool: str | None,
+    autoscale: int | None,
 ) -> None:
     """Run steps. SIGTERM or Ctrl-C lets running steps finish; a second one hands them back and stops now."""
     from nbtasks.worker import fleet, idling
@@ -87,7 +92,9 @@ def worker(
     config = fleet.configure(app, name, queues, exclude_queues, capacity)
     config.app = home
     config.log_level = _start_logging(loglevel)
-    config.concurrency = concurrency or config.concurrency
+    config.concurrency = 1 if pool == "solo" else autoscale or concurrency or config.concurrency
+    celery_flags.log_those_without_effect()
+    tell_of_runs_left_behind(config.address, app.conf)
     config.max_tasks_per_child = max_tasks_per_child or config.max_tasks_per_child
     running = fleet.Worker(app, config, with_beat)
     _on_stop(running.stop_soon)
@@ -98,11 +105,13 @@ def worker(
 
 @click.command()
 @log_level
+@celery_flags.of_beat
 @app_options
 def beat(loglevel: str) -> None:
     """Send the app's periodic tasks when they are due."""
     app, _ = brokered_app(with_tasks=True)
     _start_logging(loglevel)
+    celery_flags.log_those_without_effect()
     engine_of(app).connection.store.workers()  # fail now if it cannot be reached
     stop = threading.Event()
     _on_stop(stop.set)
