@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self
 from nbtasks.canvas.base import Canvas, R
 from nbtasks.canvas.options import OF_A_RUN, WHOLE
 from nbtasks.canvas.protocols import CanvasTask
-from nbtasks.canvas.signatures import Signature
+from nbtasks.canvas.signatures import Signature, is_call
 from nbtasks.codec import json_values
 from nbtasks.core.reprs import short_name
 from nbtasks.exceptions import CanvasError, EncodeError
@@ -112,7 +112,7 @@ class Each(Node[list[Any]]):
 
 def label_of(source: Any) -> str:
     """What views call an input."""
-    if isinstance(source, Signature):
+    if is_call(source):
         return short_name(source.name)
     if isinstance(source, Canvas):
         return type(source).__name__

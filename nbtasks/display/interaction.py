@@ -10,7 +10,7 @@ import ipywidgets
 from markupsafe import Markup
 
 from nbtasks.app import App
-from nbtasks.canvas import Canvas, Signature
+from nbtasks.canvas import Canvas, is_call
 from nbtasks.display import actions, in_kernel, objects
 from nbtasks.display.controls import control_for, guess_controls
 from nbtasks.display.live import LiveOutput
@@ -47,7 +47,7 @@ class Interaction:
     def __init__(self, canvas: Canvas[Any], controls: Mapping[str, Any]) -> None:
         self.canvas = canvas
         self.result: AsyncResult[Any] | None = None
-        first = next((part for part in canvas._walk() if isinstance(part, Signature)), None)
+        first = next((part for part in canvas._walk() if is_call(part)), None)
         task = first and cast(App, canvas.app).tasks.resolve(first.target)
         signature = parameters_of(task) if task else None
         parameters = signature.parameters if signature else {}

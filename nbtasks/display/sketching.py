@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Final, cast
 
 from nbtasks.app import App
-from nbtasks.canvas import Canvas, Signature, group
+from nbtasks.canvas import Canvas, group, is_call
 from nbtasks.core.reprs import short_name
 from nbtasks.display.folding import LONGEST_TEXT, Box, Figure, Folded, Frame, Row, fold
 from nbtasks.display.words import one_line
@@ -46,13 +46,13 @@ def _sketch(canvas: Canvas[Any]) -> Folded:
 
     def calls(part: Canvas[Any]) -> Counter[Any]:
         if id(part) not in known:
-            if isinstance(part, Signature):
+            if is_call(part):
                 return Counter([part.target])
             inside = part._parts()
-            found = Counter(one.target for one in inside if isinstance(one, Signature))
+            found = Counter(one.target for one in inside if is_call(one))
             if found.total() < len(inside):
                 for one in inside:
-                    if not isinstance(one, Signature):
+                    if not is_call(one):
                         found.update(calls(one))
             known[id(part)] = found
         return known[id(part)]
@@ -66,7 +66,7 @@ def _sketch(canvas: Canvas[Any]) -> Folded:
             named.append(("others", rest))
         made = [_counted_box(name, count) for name, count in named] or [Box((), "no members")]
         boxes.extend(made)
-        if isinstance(part, Signature):
+        if is_call(part):
             return made[0]
         return Frame(f"{'group' if isinstance(part, group) else 'chain'} of {len(part._parts()):,}", [*made])
 

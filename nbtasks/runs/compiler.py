@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Final, NamedTuple
 
-from nbtasks.canvas import Canvas, Signature, chain, chord, group
+from nbtasks.canvas import Canvas, Signature, chain, chord, group, is_call
 from nbtasks.canvas.composites import check_complete
 from nbtasks.canvas.nodes import Node, NodeFound, encoding_arguments, hidden_node_error
 from nbtasks.canvas.options import OF_A_RUN, WHOLE, timestamp
@@ -161,7 +161,7 @@ class Compiler:
                 f"The option {min(OF_A_RUN.intersection(canvas.options))!r} is for a whole run, and is set on a part "
                 "of one. Give it to apply_async()."
             )
-        if isinstance(canvas, Signature):
+        if is_call(canvas):
             head = self._add_call(canvas, entry, around)
             if not canvas.options:
                 return head
@@ -206,7 +206,7 @@ class Compiler:
         if "countdown" in canvas.options:
             entry = entry._replace(delay=entry.delay + max(canvas.options["countdown"], 0))
         if "eta" in canvas.options:
-            entry = entry._replace(eta=max(entry.eta, timestamp(canvas.options["eta"], self.settings.timezone)))
+            entry = entry._replace(eta=max(entry.eta, timestamp(canvas.options["eta"], self.settings.naive_zone())))
         return entry
 
     def _inside(self, canvas: Canvas[Any], around: Around) -> Around:
@@ -353,7 +353,9 @@ class Compiler:
             fields.update(exchange=route.exchange, routing_key=route.routing_key)
         if (expires := options.get("expires", task and task.expires)) is not None:
             late = (
-                timestamp(expires, self.settings.timezone) if isinstance(expires, datetime) else time.time() + expires
+                timestamp(expires, self.settings.naive_zone())
+                if isinstance(expires, datetime)
+                else time.time() + expires
             )
             fields["expires"] = late
         if "needs" in options or (task and task.needs):
@@ -445,7 +447,7 @@ def most_steps(canvas: Canvas[Any], conf: Settings) -> int:
     def measure(canvas: Canvas[Any], room: int) -> tuple[int, int]:
         if id(canvas) not in sizes and room >= 0:
             parts, callbacks = canvas._parts(), canvas._callbacks()
-            steps, depth = isinstance(canvas, Signature | group) + 0, 0
+            steps, depth = int(is_call(canvas) or isinstance(canvas, group)), 0
             for part in parts:
                 if part.options or type(part) is not Signature:
                     more, below = measure(part, room - 1)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from nbtasks.canvas import Canvas, Signature, chord
+from nbtasks.canvas import Canvas, chord, is_call
 from nbtasks.canvas.inputs import Input, InputFinder, key_of
 from nbtasks.canvas.nodes import Node
 from nbtasks.canvas.options import WHOLE
@@ -33,7 +33,7 @@ class GraphSurvey:
             seen.add(id(canvas))
             self._note(canvas)
             callbacks.extend(canvas._callbacks())
-            if not isinstance(canvas, Signature):
+            if not is_call(canvas):
                 options = overlay(options, {name: it for name, it in canvas.options.items() if name not in WHOLE})
                 pending.extend((part, options) for part in canvas._parts())
             pending.extend((source, options) for source in self._new_inputs(canvas, options))

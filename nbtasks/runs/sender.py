@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any, Final, NamedTuple
 
-from nbtasks.canvas import Canvas, Signature
+from nbtasks.canvas import Canvas, is_call
 from nbtasks.core import current
 from nbtasks.core.calls import read_call
 from nbtasks.core.ids import new_id, step_id
@@ -132,7 +132,7 @@ def _ancestors(run_id: str, plan: Plan) -> tuple[str | None, str | None]:
 
 def _name(canvas: Canvas[Any], plan: Plan) -> str:
     """Such as "square ×100, total"."""
-    if isinstance(canvas, Signature):
+    if is_call(canvas):
         return short_name(plan.steps[plan.head].task)
     counts = Counter([step.task for step in plan.steps if step.task])
     names = [short_name(task) if count == 1 else f"{short_name(task)} ×{count:,}" for task, count in counts.items()]

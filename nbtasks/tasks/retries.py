@@ -53,7 +53,7 @@ def next_try(
     countdown = options.pop("countdown", task.default_retry_delay)
     eta = options.pop("eta", None)
     if eta:
-        countdown = timestamp(eta, task.app.conf.timezone) - time.time()
+        countdown = timestamp(eta, task.app.conf.naive_zone()) - time.time()
     when = max(countdown, 0)
     if args is not None:
         options["args"] = as_arguments(args)
