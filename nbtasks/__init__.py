@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from nbtasks.canvas import chord as chord
     from nbtasks.canvas import group as group
     from nbtasks.canvas import signature as signature
+    from nbtasks.celery_app import Celery as Celery
     from nbtasks.results import AsyncResult as AsyncResult
     from nbtasks.results import GroupResult as GroupResult
+    from nbtasks.results import ResultSet as ResultSet
     from nbtasks.results.completions import as_completed as as_completed
     from nbtasks.schedule import crontab as crontab
     from nbtasks.tasks.logs import get_task_logger as get_task_logger
@@ -34,12 +36,13 @@ _HOMES = {
     "kombu": ("Exchange", "Queue"),
     "nbtasks.app": ("App", "current_app", "task"),
     "nbtasks.canvas": ("Signature", "chain", "chord", "group", "signature"),
+    "nbtasks.celery_app": ("Celery",),
     "nbtasks.tasks.logs": ("get_task_logger",),
     "nbtasks.tasks.recording": ("record",),
     "nbtasks.tasks.registry": ("shared_task",),
     "nbtasks.tasks.request": ("progress",),
     "nbtasks.tasks.resources": ("resource",),
-    "nbtasks.results": ("AsyncResult", "GroupResult"),
+    "nbtasks.results": ("AsyncResult", "GroupResult", "ResultSet"),
     "nbtasks.results.completions": ("as_completed",),
     "nbtasks.schedule": ("crontab",),
     "nbtasks.tasks.task": ("Task",),
@@ -50,7 +53,7 @@ if not TYPE_CHECKING:
     __all__ = sorted(_NAMES)
 
     def __getattr__(name: str) -> object:
-        if name in ("exceptions", "signals"):
+        if name in ("exceptions", "signals", "states"):
             return importlib.import_module(f"nbtasks.{name}")
         if name not in _NAMES:
             raise AttributeError(f"module 'nbtasks' has no attribute {name!r}")
@@ -59,7 +62,7 @@ if not TYPE_CHECKING:
         return value
 
     def __dir__() -> list[str]:
-        return [*__all__, "exceptions", "signals"]
+        return [*__all__, "exceptions", "signals", "states"]
 
 
 def load_ipython_extension(shell: object) -> None:

@@ -10,7 +10,7 @@ import time
 import pytest
 
 import nbtasks
-from nbtasks import App, exceptions, signals
+from nbtasks import App, exceptions, schedules, signals, utils
 from nbtasks.control.control import Inspect
 from nbtasks.core import current
 from nbtasks.futures import Executor, Future
@@ -57,7 +57,8 @@ def public_surface():
     for name in INTEGRATIONS:
         module = importlib.import_module(f"nbtasks.integrations.{name}")
         named += [getattr(module, name) for name in module.__all__]
-    named += [Executor, Future, Inspect, ResultGraph]
+    named += [getattr(module, name) for module in (schedules, utils) for name in module.__all__]
+    named += [type(nbtasks.current_app), Executor, Future, Inspect, ResultGraph]
     given = [app.conf, app.router, app.tasks, app.control, app.schedule, task.request, signals.task_prerun]
 
     found = [thing for thing in named + [type(instance) for instance in given] if is_ours(thing)]
@@ -100,6 +101,7 @@ def test_a_public_name_says_what_it_does_names_its_parameters_and_has_an_example
 def test_every_example_runs(make_app, tmp_path, monkeypatch):
     app = make_app("examples")
     names = {name: getattr(nbtasks, name) for name in nbtasks.__all__} | {"__name__": "__main__", "app": app}
+    names |= {name: getattr(module, name) for module in (schedules, utils) for name in module.__all__}
     exec(TASKS, names)
     assert names["add"].delay(1, 2).get(60) == 3
     settings = dict(app.conf)
