@@ -43,6 +43,7 @@ class MigratedSettings(Settings):
     def _start(self) -> None:
         self.__dict__.update(_set_outright=set(), _loaded=set())
         super()._start()
+        self._change({})  # takes Celery's variables
         self.__dict__["_before_loading"] = dict(self)
 
     def update(self, settings: Mapping[str, Any] | None = None, /, **more: Any) -> None:

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, Final
 
 from nbtasks.core import celery_settings
-from nbtasks.exceptions import suggestion
+from nbtasks.exceptions import ConfigurationError, suggestion
 
 ENVIRONMENT_PREFIX: Final = "NBTASKS_"
 CELERY_PREFIX: Final = "celery_"
@@ -18,9 +18,15 @@ _FAMILIES: Final = ("task_", "worker_", "result_", "broker_", "beat_", "celery_"
 
 
 def variable(name: str) -> str:
-    """Some tools that read an env file leave its quotes on."""
+    """Some tools that read an env file leave its quotes on, and the comment at the end of a line."""
     text = os.environ.get(name, "").strip()
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text[1:-1]
+    if re.search(r"\s#", text) and not text.startswith(("{", "[")) and name != "NBTASKS_SECRET":
+        raise ConfigurationError(
+            f"{name} seems to end in a comment. Put that on a line of its own, or quote the value."
+        )
+    return text
 
 
 def from_environment(settings: Collection[str], may_be_none: Collection[str]) -> dict[str, str | None]:
@@ -28,8 +34,8 @@ def from_environment(settings: Collection[str], may_be_none: Collection[str]) ->
     for full_name in os.environ:
         if full_name.startswith(ENVIRONMENT_PREFIX):
             name = full_name.removeprefix(ENVIRONMENT_PREFIX).lower()
-            text = variable(full_name)
-            if text and _is_meant_as_a_setting(name, settings):
+            text = variable(full_name) if _is_meant_as_a_setting(name, settings) else ""
+            if text:
                 found[name] = None if text.lower() == "none" and name in may_be_none else text
     return found
 

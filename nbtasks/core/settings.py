@@ -85,7 +85,7 @@ SETTINGS: Final = {
     "task_routes": Setting(None, _structure),
     "task_queues": Setting(None, _structure),
     "task_create_missing_queues": Setting(True, read.flag),
-    "task_default_queue": Setting("default", read.text),
+    "task_default_queue": Setting("default", lambda value: read.text(value).strip()),
     "task_default_exchange": Setting(None, read.text),
     "task_default_exchange_type": Setting("direct", read.text),
     "task_default_routing_key": Setting(None, read.text),
@@ -196,11 +196,10 @@ class Settings(Mapping[str, Any]):
         self.__dict__["_on_schedule"] = on_schedule
 
     def _start(self) -> None:
+        found = sources.from_environment(SETTINGS, may_be_none=SETTINGS.keys() - HIDDEN)
         try:
-            self._change(sources.from_environment(SETTINGS, may_be_none=SETTINGS.keys() - HIDDEN))
+            Settings._change(self, found)
         except ConfigurationError as error:
-            if "CELERY_" in str(error):
-                raise
             raise ConfigurationError(f"{error} It comes from an {sources.ENVIRONMENT_PREFIX}* variable.") from None
         self.__dict__["_included_by_environment"] = self.include
 

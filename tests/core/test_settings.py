@@ -30,6 +30,15 @@ def test_every_setting_can_come_from_the_environment(monkeypatch, variable, type
     assert make().conf[variable.lower()] == value
 
 
+def test_a_comment_that_an_env_file_left_on_a_value_is_refused(monkeypatch):
+    monkeypatch.setenv("NBTASKS_KEY_PREFIX", "shop  # staging")
+    with pytest.raises(ConfigurationError, match="NBTASKS_KEY_PREFIX seems to end in a comment"):
+        make()
+    monkeypatch.setenv("NBTASKS_KEY_PREFIX", "'shop #2'")
+    conf = make(task_default_queue=" orders ").conf
+    assert (conf.key_prefix, conf.task_default_queue) == ("shop #2", "orders")
+
+
 def test_what_a_program_sets_wins_over_the_environment(monkeypatch):
     monkeypatch.setenv("NBTASKS_WORKER_CONCURRENCY", "4")
     assert make(worker_concurrency=1).conf.worker_concurrency == 1
