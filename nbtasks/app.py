@@ -120,7 +120,8 @@ class App(current.Shown):
         if backend:
             settings["result_backend"] = backend
         self._conf.update(settings)
-        self._may_be_migrated = "broker_url" not in settings and not _is_made_by_hand()
+        if "broker_url" not in settings and not _is_made_by_hand():
+            self._engine.check_destination = self._look_for_celerys_broker
         if set_as_current:
             self.set_current()
 
@@ -348,22 +349,17 @@ class App(current.Shown):
     def _finalize_if_needed(self) -> None:
         if self._discoveries or self.conf.imports or self.conf.include or self.on_after_configure.receivers:
             self.finalize()
-        if self._may_be_migrated:
-            self._refuse_celerys_broker()
 
-    def _refuse_celerys_broker(self) -> None:
+    def _look_for_celerys_broker(self) -> None:
         """A project that has left its broker to Celery's variable would run its tasks on the sender's machine."""
         found = [name for name in _CELERY_BROKER_VARIABLES if os.environ.get(name)]
-        if found and not (self.conf.broker_url or self._engine.on_connect or current.in_executor):
-            if self.conf.task_always_eager:
-                return
-            if "NBTASKS_BROKER_URL" not in os.environ:
-                raise ConfigurationError(
-                    f"{found[0]} is set, which App() does not read, so this task would run on this machine. To use "
-                    "that broker, make the app with nbtasks.Celery(...), or set NBTASKS_BROKER_URL. For local "
-                    "workers, write App(broker_url=None)."
-                )
-        self._may_be_migrated = False
+        drives_another_system = bool(self._engine.on_connect)
+        if found and not (self.conf.broker_url or drives_another_system or current.in_executor):
+            raise ConfigurationError(
+                f"{found[0]} is set, which App() does not read, so this task would run on this machine. To use that "
+                "broker, make the app with nbtasks.Celery(...), or set NBTASKS_BROKER_URL. For local workers, write "
+                "App(broker_url=None)."
+            )
 
     # Ending
 

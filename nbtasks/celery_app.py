@@ -97,7 +97,6 @@ class Celery(App):
         elif not silent:
             raise ConfigurationError(f"The variable {variable_name} is not set. Set it to the settings' module.")
 
-    def _refuse_celerys_broker(self) -> None:
+    def _look_for_celerys_broker(self) -> None:
         """It takes that broker instead, which may have been put into the environment since the app was made."""
-        self._may_be_migrated = False
         self.conf.update()

@@ -65,6 +65,7 @@ class Engine:
         self.working_folder = os.getcwd()
         self.is_the_notebooks = False  # its app was made by `%load_ext nbtasks`
         self.on_connect: dict[str, Callable[[Connection], None]] = {}  # by reserved queue: starts what serves it
+        self.check_destination: Callable[[], None] | None = None  # before each send to workers, until it passes
         self._before_send = before_send
         self._lock = fork_safe_lock()
         self.times_closed = 0
@@ -243,12 +244,21 @@ class Engine:
 
     def sender(self) -> Sender:
         self._before_send()
+        if self.check_destination and not self.app.conf.task_always_eager:
+            self._check_destination()
         return Sender(self.app, self.sending_connection)
+
+    def _check_destination(self) -> None:
+        if self.check_destination and not test_engine:
+            self.check_destination()
+            self.check_destination = None
 
     def send(self, canvas: Canvas[R]) -> AsyncResult[R]:
         self._before_send()
         if self.app.conf.task_always_eager:
             return self._send_eagerly(canvas, None)
+        if self.check_destination:
+            self._check_destination()
         with no_fork():
             return Sender(self.app, self.connection).send(canvas)
 

@@ -23,9 +23,7 @@ def variable(name: str) -> str:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         return text[1:-1]
     if re.search(r"\s#", text) and not text.startswith(("{", "[")) and name != "NBTASKS_SECRET":
-        raise ConfigurationError(
-            f"{name} seems to end in a comment. Put that on a line of its own, or quote the value."
-        )
+        raise ConfigurationError(f"{name} seems to end in a comment. Move that to its own line, or quote the value.")
     return text
 
 

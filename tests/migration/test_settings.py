@@ -17,6 +17,7 @@ from nbtasks.core import celery_settings
 from nbtasks.core.calls import read_call
 from nbtasks.core.settings import NOT_IN_CELERY, OLD_NAMES, SETTINGS
 from nbtasks.exceptions import ConfigurationError
+from nbtasks.integrations.celery import CeleryFleet
 from tests.support import ROOT, run_script
 from tests.support.kernels import Kernel
 from tests.support.servers import RedisServer, shared
@@ -240,7 +241,17 @@ def test_an_app_with_no_broker_does_not_run_tasks_here_when_celerys_variable_nam
     for _ in range(2):
         with pytest.raises(ConfigurationError, match=f"{variable} is set.*nbtasks.Celery"):
             absolute.delay(-1)
-    assert make_app(broker_url=None, worker_concurrency=1).task(abs, name="abs").delay(-1).get(60) == 1
+    assert absolute.apply((-1,)).get() == 1
+    if variable == "CELERY_BROKER_URL":
+        assert make_app(broker_url=None, worker_concurrency=1).task(abs, name="abs").delay(-1).get(60) == 1
+
+
+def test_an_app_that_drives_a_celery_fleet_keeps_its_local_workers(make_app, monkeypatch):
+    url = shared(RedisServer).url
+    monkeypatch.setenv("CELERY_BROKER_URL", url)
+    app = make_app(worker_concurrency=1)
+    CeleryFleet(app, broker=url, backend=url)
+    assert app.task(abs, name="abs").delay(-1).get(60) == 1
 
 
 def test_a_notebook_keeps_its_local_workers_beside_celerys_variable(tmp_path, monkeypatch):
