@@ -385,6 +385,12 @@ class Replace(TaskPredicate):
         self.canvas = canvas
 
 
+# Celery's names for three of these.
+CeleryError = NbtasksError
+ImproperlyConfigured = ConfigurationError
+OperationalError = StoreUnavailableError
+
+
 def suggestion(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """The sentence ` Did you mean 'x'?` for the nearest known name, or nothing."""
     import difflib

@@ -25,7 +25,10 @@ def echo(app):
     [
         ("", "Celery Signature Task chain chord current_app group shared_task signature states"),
         (".canvas", "Signature chain chord group signature"),
-        (".exceptions", "MaxRetriesExceededError Retry SoftTimeLimitExceeded TimeoutError"),
+        (
+            ".exceptions",
+            "CeleryError ImproperlyConfigured MaxRetriesExceededError OperationalError Retry SoftTimeLimitExceeded TimeoutError",
+        ),
         (".result", "AsyncResult EagerResult GroupResult ResultSet"),
         (".schedules", "BaseSchedule crontab schedstate schedule"),
         (".signals", "task_failure task_postrun task_prerun worker_process_init"),
