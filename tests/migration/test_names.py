@@ -25,9 +25,10 @@ def echo(app):
     [
         ("", "Celery Signature Task chain chord current_app group shared_task signature states"),
         (".canvas", "Signature chain chord group signature"),
+        (".exceptions", "CeleryError ImproperlyConfigured MaxRetriesExceededError OperationalError"),
         (
             ".exceptions",
-            "CeleryError ImproperlyConfigured MaxRetriesExceededError OperationalError Retry SoftTimeLimitExceeded TimeoutError",
+            "Retry SoftTimeLimitExceeded TimeoutError",
         ),
         (".result", "AsyncResult EagerResult GroupResult ResultSet"),
         (".schedules", "BaseSchedule crontab schedstate schedule"),
