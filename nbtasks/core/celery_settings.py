@@ -69,6 +69,9 @@ def _is_the_broker(value: Any, broker: str) -> bool:
     return not value or value == broker
 
 
+_IN_THE_URL: Final = "Write it into broker_url."
+
+
 def _url_has(part: str, *defaults: str) -> Callable[[Any, str], bool]:
     """In Celery too, a part of the URL wins over the setting for that part."""
 
@@ -78,11 +81,11 @@ def _url_has(part: str, *defaults: str) -> Callable[[Any, str], bool]:
     return is_harmless
 
 
-_IN_THE_URL: Final = "Write it into broker_url."
-_ONE_BROKER: Final = "Senders and workers use the same broker. Give it as broker_url."
 _FOR_TLS: Final = "For TLS, use a rediss:// or amqps:// URL, with options such as ?ssl_ca_certs=FILE."
 _FOR_SIGNING: Final = "Messages are not signed with certificates. Set `secret`, which also encrypts them."
 _FOR_RETRIES: Final = "A step that fails or passes its time limit is not delivered again. Use autoretry_for."
+
+# The command line and the router give this advice too.
 FOR_PRIORITIES: Final = "Every queue has priorities, and 0 is first, where RabbitMQ has it last. Turn yours round."
 FOR_POOLS: Final = "Executors are processes. For many steps at once, give a task concurrency=, as in concurrency=100."
 FOR_SCHEDULERS: Final = "The entries are those of beat_schedule and add_periodic_task, and no others would be sent."
@@ -97,12 +100,12 @@ REFUSED: Final = {
     "broker_login_method": Refusal(_is_one_of("PLAIN", "AMQPLAIN"), "Put a user and a password into broker_url."),
     "broker_password": Refusal(_url_has("password", "guest"), _IN_THE_URL),
     "broker_port": Refusal(_url_has("port", "5672", "6379"), _IN_THE_URL),
-    "broker_read_url": Refusal(_is_the_broker, _ONE_BROKER),
+    "broker_read_url": Refusal(_is_the_broker, "Senders and workers share one broker_url."),
     "broker_transport": Refusal(lambda value, broker: not value or f"{value}://" in f"py{broker}", _IN_THE_URL),
     "broker_use_ssl": Refusal(_is_off, _FOR_TLS),
     "broker_user": Refusal(_url_has("username", "guest"), _IN_THE_URL),
     "broker_vhost": Refusal(_url_has("path", "/"), _IN_THE_URL),
-    "broker_write_url": Refusal(_is_the_broker, _ONE_BROKER),
+    "broker_write_url": Refusal(_is_the_broker, "Senders and workers share one broker_url."),
     "redis_backend_use_ssl": Refusal(_is_off, _FOR_TLS),
     "security_cert_store": Refusal(_is_off, _FOR_SIGNING),
     "security_certificate": Refusal(_is_off, _FOR_SIGNING),

@@ -155,16 +155,7 @@ class ResultSet:
             >>> ResultSet([add.s(1, 2).apply()]).successful()
             True
         """
-        return all(handle.successful() for handle in self.results)
-
-    def failed(self) -> bool:
-        """Whether any has failed.
-
-        Example:
-            >>> ResultSet([add.s(1, 2).apply(), fail.apply()]).failed()
-            True
-        """
-        return any(handle.failed() for handle in self.results)
+        return self.completed_count() == len(self.results)
 
     def completed_count(self) -> int:
         """How many have succeeded.
@@ -174,6 +165,15 @@ class ResultSet:
             1
         """
         return sum(handle.successful() for handle in self.results)
+
+    def failed(self) -> bool:
+        """Whether any has failed.
+
+        Example:
+            >>> ResultSet([add.s(1, 2).apply(), fail.apply()]).failed()
+            True
+        """
+        return any(handle.failed() for handle in self.results)
 
     def revoke(self, *, terminate: bool = False, signal: Any = None) -> None:
         """Stop each, as its own `revoke` does.
