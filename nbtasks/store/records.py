@@ -15,6 +15,7 @@ class RunStatus(IntEnum):
     ACTIVE = 1  # also once every step has ended
     PAUSED = 2  # being resumed: outcomes are refused for now
     CANCELLED = 3
+    HELD = 4  # waits for its sender's database to commit; see `contract.runs.holding`
 
 
 class EventKind(IntEnum):
@@ -38,6 +39,7 @@ STAGING: Final = RunStatus.STAGING
 ACTIVE: Final = RunStatus.ACTIVE
 PAUSED: Final = RunStatus.PAUSED
 CANCELLED: Final = RunStatus.CANCELLED
+HELD: Final = RunStatus.HELD
 
 # Plain integers, since an executor's journal writes notes with `marshal`, which takes no enums.
 STATES: Final = EventKind.STATES.value

@@ -121,6 +121,10 @@ class BrokeredStore:
         self._store.unpause(run, token, owner, context)
         self._announce_run(run, self._due(again=True))
 
+    def release(self, run: str, owner: str, context: str) -> None:
+        self._store.release(run, owner, context)
+        self._announce_run(run, self._due(again=True))
+
     def prune(self, run: str, head: int, numbers: Sequence[int]) -> bool:
         """What follows the group may be ready now."""
         is_pruned = self._store.prune(run, head, numbers)

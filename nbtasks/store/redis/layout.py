@@ -129,14 +129,14 @@ def unpack_definition(definition: bytes | None) -> tuple[str, bytes]:
     return call.decode(errors="replace"), args
 
 
-def plan_fields(plan: Plan, listener: bytes = b"") -> Iterator[bytes]:
-    """Field, value, field, value... for a plan's steps as STAGED, with a listener on its head."""
+def plan_fields(plan: Plan, listener: bytes = b"", state: int = STAGED) -> Iterator[bytes]:
+    """Field, value, field, value... for a plan's steps in this state, with a listener on its head."""
     capped: set[str] = set()
     for number, step in enumerate(plan.steps, plan.first):
         field = b"%06x" % number
         successors = step_ids(step.next) if len(step.next) <= NARROW else WIDE.encode()
         numbers = _STEP.pack(
-            STAGED, step.flags, step.waits, NO_CAUSE, step.floor, step.uses, 0, 0, 0, step.priority, step.source,
+            state, step.flags, step.waits, NO_CAUSE, step.floor, step.uses, 0, 0, 0, step.priority, step.source,
             0, 0, 0, step.delay, step.eta, step.interval,
         )  # fmt: skip
         listeners = listener if number == plan.head else b""

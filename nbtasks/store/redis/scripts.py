@@ -35,6 +35,7 @@ GROUPS: Final = (
     Group(MAKES_ROOM, "reading", "ready listen_to_step listen_to_log listen_to_runs"),
     Group(MAKES_ROOM, "steering", "cancel revoke prune purge set_interval set_cap"),
     Group(MAKES_ROOM, "entries housekeeping", "drain delete forget keep due review delete_entries discard_uploads"),
+    Group(MAKES_ROOM, "entries sending housekeeping holding", "renew_holds lapsed_holds release discard"),
     Group(MAKES_ROOM, "claims leases", "heartbeat workers leases retire"),
     Group(MAKES_ROOM, "backlogs", "backlogs wake"),
     Group(MAKES_ROOM, "mail", "post collect"),

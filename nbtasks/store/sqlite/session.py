@@ -4,12 +4,13 @@ SQLite is only ever entered inside `no_fork()`, so a child inherits none of its 
 """
 
 import contextlib
+import math
 import os
 import socket
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Final
 
@@ -33,6 +34,7 @@ class Session:
     def __init__(self, path: Path) -> None:
         self.pid = os.getpid()
         self.folder = path.parent
+        self._patience = math.inf
         self.db, self.wake_socket = _open(path)
         self.close = weakref.finalize(self, _close, self.db, self.pid, threading.get_ident(), no_fork())
         self.close.atexit = False  # a script still waits for its runs at exit
@@ -57,11 +59,20 @@ class Session:
                 try:
                     return self.db.execute(sql, parameters).fetchall()
                 except apsw.Error as error:
-                    if not isinstance(error, apsw.BusyError) or waited > LOCK_TIMEOUT:
+                    if not isinstance(error, apsw.BusyError) or waited > min(LOCK_TIMEOUT, self._patience):
                         raise self.explain(error) from error
             time.sleep(pause)
             waited += pause
             pause = min(pause * 1.3, 0.002)
+
+    @contextlib.contextmanager
+    def waiting_at_most(self, seconds: float) -> Iterator[None]:
+        """Give up on a lock sooner than usual."""
+        self._patience = seconds
+        try:
+            yield
+        finally:
+            self._patience = math.inf
 
     def explain(self, error: apsw.Error | OSError) -> Exception:
         return explain(error, self.folder, self.db.system_errno)

@@ -9,7 +9,7 @@ from nbtasks.core.plan import DELAYED, QUEUED, SUCCESS
 from nbtasks.exceptions import UnknownResultError
 from nbtasks.store.contract.runs.reading import Reading
 from nbtasks.store.pieces import WIDE, pieces
-from nbtasks.store.records import ANY_STEP, NEEDS_MARK, STAGING, Event, Ready, Record, Run, RunPage, Shape, Value
+from nbtasks.store.records import ANY_STEP, HELD, NEEDS_MARK, STAGING, Event, Ready, Record, Run, RunPage, Shape, Value
 from nbtasks.store.sqlite.base import LONGEST_SLEEP, SQLiteBase
 from nbtasks.store.sqlite.transaction import EVENT_BITS, NUMBER, STEP_BITS, marks
 
@@ -32,7 +32,8 @@ class SQLiteReading(SQLiteBase, Reading):
         if owner is None:
             rows = self._rows(f"{RUNS} ORDER BY key DESC LIMIT ?", limit)
         else:
-            rows = self._rows(f"{RUNS} AND owner = ? AND open > 0 ORDER BY key DESC LIMIT ?", owner, limit)
+            query = f"{RUNS} AND owner = ? AND open > 0 AND status != {HELD} ORDER BY key DESC LIMIT ?"
+            rows = self._rows(query, owner, limit)
         return [Run._make(row) for row in rows]
 
     def older_runs(self, cursor: float, limit: int) -> RunPage:

@@ -20,7 +20,7 @@ from nbtasks.exceptions import ResumeError, UnknownResultError
 from nbtasks.store.contract.runs.steering import Steering
 from nbtasks.store.deferred import Deferred
 from nbtasks.store.pieces import PIECE, pieces
-from nbtasks.store.records import ACTIVE, ANY_STEP, PAUSED, RESUMED, STAGING, Change
+from nbtasks.store.records import ACTIVE, ANY_STEP, HELD, PAUSED, RESUMED, STAGING, Change
 from nbtasks.store.sqlite.blobs import release_blobs
 from nbtasks.store.sqlite.deferred import cancel, do_deferred, visit_all
 from nbtasks.store.sqlite.runs.housekeeping import SQLiteHousekeeping
@@ -34,7 +34,7 @@ class SQLiteSteering(SQLiteHousekeeping, Steering):
     def cancel(self, run: str) -> None:
         with self._change() as tx:
             row = tx.run(run)
-            if row and row.open and row.status in (ACTIVE, PAUSED):
+            if row and row.open and row.status in (ACTIVE, PAUSED, HELD):
                 cancel(tx, row)
         self._finish_deferred()
 
