@@ -28,5 +28,5 @@ class Housekeeping(ABC):
 
         It deletes expired runs with their blobs, entries and fixed ids, what dead senders left STAGING,
         and old mail. A run with open steps expires only if it has an owner and that owner is gone, and a
-        kept run never does.
+        kept or HELD run never does.
         """

@@ -15,8 +15,8 @@ class Sending(ABC):
     def submit(self, run: NewRun, plan: Plan) -> None:
         """Write a run and settle its steps that wait for nothing. It is seen whole or not at all.
 
-        A run whose id is already there is left alone. A fixed id that another run has raises
-        `DuplicateIdError`, and nothing is sent.
+        A run whose id is already there is left alone, except that a HELD one becomes ACTIVE. A fixed id that
+        another run has raises `DuplicateIdError`, and nothing is sent.
         """
 
     @abstractmethod

@@ -27,9 +27,10 @@ end
 local function delete_piece(id)
   local run = run_of(id)
   if run and run.updated > 0 then
-    if run.open > 0 and run.status ~= STAGING then
+    if run.open > 0 and run.status ~= STAGING and run.status ~= HELD then
       defer(run, SWEEP, 0, run.size - 1) -- takes its tickets out of the lanes
     end
+    end_hold(run)
     run.status, run.updated, run.dirty = STAGING, 0, true
     call('ZREM', prefix .. 'runs', id)
     call('ZADD', prefix .. 'reviews', 0, id)
@@ -137,6 +138,7 @@ end
 local function review(id, gone_owner)
   local run = run_of(id)
   if not run then
+    call('ZREM', prefix .. 'held', id)
     return delete_piece(id)
   end
   local keep = (run.failed > 0 or run.open > 0) and run.keep_failure or run.keep_success
@@ -145,6 +147,8 @@ local function review(id, gone_owner)
     if time <= now then
       cancel(run)
     end
+  elseif run.status == HELD then
+    time = now + GRACE_PERIOD
   elseif run.status ~= STAGING and call('HEXISTS', run.key, 'k') == 1 then
     time = math.huge
   elseif run.status ~= STAGING and run.open > 0 and (run.owner == '' or run.owner ~= gone_owner) then

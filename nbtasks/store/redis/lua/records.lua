@@ -20,6 +20,7 @@
 --   owned:<id>          zset    the blobs, fixed ids, entries and name that go with a run, scored by step
 --   runs, open:<owner>  zset    all runs, and those with open steps, by creation
 --   named:<name>        zset    the runs that a user gave this name, by creation
+--   held                zset    HELD runs, by when their holds lapse
 --   reviews             zset    runs, by when housekeeping has to look at them
 --   lane:<lane>         zset    tickets of QUEUED steps, by priority and run; a ticket is due time, run id and step
 --   needs-lanes:<lane>  set     the lanes for needs beside that one, which have tickets
@@ -105,7 +106,7 @@ local function new_run(id, ok, status, has_output, head, size, total, open, fail
     id = id, key = prefix .. 'run:' .. id, status = status, has_output = has_output, head = head, size = size,
     total = total, open = open, failed = failed, events = events, deferred = deferred, bytes = bytes, created = created,
     updated = updated, keep_success = keep_success, keep_failure = keep_failure, owner = owner, pauser = pauser,
-    listeners = listeners, listed = status ~= STAGING and open > 0 and owner, steps = {}, changed = {},
+    listeners = listeners, listed = status ~= STAGING and status ~= HELD and open > 0 and owner, steps = {}, changed = {},
     fields = {}, moves = {}, scores = {},
   }
   return runs[id]
@@ -131,8 +132,15 @@ local function defer(run, kind, first, last)
   call('RPUSH', prefix .. 'chores', cmsgpack.pack(run.id, kind, first, last))
 end
 
+local function end_hold(run)
+  if run.status == HELD then
+    call('ZREM', prefix .. 'held', run.id)
+  end
+end
+
 local function cancel(run)
-  if run.status == ACTIVE or run.status == PAUSED then
+  if run.status == ACTIVE or run.status == PAUSED or run.status == HELD then
+    end_hold(run)
     run.status = CANCELLED
     touch(run)
     defer(run, SWEEP, 0, run.size - 1)
@@ -251,7 +259,7 @@ local function save(run)
     fields[count + 1], fields[count + 2], count = field, value, count + 2
   end
   call_with('HSET', run.key, fields)
-  local listed = run.status ~= STAGING and run.open > 0 and run.owner
+  local listed = run.status ~= STAGING and run.status ~= HELD and run.open > 0 and run.owner
   if run.listed and run.listed ~= listed then
     call('ZREM', prefix .. 'open:' .. run.listed, run.id)
   end

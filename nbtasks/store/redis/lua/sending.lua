@@ -55,6 +55,7 @@ local function write_parcel(run, parcel)
 end
 
 local function activate(run)
+  end_hold(run)
   run.status = ACTIVE
   touch(run)
   call('ZADD', prefix .. 'runs', run.created, run.id)
@@ -64,6 +65,17 @@ local function activate(run)
   else
     defer(run, OPEN, 0, run.size - 1)
   end
+end
+
+-- Shows a run that is all written: with a lease as HELD, and with 0 as sent.
+local function show(run, lease)
+  if lease == 0 then
+    return activate(run)
+  end
+  run.status = HELD
+  touch(run)
+  call('ZADD', prefix .. 'runs', run.created, run.id)
+  call('ZADD', prefix .. 'held', now + lease, run.id)
 end
 
 -- A run that is about to be written to. One that is being deleted has `updated` at zero.
@@ -78,9 +90,12 @@ end
 -- Returns the run's status, whether it is new, and how much deferred work it has.
 function operations.submit()
   local id, name, owner, context = take(), take(), take(), take()
-  local head, size, keep_success, keep_failure, is_whole, is_named = unpack(cmsgpack.unpack(take()))
+  local head, size, keep_success, keep_failure, is_whole, is_named, lease = unpack(cmsgpack.unpack(take()))
   local run = run_of(id)
   if run then
+    if run.status == HELD and lease == 0 then
+      activate(run)
+    end
     return run.updated == 0 and refuse('given up') or {run.status, 0, run.deferred}
   end
   local parcel, detail = take_parcel(id)
@@ -99,7 +114,7 @@ function operations.submit()
   local keep = min(keep_success, keep_failure)
   call('ZADD', prefix .. 'reviews', now + (is_whole and keep or min(keep, GRACE_PERIOD)), id)
   if is_whole then
-    activate(run)
+    show(run, lease)
   end
   return {run.status, 1, run.deferred}
 end
@@ -115,7 +130,7 @@ end
 function operations.activate()
   local run = growing_run()
   if run and run.status == STAGING then
-    activate(run)
+    show(run, tonumber(take()))
   end
 end
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, Final
 
-from nbtasks.core.plan import NO_STEP, Plan
+from nbtasks.core.plan import NO_STEP, STAGED, WAITING, Plan
 from nbtasks.exceptions import DuplicateIdError, UnknownResultError
 from nbtasks.store.contract.runs.sending import Sending
 from nbtasks.store.pieces import PIECE, pieces, pieces_by_size
@@ -30,6 +30,10 @@ class RedisSending(RedisHousekeeping, RedisReading, Sending):
     """A write that is refused leaves nothing behind. The scripts are in lua/sending.lua."""
 
     def submit(self, run: NewRun, plan: Plan) -> None:
+        self._write(run, plan, 0)
+
+    def _write(self, run: NewRun, plan: Plan, lease: float) -> None:
+        """With a lease the run is HELD, and with 0 it is sent."""
         try:
             self._check_room(size_of_steps(plan), plan.blobs)
         except FullError:
@@ -37,11 +41,12 @@ class RedisSending(RedisHousekeeping, RedisReading, Sending):
                 self._delete(run.id)
                 raise
         session = self._server.session()
-        fields = plan_fields(plan, session.waiter)  # the sender's thread is the likeliest to wait for the result
+        state = WAITING if lease else STAGED
+        fields = plan_fields(plan, session.waiter, state)  # the sender's thread is the likeliest to wait for the result
         first = list(islice(fields, PARCEL + 2))
         is_whole = len(first) <= PARCEL and len(plan.fixed_ids) + len(plan.blobs) <= PIECE
         keeps = run.keep_success or math.inf, run.keep_failure or math.inf
-        numbers = pack([plan.head, len(plan.steps), *keeps, is_whole, run.is_named])
+        numbers = pack([plan.head, len(plan.steps), *keeps, is_whole, run.is_named, lease])
         words = name(run.id), name(run.name), name(run.owner), run.context.encode(), numbers
         if is_whole:
             status, is_new, deferred = self._send("submit", words, plan.fixed_ids.items(), plan.blobs, first)
@@ -49,14 +54,14 @@ class RedisSending(RedisHousekeeping, RedisReading, Sending):
             status, is_new, deferred = self._send("submit", words)
         if status == STAGING:
             try:
-                self._stage(run.id, plan, session.waiter)
-                self._call("activate", name(run.id))
+                self._stage(run.id, plan, session.waiter, state)
+                self._call("activate", name(run.id), b"%r" % lease)
             except REFUSALS:
                 self._delete(run.id)
                 raise
         if deferred or status == STAGING:
             self._finish_deferred()
-        if is_new:
+        if is_new and not lease:
             session.expects = run.id, plan.head, time.monotonic() + GRACE_PERIOD / 10
 
     def reserve(self, run: str, count: int) -> int:
@@ -64,7 +69,7 @@ class RedisSending(RedisHousekeeping, RedisReading, Sending):
 
     def stage(self, run: str, plan: Plan) -> None:
         self._check_room(size_of_steps(plan), plan.blobs)
-        self._stage(run, plan, b"")
+        self._stage(run, plan, b"", STAGED)
 
     def extend(self, run: str, plan: Plan, growths: Sequence[Growth]) -> bool:
         self.stage(run, plan)
@@ -83,11 +88,11 @@ class RedisSending(RedisHousekeeping, RedisReading, Sending):
         self._check_room(0, blobs)
         self._put_blobs(run, step, blobs)
 
-    def _stage(self, run: str, plan: Plan, listener: bytes) -> None:
+    def _stage(self, run: str, plan: Plan, listener: bytes, state: int) -> None:
         for fixed_ids in pieces(list(plan.fixed_ids.items())):
             self._send("stage", [name(run)], fixed_ids)
         self._put_blobs(run, NO_STEP, plan.blobs)
-        fields = plan_fields(plan, listener)
+        fields = plan_fields(plan, listener, state)
         while some := list(islice(fields, PARCEL)):
             self._send("stage", [name(run)], fields=some)
 

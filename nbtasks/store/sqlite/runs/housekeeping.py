@@ -8,7 +8,7 @@ from nbtasks.core.plan import FORGOTTEN, THROTTLED
 from nbtasks.exceptions import UnknownResultError
 from nbtasks.store.contract.runs.housekeeping import Housekeeping
 from nbtasks.store.pieces import PIECE
-from nbtasks.store.records import PAUSED, STAGING
+from nbtasks.store.records import HELD, PAUSED, STAGING
 from nbtasks.store.sqlite import turns
 from nbtasks.store.sqlite.base import SQLiteBase
 from nbtasks.store.sqlite.blobs import release_blobs
@@ -41,7 +41,8 @@ class SQLiteHousekeeping(SQLiteBase, Housekeeping):
                     drop_value(tx, row, number)
             else:
                 tx.sql(
-                    "UPDATE runs SET keep_success = ?, keep_failure = ?, kept = 0, review = 0 WHERE key = ?",
+                    "UPDATE runs SET keep_success = ?, keep_failure = ?, kept = 0,"
+                    f" review = iif(status = {HELD}, review, 0) WHERE key = ?",
                     (FORGET, FORGET, row.key),
                 )
         if number is None and not row.open:
@@ -54,13 +55,13 @@ class SQLiteHousekeeping(SQLiteBase, Housekeeping):
             if row is None or row.status == STAGING:
                 raise UnknownResultError(f"The store has no run {run}.")
             has_changed = tx.changes("UPDATE runs SET kept = ?1 WHERE key = ?2 AND kept != ?1", (is_kept, row.key))
-            if has_changed and not is_kept and row.status != PAUSED:
+            if has_changed and not is_kept and row.status not in (PAUSED, HELD):
                 times = tx.row("SELECT keep_success, keep_failure FROM runs WHERE key = ?", (row.key,))
                 tx.sql("UPDATE runs SET review = ? WHERE key = ?", (first_review(tx.now, *times), row.key))
 
     def tidy(self, owner_is_gone: Callable[[str], bool]) -> bool:
         now = self._clock()
-        due = self._rows("SELECT key FROM runs WHERE review <= ? ORDER BY review LIMIT 20", now)
+        due = self._rows(f"SELECT key FROM runs WHERE review <= ? AND status != {HELD} ORDER BY review LIMIT 20", now)
         with self._change() as tx:
             for (key,) in due:
                 run = tx.run(key)
@@ -109,7 +110,7 @@ class SQLiteHousekeeping(SQLiteBase, Housekeeping):
         [(review, updated, keep_success, keep_failure, is_kept)] = tx.sql(
             "SELECT review, updated, keep_success, keep_failure, kept FROM runs WHERE key = ?", (run.key,)
         )
-        if review > tx.now:
+        if review > tx.now or run.status == HELD:
             return
         if is_kept:
             keep_success = keep_failure = math.inf

@@ -21,7 +21,7 @@ from nbtasks.exceptions import DuplicateIdError, StoreUnavailableError
 from nbtasks.store.contract.runs.sending import Sending
 from nbtasks.store.deferred import Deferred
 from nbtasks.store.pieces import NARROW, PIECE, WIDE, pieces
-from nbtasks.store.records import ACTIVE, GROWN, STAGING, Growth, NewRun, lane
+from nbtasks.store.records import ACTIVE, GROWN, HELD, STAGING, Growth, NewRun, lane
 from nbtasks.store.sqlite.deferred import do_deferred
 from nbtasks.store.sqlite.runs.housekeeping import SQLiteHousekeeping, first_review
 from nbtasks.store.sqlite.transaction import STEP_BITS, RunRow, Transaction
@@ -34,21 +34,7 @@ class SQLiteSending(SQLiteHousekeeping, Sending):
     """A large run is written in pieces as STAGING, and shown once it is whole."""
 
     def submit(self, run: NewRun, plan: Plan) -> None:
-        self._blobs.check_size(plan.blobs)
-        if len(plan.steps) + len(plan.blobs) > AT_ONCE:
-            self._submit_in_pieces(run, plan)
-            return
-        with self._blobs.drafts(plan.blobs) as drafts, self._change() as tx:
-            key = self._add_run(tx, run, plan, ACTIVE)
-            if key is None:
-                return
-            self._add_fixed_ids(tx, key, list(plan.fixed_ids.items()))
-            self._blobs.keep(tx, key, NO_STEP, plan.blobs, drafts)
-            unsettled = self._add_steps(tx, key, 0, plan.steps, run.owner)
-            if unsettled:
-                tx.defer(self._row(tx, run.id), Deferred.REOPEN, 0, len(plan.steps) - 1)
-        if unsettled:
-            self._finish_deferred()
+        self._write(run, plan, 0)
 
     def reserve(self, run: str, count: int) -> int:
         with self._change() as tx:
@@ -57,14 +43,7 @@ class SQLiteSending(SQLiteHousekeeping, Sending):
         return int(size) - count
 
     def stage(self, run: str, plan: Plan) -> None:
-        for fixed_ids in pieces(list(plan.fixed_ids.items()), AT_ONCE):
-            with self._change() as tx:
-                self._add_fixed_ids(tx, self._growing(tx, run).key, fixed_ids)
-        self.put_blobs(run, NO_STEP, plan.blobs)
-        for start in range(0, len(plan.steps), AT_ONCE):
-            with self._change() as tx:
-                steps = plan.steps[start : start + AT_ONCE]
-                self._add_steps(tx, self._growing(tx, run).key, plan.first + start, steps, None)
+        self._stage(run, plan, STAGED)
 
     def extend(self, run: str, plan: Plan, growths: Sequence[Growth]) -> bool:
         self.stage(run, plan)
@@ -100,30 +79,73 @@ class SQLiteSending(SQLiteHousekeeping, Sending):
             with self._blobs.drafts(some) as drafts, self._change() as tx:
                 self._blobs.keep(tx, self._growing(tx, run).key, step, some, drafts)
 
-    def _submit_in_pieces(self, run: NewRun, plan: Plan) -> None:
+    def _write(self, run: NewRun, plan: Plan, lease: float) -> None:
+        """With a lease the run is HELD, and with 0 it is sent."""
+        self._blobs.check_size(plan.blobs)
+        if len(plan.steps) + len(plan.blobs) > AT_ONCE:
+            self._write_in_pieces(run, plan, lease)
+            return
+        unsettled = False
+        with self._blobs.drafts(plan.blobs) as drafts, self._change() as tx:
+            key = self._add_run(tx, run, plan, HELD if lease else ACTIVE, lease)
+            if key is not None:
+                self._add_fixed_ids(tx, key, list(plan.fixed_ids.items()))
+                self._blobs.keep(tx, key, NO_STEP, plan.blobs, drafts)
+                unsettled = self._add_steps(tx, key, 0, plan.steps, WAITING, None if lease else run.owner)
+                if unsettled:
+                    tx.defer(self._row(tx, run.id), Deferred.REOPEN, 0, len(plan.steps) - 1)
+            elif not lease and self._row(tx, run.id).status == HELD:
+                self._activate(tx, self._row(tx, run.id))
+                unsettled = True
+        if unsettled:
+            self._finish_deferred()
+
+    def _write_in_pieces(self, run: NewRun, plan: Plan, lease: float) -> None:
         with self._change() as tx:
-            self._add_run(tx, run, plan, STAGING)
-            if self._row(tx, run.id).status != STAGING:
-                return
-        try:
-            self.stage(run.id, plan)
-        except (DuplicateIdError, KeyError):
-            self._delete(run.id)
-            raise
+            self._add_run(tx, run, plan, STAGING, 0)
+            status = self._row(tx, run.id).status
+        if status == STAGING:
+            try:
+                self._stage(run.id, plan, WAITING if lease else STAGED)
+            except (DuplicateIdError, KeyError):
+                self._delete(run.id)
+                raise
+        elif status != HELD:
+            return
         with self._change() as tx:
             row = self._growing(tx, run.id)
-            if row.status == STAGING:
-                row.status, row.dirty = ACTIVE, True
-                tx.defer(row, Deferred.OPEN, 0, len(plan.steps) - 1)
+            if lease and row.status == STAGING:
+                row.status, row.dirty = HELD, True
+                tx.sql("UPDATE runs SET review = ? WHERE key = ?", (tx.now + lease, row.key))
+            elif not lease and row.status in (STAGING, HELD):
+                self._activate(tx, row)
         self._finish_deferred()
 
-    def _add_run(self, tx: Transaction, run: NewRun, plan: Plan, status: int) -> int | None:
+    def _stage(self, run: str, plan: Plan, state: int) -> None:
+        for fixed_ids in pieces(list(plan.fixed_ids.items()), AT_ONCE):
+            with self._change() as tx:
+                self._add_fixed_ids(tx, self._growing(tx, run).key, fixed_ids)
+        self.put_blobs(run, NO_STEP, plan.blobs)
+        for start in range(0, len(plan.steps), AT_ONCE):
+            with self._change() as tx:
+                steps = plan.steps[start : start + AT_ONCE]
+                self._add_steps(tx, self._growing(tx, run).key, plan.first + start, steps, state, None)
+
+    def _activate(self, tx: Transaction, run: RunRow) -> None:
+        """Start a run whose steps are all written. Deferred work may be left."""
+        run.status, run.dirty = ACTIVE, True
+        times = tx.row("SELECT keep_success, keep_failure FROM runs WHERE key = ?", (run.key,))
+        tx.sql("UPDATE runs SET review = ? WHERE key = ?", (first_review(tx.now, *times), run.key))
+        tx.defer(run, Deferred.OPEN, 0, run.total - 1)
+        do_deferred(tx)  # most often that is all of it, which saves a change
+
+    def _add_run(self, tx: Transaction, run: NewRun, plan: Plan, status: int, lease: float) -> int | None:
         """Returns its key, or None if it is there already."""
         size = len(plan.steps)
-        if status == STAGING:
-            review = tx.now + GRACE_PERIOD
-        else:
+        if status == ACTIVE:
             review = first_review(tx.now, run.keep_success, run.keep_failure)
+        else:
+            review = tx.now + (lease or GRACE_PERIOD)
         # The sender's thread is the likeliest to wait for the result, so it listens from the start.
         is_new = tx.changes(
             "INSERT OR IGNORE INTO runs (id, name, owner, context, keep_success, keep_failure, named, kept, status,"
@@ -177,10 +199,11 @@ class SQLiteSending(SQLiteHousekeeping, Sending):
             ):
                 raise DuplicateIdError(f"The id {fixed_id!r} was sent before. Send a clone(), which drops fixed ids.")
 
-    def _add_steps(self, tx: Transaction, key: int, first: int, steps: Sequence[Step], owner: str | None) -> bool:
-        """STAGED with no owner given, or else queued where ready. Says whether any is left to settle."""
+    def _add_steps(
+        self, tx: Transaction, key: int, first: int, steps: Sequence[Step], first_state: int, owner: str | None
+    ) -> bool:
+        """With an owner, those that are ready are queued instead. Says whether any is left to settle."""
         rows, unsettled = [], False
-        first_state = STAGED if owner is None else WAITING
         for step_key, step in enumerate(steps, (key << STEP_BITS) + first):
             state, lane_name, due = first_state, "", 0.0
             if owner is not None and not step.waits:
