@@ -472,7 +472,7 @@ class App(current.Shown):
         Args:
             limit: The most to return.
             name: Only those with this name. It may have * and ? in it.
-            state: Only those that are "running", "interrupted", "done", "failed" or "cancelled".
+            state: Only those that are "running", "interrupted", "in doubt", "done", "failed" or "cancelled".
             entry: Only the ticks of the schedule entry with this name.
 
         Example:

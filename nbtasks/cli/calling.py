@@ -135,7 +135,7 @@ def _marks(row: dict[str, Any]) -> str:
 @click.option("-w", "--wait", is_flag=True, help="Print its result instead of its id.")
 @app_options
 def resume(id: str, stale: bool | None, allow_failures: bool, wait: bool) -> None:
-    """Run again what failed, was cancelled or was interrupted. ID may be a run's name.
+    """Run again what failed, was cancelled or was interrupted, or send a run in doubt. ID may be a run's name.
 
     With no broker and no --wait, the run is detached: local workers stay until it ends.
     """

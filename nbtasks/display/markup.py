@@ -32,7 +32,7 @@ def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
     """`name` may carry classes, as in "div.one.two". An underscore in an attribute's name becomes a hyphen."""
     name, *classes = name.split(".")
     if classes:
-        attributes["class"] = " ".join(f"nbt-{one}" for one in classes if one)
+        attributes["class"] = " ".join(f"nbt-{one.replace(' ', '-')}" for one in classes if one)
     written = "".join(_attribute(key, value) for key, value in attributes.items() if value is not None)
     if name in ("img", "input"):
         return Markup(f"<{name}{written}>")

@@ -5,6 +5,7 @@ import shlex
 from nbtasks.display import words
 from nbtasks.display.snapshot import RunningStep, RunSnapshot
 from nbtasks.display.words import counted
+from nbtasks.results import doubt
 
 
 def warnings(run: RunSnapshot) -> list[str]:
@@ -14,6 +15,8 @@ def warnings(run: RunSnapshot) -> list[str]:
         said.append(run.lost_system)
     elif run.state == "interrupted":
         said.append("The process that sent this run has ended, and its workers with it. Resume goes on here.")
+    elif run.state == "in doubt":
+        said.append(doubt.ADVICE)
     if run.lost_workers:
         advice = "Any worker takes them back: start one with nbtasks worker."
         if run.is_local:

@@ -50,7 +50,7 @@ def _when_taken(run: RunSnapshot, was_resumed: bool) -> Markup:
     taken, fetch = f"As of {words.moment(run.taken)}.", tag("code", phrases.fetch_line(run.id))
     if was_resumed:
         return tag("div.quiet", f"{taken} It was resumed since. For the outcome, run ", fetch)
-    if run.is_active or run.state == "interrupted":
+    if run.is_active or run.state in ("interrupted", "in doubt"):
         return tag("div.quiet", f"{taken} For the outcome, run ", fetch)
     if run.cache_hits:  # their ages are counted from then
         return tag("div.quiet", taken)
@@ -65,6 +65,8 @@ def live_title_html(run: RunSnapshot) -> Markup:
             action = join(_detach_html(run), " ", action)
     elif run.can_resume:
         action = button("Resume", {"do": "resume", "run": run.id}, "primary")
+        if run.state == "in doubt":
+            action = join(action, " ", button("Discard", {"do": "cancel", "run": run.id}, "corner"))
     return tag("div.heading.top", tag("b", run.name), " ", pill(run.state), " ", action)
 
 

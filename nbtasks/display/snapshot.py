@@ -92,7 +92,7 @@ class CurvesSnapshot:
 class RunSnapshot:
     id: str
     name: str
-    state: str  # running, stalled, interrupted, done, failed or cancelled
+    state: str  # running, stalled, interrupted, in doubt, done, failed or cancelled
     taken: float
     sent: float | None  # None after a resume, since its times then say little
     seconds: float | None  # how long it took, once it has ended

@@ -138,7 +138,7 @@ class SnapshotReader:
             is_local=bool(run.owner),
             is_detached=read_context(run.context).detached,
             lost_system=advice_on_interruption(run.context),
-            can_resume=tracker.state == "interrupted" or bool(run.failed and not run.open),
+            can_resume=tracker.state in ("interrupted", "in doubt") or bool(run.failed and not run.open),
             folded=tracker.folded,
             counts=tracker.counts,
             marks=tracker.marks(),

@@ -21,7 +21,7 @@ from nbtasks.results.needs_waits import NeedsWait, StepsWithNeeds, explain_wait,
 from nbtasks.results.reader import Reader
 from nbtasks.results.stored_steps import CachedSteps
 from nbtasks.store import records
-from nbtasks.store.records import Event, Record, Run, Shape
+from nbtasks.store.records import HELD, Event, Record, Run, Shape
 
 MARKS: Final = {plan.RAN_AGAIN: "ran again", plan.STALE: "older code", plan.CACHED: "cached"}
 _ANY_MARK: Final = sum(MARKS)
@@ -37,7 +37,7 @@ def states_of(connection: Connection, runs: Sequence[Run]) -> list[str]:
     states = []
     for run in runs:
         if connection.is_interrupted(run):
-            states.append("interrupted")
+            states.append("in doubt" if run.status == HELD else "interrupted")
         elif run.open:
             states.append("running")
         elif run.id in origins:

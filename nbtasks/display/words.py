@@ -13,6 +13,7 @@ from nbtasks.core.credentials import masked
 SIGNS: Final = {
     "done": "✓", "pruned": "⊘", "failed": "✕", "cancelled": "■", "skipped": "–", "running": "▸", "stalled": "!",
     "interrupted": "‖", "queued": "○", "throttled": "◔", "delayed": "◷", "waiting": "…", "unused": "·",
+    "in doubt": "?",
 }  # fmt: skip
 ENDED: Final = ("done", "pruned", "failed", "cancelled", "skipped", "unused")
 

@@ -9,6 +9,7 @@ outline       a run's nesting, worked out again from its steps
 waiting       `get()`'s wait
 completions   `as_completed`, which waits for many; `awaited` finds those of one run that have ended
 detaching     marking a run to outlive its sender, and telling which runs are to
+doubt         sends on commit whose sender was lost: what to say of them, and a worker's report
 listing       finding runs by name and by state
 members       a group's members, each with all of its steps; `metrics` reads what those have recorded
 needs_waits   what queued steps that have needs wait for

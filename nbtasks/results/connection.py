@@ -14,7 +14,7 @@ from nbtasks.results.pools import BrokerWorkers, WorkerPool
 from nbtasks.results.reader import Reader
 from nbtasks.store.contract import Store
 from nbtasks.store.opening import Address
-from nbtasks.store.records import DIGEST_KEY, Claim, Run, served_queues
+from nbtasks.store.records import DIGEST_KEY, HELD, Claim, Run, served_queues
 
 
 class Closable(Protocol):
@@ -76,6 +76,8 @@ class Connection:
 
     def is_interrupted(self, run: Run) -> bool:
         """Whether it has steps left, and the process that was seeing to them has ended."""
+        if run.status == HELD:  # it is in doubt
+            return run.id in self.store.lapsed_holds() or self.pool.is_abandoned(run, self.store)
         return bool(run.open) and (self.pool.is_abandoned(run, self.store) or self.lacks_a_dispatcher(run))
 
     def lost_steps(self, run: str) -> dict[int, str]:

@@ -22,7 +22,7 @@ from nbtasks.results.reader import Reader
 from nbtasks.results.reference import Place, ResultApp, StepReference
 from nbtasks.results.waiting import Wait
 from nbtasks.results.why import Explanation, explain
-from nbtasks.store.records import ATTEMPT, CHILD, OUTPUT, Record, Run, Value
+from nbtasks.store.records import ATTEMPT, CHILD, HELD, OUTPUT, Record, Run, Value
 
 R = TypeVar("R")
 
@@ -105,6 +105,8 @@ class AsyncResult(current.Shown, Generic[R]):
     def state(self) -> str:
         """PENDING, STARTED, RETRY, SUCCESS, FAILURE, REVOKED, PRUNED, IGNORED, INTERRUPTED, UNKNOWN, or its own.
 
+        A send on commit is IN_DOUBT if its sender was lost around the commit.
+
         Example:
             >>> run = add.delay(1, 2)
             >>> run.get()
@@ -120,8 +122,9 @@ class AsyncResult(current.Shown, Generic[R]):
         if record.state >= SUCCESS:
             origin = self._reference.reader.origin(record)
             return "IGNORED" if origin.state == plan.UNUSED else plan.State(origin.state).name
-        if self._reference.place.connection.is_interrupted(self._reference.reader.info()):
-            return "INTERRUPTED"
+        run = self._reference.reader.info()
+        if self._reference.place.connection.is_interrupted(run):
+            return "IN_DOUBT" if run.status == HELD else "INTERRUPTED"
         if record.state == plan.STARTED:
             return Progress.unpack(record.value, self._reference.reader.codec).state if record.value else "STARTED"
         if record.flags & plan.REPLACED:
@@ -563,6 +566,7 @@ class AsyncResult(current.Shown, Generic[R]):
         """Run again what failed, was cancelled, interrupted or skipped, with the code as it is defined now.
 
         That includes a cell's functions and classes inside the steps' arguments and the results that they are given.
+        A run that is in doubt is sent, as it was stored.
 
         Args:
             stale: True also runs finished steps whose code or data has changed, and False keeps them.

@@ -16,8 +16,8 @@ from nbtasks.store.records import Run
 
 PAGE: Final = 500
 NAMING: Final = " Names come from apply_async(name=...), and a schedule's are like 'report @ 2031-01-31 07:30:00'."
-STATES: Final = ("running", "interrupted", "done", "failed", "cancelled")
-HANDLES_STATES: Final = {"success": "done", "failure": "failed", "revoked": "cancelled"}
+STATES: Final = ("running", "interrupted", "in doubt", "done", "failed", "cancelled")
+HANDLES_STATES: Final = {"success": "done", "failure": "failed", "revoked": "cancelled", "in_doubt": "in doubt"}
 
 
 def _state(value: Any) -> str:
@@ -43,7 +43,7 @@ class RunFilter:
             pattern = self.name.replace("[", "[[]")  # a name may well have brackets
             runs = [run for run in runs if fnmatch.fnmatchcase(run.name, pattern)]
         if self.state:
-            is_open = self.state in ("running", "interrupted")
+            is_open = self.state in ("running", "interrupted", "in doubt")
             runs = [run for run in runs if bool(run.open) == is_open]
             states = current.display().states(connection, runs)
             runs = [run for run, state in zip(runs, states, strict=True) if state == self.state]

@@ -6,6 +6,7 @@ from typing import Final
 
 from nbtasks.core.plan import REVOKED
 from nbtasks.exceptions import CanvasError
+from nbtasks.results import doubt
 from nbtasks.results.connection import Connection
 from nbtasks.results.members import head_of_member, joins_of_callbacks, steps_of_member
 from nbtasks.store.records import Outcome
@@ -26,6 +27,7 @@ def revoke(connection: Connection, run: str, number: int, terminate: bool) -> No
 
 def revoke_steps(connection: Connection, run: str, number: int, terminate: bool) -> None:
     """Stop a step or a group, and skip what depends on it."""
+    doubt.refuse_if_held(connection.reader(run).info())
     numbers, abandoned = connection.reader(run).steps_of(number), _is_abandoned(connection, run)
     connection.store.revoke(run, numbers)
     if terminate or abandoned:
@@ -35,6 +37,7 @@ def revoke_steps(connection: Connection, run: str, number: int, terminate: bool)
 def prune(connection: Connection, run: str, number: int) -> bool:
     """Stop the member that this step is part of, in the nearest group around it. False if that has succeeded."""
     reader = connection.reader(run)
+    doubt.refuse_if_held(reader.info())
     head = head_of_member(reader, reader.record(number))
     if head is None:
         raise CanvasError(

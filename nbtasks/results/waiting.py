@@ -16,9 +16,10 @@ from nbtasks.core.plan import SUCCESS
 from nbtasks.core.quantities import Duration
 from nbtasks.core.settings import checked
 from nbtasks.exceptions import RunInterruptedError, StoreUnavailableError, TimeoutError
+from nbtasks.results import doubt
 from nbtasks.results.needs_waits import unmet_on_fleet
 from nbtasks.results.reference import StepReference
-from nbtasks.store.records import STATES, Event, Value, served_queues
+from nbtasks.store.records import HELD, STATES, Event, Value, served_queues
 
 REFRESH_EVERY: Final = 0.1  # seconds between looks at output and progress
 CHECK_EVERY: Final = 1.0  # and at whether anyone is left to do the work
@@ -164,7 +165,10 @@ class Wait:
             self._next_check = now + CHECK_EVERY
             self.connection.pool.keep_running()
             if self._is_interrupted():
-                advice = advice_on_interruption(self.connection.reader(self.run).info().context)
+                run = self.connection.reader(self.run).info()
+                if run.status == HELD:
+                    raise RunInterruptedError(f"Run {self.run} is in doubt. {doubt.ADVICE}")
+                advice = advice_on_interruption(run.context)
                 if advice:
                     raise RunInterruptedError(f"Run {self.run} was interrupted. {advice}")
                 raise RunInterruptedError(

@@ -22,7 +22,7 @@ from nbtasks.runs.fixes import Fixes
 from nbtasks.runs.resumed_snapshots import ResumedSnapshots
 from nbtasks.runs.staleness import CurrentCode, Difference
 from nbtasks.runs.stored_inputs import StoredInputs
-from nbtasks.store.records import GROWN, Change, Record, Run, is_reserved
+from nbtasks.store.records import GROWN, HELD, Change, Record, Run, is_reserved
 from nbtasks.tasks.registry import Registry
 
 logger = logging.getLogger("nbtasks")
@@ -39,6 +39,9 @@ def resume(
 ) -> None:
     store, info = connection.store, connection.reader(run).info()
     before = read_context(info.context)
+    if info.status == HELD:
+        _send_in_doubt(connection, info, before)
+        return
     if info.open and info.owner not in ("", connection.pool.owner_for(run)) and not connection.is_interrupted(info):
         if before.detached:
             raise ResumeError(f"Run {run} is still running, detached. Resume it once it has ended, or revoke() it.")
@@ -67,13 +70,29 @@ def resume(
         connection.pool.outlive_owner(run, store)
 
 
-def _new_context(connection: Connection, run: str, before: RunContext, code: CurrentCode) -> RunContext:
-    """The run stays in its folder and stays its notebook's. The rest of its environment is that of now."""
+def _send_in_doubt(connection: Connection, run: Run, before: RunContext) -> None:
+    """It goes as its sender wrote it, since that sender may yet come back and send it too."""
+    if not connection.is_interrupted(run):
+        raise ResumeError(f"Run {run.id} waits for a commit, and its sender is alive to send it. It needs no resume.")
+    _check_folder(connection, run.id, before)
+    context = dataclasses.replace(before, environment=connection.pool.environment_token(before.folder))
+    connection.store.release(run.id, connection.pool.owner_for(run.id), context.dumps())
+    connection.pool.start(run.id)
+    if before.detached:
+        connection.pool.outlive_owner(run.id, connection.store)
+
+
+def _check_folder(connection: Connection, run: str, before: RunContext) -> None:
     if connection.pool.is_local and before.folder and not os.path.isdir(before.folder):
         raise ResumeError(
             f"Run {run} was sent from the folder {before.folder}, where its steps look for their files, and that "
             "folder is gone. Put it back, or make that path a link to where it is now, and resume again."
         )
+
+
+def _new_context(connection: Connection, run: str, before: RunContext, code: CurrentCode) -> RunContext:
+    """The run stays in its folder and stays its notebook's. The rest of its environment is that of now."""
+    _check_folder(connection, run, before)
     if not before.notebook:
         before = dataclasses.replace(before, notebook=current.this_notebook(), notebook_marks=notebooks.marks())
     return dataclasses.replace(

@@ -9,7 +9,7 @@ from typing import Final
 
 from nbtasks.exceptions import StoreError, StoreUnavailableError
 from nbtasks.local.processes import WorkerConfig
-from nbtasks.results import owners
+from nbtasks.results import doubt, owners
 from nbtasks.store.contract import Store
 from nbtasks.worker import losses
 
@@ -39,6 +39,7 @@ class Housekeeper:
         self._after_beat = after_beat
         self._on_failure = on_failure
         self._tidy_error = ""
+        self._doubts = doubt.Reporter(store)
         self._wake = threading.Event()
         self._stopped = False
         self._renewed: set[str] = set()  # the holders of the last heartbeat
@@ -101,6 +102,7 @@ class Housekeeper:
                     logger.warning("Executor %s was lost; its steps are taken back.", expired.holder)
                 with contextlib.suppress(StoreUnavailableError):  # one paused run must not hold up the rest
                     losses.take_back(store, expired)
+            self._doubts.report()
         until = time.monotonic() + TIDY_TIME * lease / BEATS_PER_LEASE
         while (store.drain() | self._tidy()) and time.monotonic() < until:
             pass
