@@ -368,6 +368,8 @@ class Compiler:
             fields["json"] = as_json = self.packer.wants_json(option("serializer", "task_serializer"))
             if task:
                 fields.update(self._code_fields(task, self.packer))
+                if isinstance(task, RemoteTask):
+                    fields["foreign"] = fields["foreign"] | task._fields_of_send(options)
                 if around.join != NO_STEP:
                     self._names.setdefault(around.join, {})[name] = positional_names(task)
         flags = TRANSIENT if option("ignore_result", "task_ignore_result") else 0

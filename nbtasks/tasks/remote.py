@@ -18,3 +18,7 @@ class RemoteTask(Task[..., Any], ABC):
     @abstractmethod
     def _remote_fields(self) -> dict[str, Any]:
         """What its steps' calls hold in the place of code: JSON, for whatever serves that queue."""
+
+    def _fields_of_send(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """More of the same, which depend on a signature's options."""
+        return {}
