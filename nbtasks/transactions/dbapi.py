@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from nbtasks.exceptions import ConfigurationError
-from nbtasks.transactions.sends import Hold, Send, send_all
+from nbtasks.transactions.committing import committing, execute
+from nbtasks.transactions.sends import Enlist, Send, send_all
 
 C = TypeVar("C")
 
@@ -59,7 +60,7 @@ def transaction(connection: C) -> Iterator[C]:
     try:
         with contextlib.ExitStack() as stack:
             if not outer:
-                stack.enter_context(_outermost(connection))
+                stack.enter_context(_outermost(connection, block.sends))
             stack.enter_context(_savepoint(connection, len(outer)))
             yield connection
     except BaseException:
@@ -76,23 +77,24 @@ def transaction(connection: C) -> Iterator[C]:
 
 
 @contextlib.contextmanager
-def _outermost(connection: Any) -> Iterator[None]:
+def _outermost(connection: Any, sends: list[Send]) -> Iterator[None]:
     autocommit = getattr(connection, "autocommit", False) is True
     # sqlite3 begins only at the first write, and releasing a savepoint that was made before that would commit.
     if not getattr(connection, "in_transaction", not autocommit):
-        _execute(connection, "BEGIN")
+        execute(connection, "BEGIN")
     # In autocommit mode, only psycopg 3 heeds commit() and rollback().
     by_sql = autocommit and not hasattr(connection, "pgconn")
     try:
         yield
-        if by_sql:
-            _execute(connection, "COMMIT")
-        else:
-            connection.commit()
+        with committing(sends, connection):
+            if by_sql:
+                execute(connection, "COMMIT")
+            else:
+                connection.commit()
     except BaseException:
         with contextlib.suppress(Exception):  # a lost connection must not hide the first error
             if by_sql:
-                _execute(connection, "ROLLBACK")
+                execute(connection, "ROLLBACK")
             else:
                 connection.rollback()
         raise
@@ -102,11 +104,11 @@ def _outermost(connection: Any) -> Iterator[None]:
 def _savepoint(connection: Any, depth: int) -> Iterator[None]:
     """The outermost block has one too: releasing it fails where commit() would quietly have nothing to commit."""
     name = f"SAVEPOINT nbtasks_{depth}"
-    _execute(connection, name)
+    execute(connection, name)
     try:
         yield
         try:
-            _execute(connection, f"RELEASE {name}")
+            execute(connection, f"RELEASE {name}")
         except Exception as error:
             error.add_note(
                 "The transaction failed or was ended inside `with transaction(...)`, so its tasks were not sent. "
@@ -115,17 +117,12 @@ def _savepoint(connection: Any, depth: int) -> Iterator[None]:
             raise
     except BaseException:
         with contextlib.suppress(Exception):  # the block around this one will find the transaction broken
-            _execute(connection, f"ROLLBACK TO {name}")
-            _execute(connection, f"RELEASE {name}")
+            execute(connection, f"ROLLBACK TO {name}")
+            execute(connection, f"RELEASE {name}")
         raise
 
 
-def _execute(connection: Any, statement: str) -> None:
-    with contextlib.closing(connection.cursor()) as cursor:
-        cursor.execute(statement)
-
-
-def open_transaction(connection: Any) -> Hold | None:
+def open_transaction(connection: Any) -> Enlist | None:
     blocks = _open_blocks(connection)
     if len({id(block.connection) for block in blocks}) > 1:
         raise ConfigurationError(

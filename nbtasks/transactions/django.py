@@ -8,10 +8,11 @@ from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from nbtasks.exceptions import ConfigurationError, suggestion
-from nbtasks.transactions.sends import Commit, Hold, Send, send_all
+from nbtasks.transactions.committing import answers, committing, drop_for_failure
+from nbtasks.transactions.sends import Commit, Enlist, Send, send_all
 
 
-def open_transaction(alias: str | None) -> Hold | None:
+def open_transaction(alias: str | None) -> Enlist | None:
     if alias is not None and alias not in connections:
         raise ConfigurationError(f"Django's DATABASES has no alias {alias!r}.{suggestion(alias, connections)}")
     if not settings.configured:
@@ -31,7 +32,7 @@ def open_transaction(alias: str | None) -> Hold | None:
             f"Autocommit is off on the database {connection.alias!r}, so Django does not tell when it commits. "
             "Leave it on and use transaction.atomic(), or call delay() after your own commit."
         )
-    return functools.partial(_hold, connection)
+    return functools.partial(_enlist, connection)
 
 
 def _in_transaction(connection: Any) -> bool:
@@ -45,20 +46,36 @@ class _Hook:
         weakref.finalize(self, send._drop)  # Django tells of a rollback only by letting go of its hooks
 
     def __call__(self) -> None:
+        if not self.send._waiting:
+            return
         if self.commit:
             self.commit.attempt(self.send)
         else:  # called by a test, through captureOnCommitCallbacks
             send_all([self.send])
 
 
-def _hold(connection: Any, send: Send) -> None:
+def _enlist(connection: Any, send: Send) -> None:
+    connection.commit = functools.partial(_commit, connection)  # it has no hook for before a commit
     connection.run_and_clear_commit_hooks = functools.partial(_run_hooks, connection)
     connection.on_commit(_Hook(send))
 
 
+def _own_hooks(connection: Any) -> list[_Hook]:
+    return [hook for _, hook, _ in connection.run_on_commit if isinstance(hook, _Hook)]
+
+
+def _commit(connection: Any) -> None:
+    # Inside a block, Django refuses the commit, and the transaction goes on.
+    sends = [] if connection.in_atomic_block else [hook.send for hook in _own_hooks(connection)]
+    if sends and connection.vendor == "postgresql" and not answers(connection.connection):
+        drop_for_failure(sends)
+    with committing(sends, connection.connection):
+        type(connection).commit(connection)
+
+
 def _run_hooks(connection: Any) -> None:
     """In Django, a hook's error is either only logged or stops the later hooks. A lost send must do neither."""
-    hooks = [hook for _, hook, _ in connection.run_on_commit if isinstance(hook, _Hook)]
+    hooks = _own_hooks(connection)
     commit = Commit()
     for hook in hooks:
         hook.commit = commit
@@ -66,6 +83,5 @@ def _run_hooks(connection: Any) -> None:
         type(connection).run_and_clear_commit_hooks(connection)
     finally:
         for hook in hooks:
-            if hook.send._waiting:  # another hook raised, but the data is committed
-                hook()
+            hook()  # again, since another hook may have raised before its turn, and the data is committed
         commit.finish()

@@ -1,7 +1,7 @@
 """Sending once a database transaction has committed: what Django, SQLAlchemy and plain connections share."""
 
-import inspect
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final
 
 from nbtasks.canvas import Canvas
@@ -9,7 +9,10 @@ from nbtasks.exceptions import NotSentError, StoreUnavailableError
 from nbtasks.results import AsyncResult, reference_of
 from nbtasks.results.connection import Connection
 from nbtasks.runs.sender import Sender
+from nbtasks.store.records import CANCELLED
+from nbtasks.transactions.holds import Hold, note_reachable, one_try
 
+logger = logging.getLogger("nbtasks")
 NAMED_SENDS: Final = 5  # in an error's message
 
 
@@ -32,9 +35,12 @@ class Send:
         self._sender = sender
         self._prepared = sender.prepare(canvas)
         self._waiting = True
+        self._is_sent = False
+        self._was_refused = False
         # Copied, since an array may change before the commit.
         plan = self._prepared.plan
         plan.blobs = {digest: bytes(data) for digest, data in plan.blobs.items()}
+        self._hold = Hold(sender.connection, self._prepared)
         self.name = self._prepared.run.name
         self.handle = sender.handle(self._prepared)
         self._reference = reference_of(self.handle)
@@ -49,15 +55,66 @@ class Send:
             ...     return error.unsent[0].send()
         """
         self._waiting = False
-        self._sender.submit(self._prepared)
-        self._reference.unsent = None
+        if not self._is_sent:
+            try:
+                self._refuse_once_if_settled_by_another()
+                self._sender.submit(self._prepared)
+            finally:
+                self._hold.let_go()
+            self._is_sent, self._reference.unsent = True, None
+            note_reachable(self._sender.connection)
         return self.handle
 
+    def _refuse_once_if_settled_by_another(self) -> None:
+        """A run that someone has resumed is left alone by the store, but only for as long as the store has it."""
+        if self._was_refused or not self._hold.may_have_lapsed():
+            return
+        run = self._sender.connection.store.run(self._prepared.run.id)
+        if run and run.status == CANCELLED:
+            logger.warning("Run %s was revoked, though its data is committed. resume() sends it.", run.id)
+        if run is None:
+            self._was_refused = True
+            raise NotSentError(
+                "This process was out of touch for so long that the run was in doubt, and the store no longer has it. "
+                "Someone may have resumed it or discarded it."
+            )
+
+    def _store(self) -> None:
+        if self._waiting and not self._sender.connection.pool.is_eager:
+            self._hold.store()
+
     def _drop(self) -> None:
+        """Its transaction has ended with no word of a commit. This is safe in a finalizer."""
+        if not self._waiting:
+            return
+        self._waiting = False
+        if self._hold.is_stored:  # so the commit had begun
+            self._hold.let_go()
+            self._reference.unsent = None
+        else:
+            self._note_rollback()
+
+    def _discard(self) -> None:
         if self._waiting:
             self._waiting = False
+            self._note_rollback()
+            self._hold.discard()
+
+    def _note_rollback(self) -> None:
+        self._reference.dropped = True
+        self._reference.unsent = f"{self.name} was not sent, because its transaction was rolled back."
+
+    def _doubt(self) -> None:
+        if not self._waiting:
+            return
+        self._waiting = False
+        self._hold.give_up()
+        if self._hold.is_stored:
+            self._reference.unsent = None
+            logger.warning("Run %s (%r) is in doubt: its commit got no answer.", self._prepared.run.id, self.name)
+        else:
             self._reference.dropped = True
-            self._reference.unsent = f"{self.name} was not sent, because its transaction was rolled back."
+            self._reference.unsent = f"{self.name} was not sent, because the commit of its transaction got no answer."
 
     def __repr__(self) -> str:
         return f"<Send {self.name} {self.handle.id}>"
@@ -127,7 +184,7 @@ class Commit:
         try:
             if connection in self._unavailable:
                 # One try without retries, so that an outage holds up a commit once and not once for each send.
-                inspect.unwrap(connection.store.run)(send._prepared.run.id)
+                one_try(connection.store.run)(send._prepared.run.id)
             send.send()
             self.sent.append(send)
         except Exception as error:
@@ -135,17 +192,18 @@ class Commit:
                 self._unavailable.add(connection)
             send._reference.unsent = f"{send.name} could not be sent after its transaction had committed: {error}"
             self.failed.append((send, error))
+        finally:
+            send._hold.let_go()
 
     def finish(self) -> None:
         if self.failed:
             unsent = [send for send, _ in self.failed]
             _, cause = self.failed[0]
-            names = "; ".join(send.name for send in unsent[:NAMED_SENDS])
-            if len(unsent) > NAMED_SENDS:
-                names += f" and {len(unsent) - NAMED_SENDS:,} more"
+            advice = "This error's send_again() tries once more."
+            if any(send._hold.is_stored for send in unsent):
+                advice += " Otherwise what was stored before the commit is listed as in doubt, for resume() to send."
             raise SendAfterCommitError(
-                f"The transaction has committed, but {names} could not be sent: {cause} "
-                "This error's send_again() tries once more.",
+                f"The transaction has committed, but {names_of(unsent)} could not be sent: {cause} {advice}",
                 unsent,
             ) from cause
         for send in self.sent:
@@ -155,11 +213,22 @@ class Commit:
                 send.handle.get(disable_sync_subtasks=False)
 
 
-def send_all(sends: Iterable[Send]) -> None:
+def names_of(sends: Sequence[Send]) -> str:
+    names = "; ".join(send.name for send in sends[:NAMED_SENDS])
+    if len(sends) > NAMED_SENDS:
+        names += f" and {len(sends) - NAMED_SENDS:,} more"
+    return names
+
+
+def send_all(sends: Sequence[Send]) -> None:
     commit = Commit()
-    for send in sends:
-        commit.attempt(send)
+    try:
+        for send in sends:
+            commit.attempt(send)
+    finally:
+        for send in sends:
+            send._drop()  # those that an interrupt has left unsent are in doubt
     commit.finish()
 
 
-Hold = Callable[[Send], None]  # gives a send to an open transaction
+Enlist = Callable[[Send], None]  # gives a send to an open transaction

@@ -2,21 +2,16 @@
 
 import contextlib
 import os
-import sqlite3
-from types import SimpleNamespace
 
 import numpy as np
-import psycopg
 import pytest
-from sqlalchemy import create_engine, text
-from sqlalchemy.orm import Session
 
 from nbtasks import chord, group
 from nbtasks.exceptions import CanvasError, DuplicateIdError, EncodeError, NotSentError, StoreUnavailableError
-from nbtasks.transactions.dbapi import transaction
 from nbtasks.transactions.sends import SendAfterCommitError
 from tests.support.servers import RedisServer
 from tests.support.tasks import add, fail, identity, xsum
+from tests.transactions.conftest import ON_POSTGRES
 
 
 class Abort(Exception):
@@ -28,49 +23,6 @@ def rolled_back(db):
     with pytest.raises(Abort), db.atomic():
         yield
         raise Abort
-
-
-ON_POSTGRES = ["django", "sqlalchemy", "psycopg", "psycopg in autocommit"]
-
-
-@pytest.fixture(params=[*ON_POSTGRES, "sqlite3"])
-def db(request, tmp_path):
-    """`atomic()` nests, `using` is what a send names, and `committed(item)` looks from another connection."""
-    if request.param == "sqlite3":
-        connect = lambda: sqlite3.connect(tmp_path / "shop.db")  # noqa: E731
-        with contextlib.closing(connect()) as connection:
-            connection.execute("create table orders (item text)")
-    else:
-        url = request.getfixturevalue("postgres").url
-        connect = lambda: psycopg.connect(url, autocommit="autocommit" in request.param)  # noqa: E731
-
-    def committed(item):
-        with contextlib.closing(connect()) as other:
-            return bool(other.execute(f"select 1 from orders where item = '{item}'").fetchall())
-
-    with contextlib.ExitStack() as stack:
-        using = None
-        if request.param == "django":
-            request.getfixturevalue("django_project")
-            from django.db import connection
-            from django.db.transaction import atomic
-
-            execute = lambda sql: connection.cursor().execute(sql)  # noqa: E731
-        elif request.param == "sqlalchemy":
-            engine = create_engine(url.replace("postgresql", "postgresql+psycopg", 1))
-            stack.callback(engine.dispose)
-            using = stack.enter_context(Session(engine))
-            atomic = lambda: using.begin_nested() if using.in_transaction() else using.begin()  # noqa: E731
-            execute = lambda sql: using.execute(text(sql))  # noqa: E731
-        else:
-            connection = stack.enter_context(contextlib.closing(connect()))
-            atomic, execute = lambda: transaction(connection), connection.execute
-
-        def insert(item=None):
-            execute(f"insert into orders (item) values ('{(item := item or os.urandom(6).hex())}')")
-            return item
-
-        yield SimpleNamespace(atomic=atomic, using=using, insert=insert, committed=committed)
 
 
 def test_the_handle_has_its_id_at_once_and_its_value_after_the_commit(app, db, was_sent):
@@ -133,12 +85,35 @@ def test_outside_any_transaction_it_is_sent_at_once(app, db):
 
 
 @pytest.mark.parametrize("db", ON_POSTGRES, indirect=True)
-def test_a_commit_that_the_database_refuses_sends_nothing(app, db, was_sent):
+def test_a_commit_that_the_database_refuses_leaves_nothing_in_the_store(app, db):
     with pytest.raises(Exception, match="duplicate key"), db.atomic():
         db.insert(db.insert())
         handle = add.apply_on_commit((1, 1), using=db.using)
     assert "rolled back" in handle._reference.unsent
-    assert not was_sent(handle)
+    assert app.AsyncResult(handle.id).state == "UNKNOWN"
+
+
+@pytest.mark.parametrize("db", ["django", "sqlalchemy"], indirect=True)  # `transaction` raises; see test_dbapi.py
+@pytest.mark.parametrize("sends_first", [True, False])
+def test_a_commit_after_a_caught_error_is_a_rollback_and_sends_nothing(app, db, sends_first, caplog):
+    with db.atomic():
+        item = db.insert()
+        handles = [add.apply_on_commit((1, 1), using=db.using)] if sends_first else []
+        with pytest.raises(Exception, match="violates not-null"):
+            db.execute("insert into orders (id) values (null)")
+        handles.append(add.apply_on_commit((2, 2), using=db.using))
+    assert not db.committed(item)
+    assert {(handle.state, app.AsyncResult(handle.id).state) for handle in handles} == {("REVOKED", "UNKNOWN")}
+    assert "rolls it back in place of the commit" in caplog.text
+
+
+@pytest.mark.parametrize("db", ON_POSTGRES, indirect=True)
+def test_an_error_that_a_savepoint_took_back_does_not_stop_the_send(app, db):
+    with db.atomic():
+        item, handle = db.insert(), add.apply_on_commit((1, 1), using=db.using)
+        with pytest.raises(Exception, match="violates not-null"), db.atomic():
+            db.execute("insert into orders (id) values (null)")
+    assert (db.committed(item), handle.get(60)) == (True, 2)
 
 
 def test_the_task_sees_its_arguments_as_they_were_at_the_call(app, db):

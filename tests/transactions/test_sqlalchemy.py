@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 from sqlalchemy import create_engine, event, text
-from sqlalchemy.exc import NoResultFound
+from sqlalchemy.exc import IntegrityError, NoResultFound
 from sqlalchemy.ext.asyncio import async_scoped_session, async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, scoped_session, sessionmaker
 
@@ -63,6 +63,44 @@ def test_a_session_that_ends_without_a_commit_sends_nothing_later(app, session, 
         assert not was_sent(handle)
         with pytest.raises(NotSentError, match="rolled back"):
             handle.get()
+
+
+def test_a_session_that_is_bound_to_one_connection_treats_each_commit_alike(app, session):
+    with session.bind.connect() as connection, Session(connection) as bound:
+        for _ in range(3):
+            bound.add_all([Order(item="twin"), Order(item="twin")])
+            handle = add.apply_on_commit((1, 1), using=bound)
+            with pytest.raises(IntegrityError):
+                bound.commit()
+            bound.rollback()
+            assert app.AsyncResult(handle.id).state == "UNKNOWN"
+
+
+@pytest.mark.parametrize("at_flush", [False, True])
+def test_the_send_is_in_the_store_by_the_time_of_the_commit(app, session, at_flush):
+    handles, seen = [], []
+    send = lambda *_: handles.append(add.apply_on_commit((1, 1), using=session))  # noqa: E731
+    event.listen(session, "after_commit", lambda _: seen.append(app.AsyncResult(handles[0].id).state))
+    session.add(Order(item=f"spoon {at_flush}"))  # so far it has no connection
+    if at_flush:
+        event.listen(session, "pending_to_persistent", send)
+    else:
+        send()
+    session.commit()
+    assert (seen, handles[0].get(60)) == (["PENDING"], 2)
+
+
+def test_an_async_sessions_commit_after_a_caught_error_sends_nothing(app, url):
+    async def main():
+        async with async_sessionmaker(engine := create_async_engine(url))() as session:
+            with pytest.raises(IntegrityError):
+                await session.execute(text("insert into orders (id) values (null)"))
+            handle = add.apply_on_commit((1, 1), using=session)
+            await session.commit()
+        await engine.dispose()
+        return handle
+
+    assert asyncio.run(main()).state == "REVOKED"
 
 
 def test_a_commit_with_a_savepoint_still_open_sends(app, session):
