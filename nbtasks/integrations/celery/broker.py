@@ -119,13 +119,21 @@ class Broker:
             control.broadcast("revoke", task_id=list(celery_ids), terminate=terminate, signal="SIGTERM")
 
 
+class _Mailbox(Mailbox):  # type: ignore[misc]
+    def get_reply_queue(self) -> Any:
+        """RabbitMQ 4.3 denies a queue that is neither durable nor exclusive, which is what kombu before 5.7 makes."""
+        queue = super().get_reply_queue()
+        queue.exclusive = True
+        return queue
+
+
 class RemoteControl:
     """Celery's remote control. Replies are taken only as JSON."""
 
     def __init__(self, connection: Any, timeout: float) -> None:
         self._connection = connection
         self._timeout = timeout
-        self._mailbox = Mailbox("celery", type="fanout", accept=["json"], serializer="json")(connection)
+        self._mailbox = _Mailbox("celery", type="fanout", accept=["json"], serializer="json")(connection)
 
     def broadcast(self, command: str, **arguments: Any) -> None:
         self._mailbox.abcast(command, arguments)

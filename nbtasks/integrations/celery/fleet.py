@@ -71,9 +71,10 @@ class CeleryFleet(current.Shown):
 
         Args:
             name: Its name on the fleet, such as "images.resize".
-            **options: `queue` ("celery" if unset), or `exchange` and `routing_key`; `priority`, from 0 (first) to 9;
-                `expires`, `time_limit` and `soft_time_limit`, which go to the worker; `rate_limit` and
-                `ignore_result`, which apply on this side; and `wait=False`, for a task that stores no result.
+            **options: `queue` ("celery" if unset), or `exchange` and `routing_key`; `priority`, from 0 (first) to 9,
+                and if unset level with Celery's own tasks; `expires`, `time_limit` and `soft_time_limit`, which go to
+                the worker; `rate_limit` and `ignore_result`, which apply on this side; and `wait=False`, for a task
+                that stores no result.
 
         Example:
             >>> from nbtasks.integrations.celery import CeleryFleet

@@ -23,7 +23,7 @@ class Message(Job):
     headers: dict[str, Any]
     exchange: str
     routing_key: str
-    priority: int  # 0 is first
+    priority: int | None  # 0 is first; None is level with what Celery sends by default
 
     @property
     def queue(self) -> str | None:
@@ -72,5 +72,5 @@ def message_for(attempt: Attempt, args: tuple[Any, ...], kwargs: dict[str, Any])
         headers=headers,
         exchange=call.exchange or "",
         routing_key=call.routing_key,
-        priority=claim.priority,
+        priority=None if call.foreign.get("no_priority") else claim.priority,
     )

@@ -17,6 +17,7 @@ from nbtasks.remote.protocol import Confirm
 
 TIMEOUT: Final = 10.0  # for a connection, a write or a confirm
 LAST_PRIORITY: Final = 9  # RabbitMQ serves the highest first
+CELERYS_PRIORITY: Final = 0  # of a task that was given none: the first on Redis, and the last on RabbitMQ
 PERSISTENT: Final = 2
 
 
@@ -44,7 +45,8 @@ def publish_redis(connection: Any, messages: Mapping[str, Message], confirm: Con
     for celery_id, message in messages.items():
         queues = _bound_queues(channel, message)
         if queues:
-            _publish(channel, celery_id, message, routing_key=min(queues), priority=message.priority)
+            priority = CELERYS_PRIORITY if message.priority is None else message.priority
+            _publish(channel, celery_id, message, routing_key=min(queues), priority=priority)
             confirm(celery_id, None)
         else:
             confirm(celery_id, _unroutable(message))
@@ -95,7 +97,8 @@ def publish_amqp(connection: Any, messages: Mapping[str, Message], confirm: Conf
             continue
         unconfirmed[next(delivery_tags)] = celery_id
         route = {"exchange": message.exchange, "routing_key": message.routing_key, "mandatory": True}
-        _publish(channel, celery_id, message, **route, priority=LAST_PRIORITY - message.priority, timeout=TIMEOUT)
+        priority = CELERYS_PRIORITY if message.priority is None else LAST_PRIORITY - message.priority
+        _publish(channel, celery_id, message, **route, priority=priority, timeout=TIMEOUT)
     while unconfirmed:
         connection.drain_events(timeout=TIMEOUT)
     channel.close()

@@ -8,7 +8,7 @@ from kombu import Exchange, Queue
 from nbtasks.core import quantities
 from nbtasks.core.quantities import Duration
 from nbtasks.core.routing import ROUTE_OPTIONS, Route, overlay
-from nbtasks.core.settings import checked
+from nbtasks.core.settings import SETTINGS, checked
 from nbtasks.exceptions import CanvasError, ConfigurationError, RoutingError, suggestion
 from nbtasks.tasks.options import TASK_OPTIONS
 from nbtasks.tasks.remote import RemoteTask
@@ -102,6 +102,12 @@ class FleetTask(RemoteTask):
     def _remote_fields(self) -> dict[str, Any]:
         limits = [self.time_limit, self.soft_time_limit]
         return {"wait": self.wait, "watches": self.watches, "limits": limits}
+
+    def _fields_of_send(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """A step always has a priority in the app's store. Its message has one only if somebody chose it."""
+        is_chosen = options.get("priority") is not None or self.priority is not None
+        has_own_default = self.app.conf.task_default_priority != SETTINGS["task_default_priority"].default
+        return {"no_priority": not (is_chosen or has_own_default)}
 
     def __dir__(self) -> list[str]:
         # These two are the engine's, but stored pickles have them under these names.

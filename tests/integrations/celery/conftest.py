@@ -74,11 +74,16 @@ def redis_fleet(fleet_redis):
 
 
 @pytest.fixture(scope="session")
-def rabbitmq_fleet(fleet_redis):
-    with RabbitServer() as rabbit:
-        urls = {"broker": rabbit.url, "backend": database(fleet_redis, 2)}
-        with CeleryWorker("-c", "3", "-Q", "celery,images", **urls) as worker:
-            yield Urls(urls, worker)
+def fleet_rabbit():
+    with RabbitServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rabbitmq_fleet(fleet_redis, fleet_rabbit):
+    urls = {"broker": fleet_rabbit.url, "backend": database(fleet_redis, 2)}
+    with CeleryWorker("-c", "3", "-Q", "celery,images", **urls) as worker:
+        yield Urls(urls, worker)
 
 
 @pytest.fixture(scope="module", params=["redis", "rabbitmq"])

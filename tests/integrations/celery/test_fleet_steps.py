@@ -9,6 +9,7 @@ import time
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import celery
 import kombu
 import psutil
 import pytest
@@ -97,6 +98,19 @@ def test_waiting_steps_run_by_priority_unless_they_expire(fleet, urls, log):
         with pytest.raises(exceptions.TaskRevokedError, match="expired"):
             late.get(60)
     assert lines(log) == ["0", "3", "6", "9"]
+
+
+def test_a_task_with_no_priority_is_level_with_celerys_own(fleet, urls, log):
+    ranked = kombu.Queue("ranked", kombu.Exchange("ranked"), "ranked", max_priority=9)
+    with celery.Celery(broker=urls["broker"], set_as_current=False) as theirs:
+        theirs.send_task("mark", ("before", log), queue=ranked)
+        fleet.task("mark", queue="ranked", wait=False).delay("ours", log).get(60)
+        theirs.send_task("mark", ("after", log), queue=ranked)
+    fleet.task("mark", queue="ranked", wait=False).apply_async(("chosen", log), priority=5).get(60)
+    with CeleryWorker("-P", "solo", "--prefetch-multiplier", "1", "-Q", "ranked", **urls):
+        eventually(lambda: len(lines(log)) == 4)
+    level = ["before", "ours", "after"]  # which is the lowest priority on RabbitMQ, and the highest on Redis
+    assert lines(log) == (["chosen", *level] if "amqp" in urls["broker"] else [*level, "chosen"])
 
 
 def test_a_failure_is_raised_as_itself_with_the_remote_traceback(fleet):

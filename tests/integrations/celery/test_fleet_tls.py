@@ -1,14 +1,15 @@
 """The bridge checks certificates and their host names.
 
-These tests need no Celery. They matter most with redis-py 5, which needs kombu 5.5: kombu 5.7 refuses it.
+Only one of these tests needs Celery. They matter most with redis-py 5, which needs kombu 5.5: kombu 5.7 refuses it.
 """
 
 import contextlib
 
 import pytest
+from amqp.exceptions import ResourceLocked
 
 from nbtasks.exceptions import ConfigurationError
-from nbtasks.integrations.celery import FleetAccessError
+from nbtasks.integrations.celery import CeleryFleet, FleetAccessError
 from nbtasks.integrations.celery.backend import Backend
 from nbtasks.integrations.celery.broker import Broker
 from tests.support.servers import LOOPBACK, RabbitServer, RedisServer, shared
@@ -80,6 +81,21 @@ def test_a_certificate_from_an_unknown_authority_is_refused(connect):
 )
 def test_the_url_can_turn_the_check_off(connect, query):
     connect(OTHER_NAME, query, trusted=False)
+
+
+def test_a_task_goes_to_a_fleet_through_amqps_and_its_result_comes_back(make_app, fleet_rabbit, rabbitmq_fleet):
+    with CeleryFleet(make_app(), broker=fleet_rabbit.tls_url, backend=rabbitmq_fleet["backend"]) as fleet:
+        assert fleet.task("add").delay(1, 2).get(60) == 3
+        assert rabbitmq_fleet.worker.name in [worker.name for worker in fleet.workers()]
+
+
+def test_the_reply_queue_is_exclusive_as_rabbitmq_4_3_requires(amqps_url):
+    with Broker(amqps_url, {}, 0.01).control() as control, Broker(amqps_url, {}, 0.01).control() as other:
+        mailbox = control._mailbox
+        mailbox.queue_exclusive = False  # the default of kombu 5.6, and all that 5.5 can do
+        mailbox.reply_queue(control._connection.default_channel).declare()
+        with pytest.raises(ResourceLocked):
+            other._connection.default_channel.queue_declare(mailbox.reply_queue.name, passive=True)
 
 
 @pytest.mark.parametrize("url", ["rediss://host/0?ssl_cert_reqs=maybe", "amqps://host//?ssl_cacerts=file"])
