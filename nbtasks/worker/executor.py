@@ -160,6 +160,8 @@ class Executor:
             self.stopping = True
         elif command == "terminate" and (session := self.session):
             session.terminate(*details)
+        elif command == "hand back" and (session := self.session):
+            session.hand_back(*details)
         self.asker.hear(command, *details)
 
     def work(self) -> None:

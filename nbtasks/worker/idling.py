@@ -50,7 +50,11 @@ def _watch(supervisor: Supervisor, seconds: float, stop: Callable[[], None]) -> 
 def _last_batches(supervisor: Supervisor) -> list[object]:
     """These change with every step, also with one that came and went between two looks."""
     answer: queue.SimpleQueue[list[object]] = queue.SimpleQueue()
-    supervisor.soon(lambda: answer.put([child.journal.read() for child in supervisor.children]))
+
+    def read_journals() -> None:
+        answer.put([(child.journal.batches_begun(), child.journal.read()) for child in supervisor.children])
+
+    supervisor.soon(read_journals)
     return answer.get()
 
 

@@ -188,6 +188,10 @@ class JournalReader:
         """The batch of an executor that is suspended or dead."""
         return _batch(_read(self._descriptor, SERIAL_AT, JOURNAL_SIZE))
 
+    def batches_begun(self) -> int:
+        """Steps that share the executor count as one."""
+        return int.from_bytes(_read(self._descriptor, SERIAL_AT, NUMBER_SIZE))
+
     def sharing(self) -> Sharing | None:
         """None unless steps share the executor."""
         data = _read(self._descriptor, 0, SERIAL_AT)

@@ -12,7 +12,7 @@ from nbtasks.exceptions import StoreError, TaskRevokedError
 from nbtasks.results import detaching, owners
 from nbtasks.store.opening import patient_store
 from nbtasks.store.records import Run, is_reserved
-from nbtasks.worker import lifeline
+from nbtasks.worker import lifeline, shared_steps
 from nbtasks.worker.supervisor import STOP_PATIENCE, Supervisor
 
 LOOK_EVERY: Final = 0.25  # seconds
@@ -91,6 +91,9 @@ class _OwnersRuns:
 def _kill_steps(supervisor: Supervisor, runs: Collection[str]) -> None:
     """They are handed back, as when the workers stop."""
     for child in supervisor.children:
+        if child.journal.sharing():  # a detached run's steps may be beside them
+            shared_steps.hand_back(child, supervisor.store, runs)
+            continue
         running = child.journal.read().running
         if running and running.run in runs:
             with child.suspended():

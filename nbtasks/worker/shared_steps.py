@@ -3,14 +3,15 @@
 The executor stops them itself. It is killed only if it cannot, since C code holds its loop or its interpreter.
 """
 
+import contextlib
 import signal
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Final
 
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.core.plan import AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN
-from nbtasks.exceptions import TimeLimitExceeded
+from nbtasks.exceptions import StoreUnavailableError, TimeLimitExceeded
 from nbtasks.store.contract import Store
 from nbtasks.store.records import Claim, Outcome
 from nbtasks.worker import losses
@@ -32,14 +33,23 @@ def enforce_deadline(child: Child) -> None:
 
 def terminate(child: Child, store: Store, run: str, numbers: Collection[int]) -> None:
     """Its sender asks again until the steps have ended."""
-    sharing = child.journal.sharing()
-    if sharing is None:
-        return
     child.tell("terminate", run, numbers)
-    if time.monotonic() - sharing.pulse < SILENT_FOR:
+    _kill_if_silent(child, store, lambda claim: claim.run == run and claim.number in numbers)
+
+
+def hand_back(child: Child, store: Store, runs: Collection[str]) -> None:
+    """Stop these runs' steps, to be resumed later. Its caller asks again and again."""
+    child.tell("hand back", runs)
+    with contextlib.suppress(StoreUnavailableError):
+        _kill_if_silent(child, store, lambda claim: claim.run in runs)
+
+
+def _kill_if_silent(child: Child, store: Store, is_to_stop: Callable[[Claim], bool]) -> None:
+    sharing = child.journal.sharing()
+    if sharing is None or time.monotonic() - sharing.pulse < SILENT_FOR:
         return
     for lease in store.leases(holder=child.holder):
-        marks = [_mark(claim) for claim in lease.claims if claim.run == run and claim.number in numbers]
+        marks = [_mark(claim) for claim in lease.claims if is_to_stop(claim)]
         if marks and sharing.on_loop in (None, *marks):
             child.kill()
 

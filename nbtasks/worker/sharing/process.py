@@ -44,7 +44,7 @@ class SharedProcess:
         self.step_limits: dict[str, int] = {}  # of tasks with their own `max_tasks_per_child`
         self._runner = runner
         self._setup = setup
-        self._verdicts: LRUCache[tuple[str | None, ...], bool] = LRUCache(256)
+        self._verdicts: LRUCache[tuple[str | bool | None, ...], bool] = LRUCache(256)
         self._tasks: LRUCache[str, None] = LRUCache(MOST_TASKS)
         self._is_prepared = False
 
@@ -65,7 +65,7 @@ class SharedProcess:
         """The task that is loaded here decides: its sender may have known it only by name, or as it once was."""
         try:
             call = read_call(claim.call)
-            key = claim.task, call.code, call.home, call.snapshot
+            key = claim.task, call.code, call.home, call.snapshot, call.each
             if key not in self._verdicts:
                 self._verdicts[key] = contextvars.copy_context().run(self._load_and_see, claim)
         except BaseException:  # an import may raise anything

@@ -84,7 +84,7 @@ class Host(Protocol):
 
 
 class Session:
-    """All of it belongs to the main thread, but for `terminate`, `add_note` and `only_request`."""
+    """All of it belongs to the main thread, but for `terminate`, `hand_back`, `add_note` and `only_request`."""
 
     def __init__(self, host: Host, process: SharedProcess, first: Claim) -> None:
         self._host = host
@@ -126,6 +126,10 @@ class Session:
     def terminate(self, run: str, numbers: Collection[int]) -> None:
         steps = list(self._steps.values())
         self._watchdog.terminate([step for step in steps if step.ticket.run == run and step.ticket.number in numbers])
+
+    def hand_back(self, runs: Collection[str]) -> None:
+        steps = list(self._steps.values())
+        self._watchdog.hand_back([step for step in steps if step.ticket.run in runs])
 
     def add_note(self, attempt: Attempt, kind: int, data: bytes) -> None:
         step = self._steps.get(Ticket(attempt.claim.run, attempt.claim.number, attempt.claim.token))

@@ -14,8 +14,8 @@ from collections.abc import Callable, Collection, Iterator
 from types import FrameType
 from typing import Final
 
-from nbtasks.core.plan import FAILURE, REVOKED
-from nbtasks.exceptions import SoftTimeLimitExceeded, TaskRevokedError, TimeLimitExceeded
+from nbtasks.core.plan import AT_MOST_ONCE, FAILURE, QUEUED, REVOKED
+from nbtasks.exceptions import SoftTimeLimitExceeded, TaskRevokedError, TimeLimitExceeded, WorkerLostError
 from nbtasks.worker.journal import Deadline, SharingWriter, Ticket
 from nbtasks.worker.sharing import slices
 from nbtasks.worker.sharing.step import SharedStep, StepStopped, Verdict
@@ -77,6 +77,15 @@ class Watchdog:
     def terminate(self, steps: Collection[SharedStep]) -> None:
         for step in steps:
             self._stop(step, REVOKED, TaskRevokedError("The step was terminated. resume() runs it again."))
+
+    def hand_back(self, steps: Collection[SharedStep]) -> None:
+        for step in steps:
+            claim = step.attempt.claim
+            if claim.flags & AT_MOST_ONCE:
+                said = f"{claim.task} was stopped with its sender. It has acks_late=False, so it is not started again."
+                self._stop(step, FAILURE, WorkerLostError(said))
+            else:
+                self._stop(step, QUEUED, TaskRevokedError())
 
     def _stop(self, step: SharedStep, state: int, error: Exception) -> None:
         with step.lock:
