@@ -41,6 +41,7 @@ class Flag(IntFlag):
     CACHED = 512  # its value came from the cache
     STALE = 1024  # kept by a resume, though its task's code has changed
     FORGOTTEN = 2048
+    SCOPED = 16384  # its task's rate limit and cap are those within its `scope`
     CAPPED = 32768  # counts towards its task's cap while it is STARTED; never claimed in a batch
     HAS_NEEDS = 65536  # waits in the lane for its `needs`
     TO_PRUNE = 1 << 20  # never runs again: it ends as PRUNED when it is settled, or its worker reports
@@ -78,6 +79,7 @@ RAN_AGAIN: Final = Flag.RAN_AGAIN.value
 CACHED: Final = Flag.CACHED.value
 STALE: Final = Flag.STALE.value
 FORGOTTEN: Final = Flag.FORGOTTEN.value
+SCOPED: Final = Flag.SCOPED.value
 CAPPED: Final = Flag.CAPPED.value
 HAS_NEEDS: Final = Flag.HAS_NEEDS.value
 TO_PRUNE: Final = Flag.TO_PRUNE.value
@@ -113,6 +115,7 @@ class Step:
     interval: float = 0  # least seconds between two starts of its task
     cap: int = 0  # with CAPPED: it starts only while fewer of its task run; the same for a task throughout a run
     needs: str = ""  # with HAS_NEEDS: see `nbtasks.core.needs.to_text`
+    scope: str = ""  # with SCOPED: follows `task` in the name of its gate; the same throughout a run
 
 
 @dataclass(slots=True)

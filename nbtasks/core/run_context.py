@@ -17,6 +17,7 @@ class RunContext:
     tick: str | None = None  # that tick's entry; see `runs.ticks`
     notebook: str | None = None
     notebook_marks: Mapping[str, str] = field(default_factory=dict)  # what identifies it after a rename
+    scope: str = ""  # of the rate limits and caps of its notebook's own tasks; see `runs.scopes`
     folder: str | None = None  # where its local workers run it
     environment: str | None = None  # names the sender's environment among those that its local workers have
     resumed: float | None = None  # when, so that executors see a resumed run as a new one

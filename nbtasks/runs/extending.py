@@ -95,7 +95,7 @@ class ExtensibleRun:
 
     def _compile(self, signatures: Sequence[Signature[Any]], packer: Packer) -> Addition:
         app, first = self._app, self._free_numbers.start
-        compiler = Compiler(app.tasks, app.router, app.conf, packer, first)
+        compiler = Compiler(app.tasks, app.router, app.conf, packer, first, scope=self._context.scope)
         growths = []
         for signature in signatures:
             begins = len(compiler.steps)

@@ -38,7 +38,7 @@ class GraphCompiler(Compiler):
 
     def __init__(self, plain: Compiler, survey: GraphSurvey) -> None:
         super().__init__(
-            plain.registry, plain.router, plain.settings, plain.packer, plain.first, plain.known_tasks_only
+            plain.registry, plain.router, plain.settings, plain.packer, plain.first, plain.known_tasks_only, plain.scope
         )
         self._code = plain._code
         self._survey = survey

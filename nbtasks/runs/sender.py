@@ -14,7 +14,7 @@ from nbtasks.core.settings import BY_STORE
 from nbtasks.results import AsyncResult, detaching, handle_for
 from nbtasks.results.connection import Connection
 from nbtasks.results.reference import Place
-from nbtasks.runs import notebooks
+from nbtasks.runs import notebooks, scopes
 from nbtasks.runs.compiler import Compiler, most_steps
 from nbtasks.runs.snapshots import add_snapshot
 from nbtasks.store.records import CHILD, NewRun, is_reserved
@@ -52,7 +52,8 @@ class Sender:
         run_id = run_id or new_id()
         most_steps(canvas, app.conf)
         packer = self.connection.packer()
-        compiler = Compiler(app.tasks, app.router, app.conf, packer, known_tasks_only=pool.is_local or pool.is_eager)
+        scope, known_tasks_only = scopes.own_scope(self.connection), pool.is_local or pool.is_eager
+        compiler = Compiler(app.tasks, app.router, app.conf, packer, known_tasks_only=known_tasks_only, scope=scope)
         plan = compiler.plan(canvas)
         pool.admit(plan)
         diversion = pool.diversion()
@@ -72,6 +73,7 @@ class Sender:
             scheduled_at=scheduled_at,
             notebook=_notebook(),
             notebook_marks=notebooks.marks(),
+            scope=scope,
             folder=pool.working_folder(),
             environment=pool.environment_token(),  # this starts the local workers
             reserved=sorted({step.queue for step in plan.steps if is_reserved(step.queue)}),

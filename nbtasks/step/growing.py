@@ -48,7 +48,8 @@ def _stage(attempt: Attempt, canvas: Canvas[Any], target: int, head_id: str | No
         first = connection.store.reserve(run, count)
         check_size(first + count, app.conf)
         packer = connection.packer(attempt.claim)
-        plan = Compiler(app.tasks, app.router, app.conf, packer, first).plan(canvas, head_id, attempt.call.join, uses)
+        compiler = Compiler(app.tasks, app.router, app.conf, packer, first, scope=attempt.context.scope)
+        plan = compiler.plan(canvas, head_id, attempt.call.join, uses)
         if len(plan.steps) <= count:
             break
         count = len(plan.steps)  # a graph's size is known only once it is compiled

@@ -280,6 +280,12 @@ class SharingRequest(NamedTuple):
     tasks: Sequence[str]
     most: int  # how many it has room for
     skipped_runs: Sequence[str] = ()  # their steps cannot share its process
+    scope: str = ""  # behind other work, it looks only for steps with this scope or none
+
+    @property
+    def gates(self) -> list[str]:
+        """The names of those that such steps may wait at."""
+        return [task + scope for scope in dict.fromkeys([self.scope, ""]) for task in self.tasks]
 
 
 class MoreClaims(NamedTuple):

@@ -132,6 +132,7 @@ def unpack_definition(definition: bytes | None) -> tuple[str, bytes]:
 def plan_fields(plan: Plan, listener: bytes = b"", state: int = STAGED) -> Iterator[bytes]:
     """Field, value, field, value... for a plan's steps in this state, with a listener on its head."""
     capped: set[str] = set()
+    has_scope = False
     for number, step in enumerate(plan.steps, plan.first):
         field = b"%06x" % number
         successors = step_ids(step.next) if len(step.next) <= NARROW else WIDE.encode()
@@ -148,6 +149,10 @@ def plan_fields(plan: Plan, listener: bytes = b"", state: int = STAGED) -> Itera
             capped.add(step.task)
             yield b"k" + name(step.task)
             yield b"%d" % step.cap
+        if step.scope and not has_scope:
+            has_scope = True
+            yield b"s"
+            yield name(step.scope)
         if step.needs:
             yield b"w" + field
             yield name(step.needs)

@@ -25,7 +25,7 @@ NUMBERS: Final = (
     "interval",
     "cap",
 )
-TEXTS: Final = ("lane", "queue", "holder", "task", "call", "next", "needs")
+TEXTS: Final = ("lane", "queue", "holder", "task", "call", "next", "needs", "scope")
 
 logger = logging.getLogger("nbtasks.store")
 

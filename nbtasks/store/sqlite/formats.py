@@ -14,9 +14,12 @@ MIGRATIONS: Final = {
         ALTER TABLE runs ADD COLUMN named INTEGER NOT NULL DEFAULT 0;
         ALTER TABLE runs ADD COLUMN kept INTEGER NOT NULL DEFAULT 0;
         CREATE INDEX named_runs ON runs (name) WHERE named;
+        ALTER TABLE steps ADD COLUMN cap INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE steps ADD COLUMN needs TEXT NOT NULL DEFAULT '';
+        ALTER TABLE steps ADD COLUMN scope TEXT NOT NULL DEFAULT '';
         DROP INDEX throttled_steps;
         DROP INDEX queued_steps;
-        CREATE INDEX limited_steps ON steps (task, state, iif(state = 4, lane, ''), priority, key >> 24, due)
+        CREATE INDEX limited_steps ON steps (task || scope, state, iif(state = 4, lane, ''), priority, key >> 24, due)
             WHERE state = 3 OR flags & 32768;
         CREATE INDEX queued_steps ON steps (lane, priority, key >> 24, due) WHERE state = 4;
         CREATE TABLE turns (
@@ -31,10 +34,8 @@ MIGRATIONS: Final = {
         ALTER TABLE gates ADD COLUMN written REAL NOT NULL DEFAULT 0;
         ALTER TABLE gates ADD COLUMN admitted INTEGER;
         ALTER TABLE gates ADD COLUMN cap INTEGER;
-        ALTER TABLE steps ADD COLUMN cap INTEGER NOT NULL DEFAULT 0;
         ALTER TABLE leases ADD COLUMN serial INTEGER NOT NULL DEFAULT 0;
         ALTER TABLE leases ADD COLUMN newest TEXT NOT NULL DEFAULT '';
-        ALTER TABLE steps ADD COLUMN needs TEXT NOT NULL DEFAULT '';
     """,
 }
 

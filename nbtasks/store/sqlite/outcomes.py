@@ -11,6 +11,7 @@ from nbtasks.store.records import CANCELLED, GROWN, Outcome, lane
 from nbtasks.store.sqlite.deferred import count_uses
 from nbtasks.store.sqlite.gates import Gates
 from nbtasks.store.sqlite.transaction import RunRow, Transaction
+from nbtasks.store.sqlite.turns import GATE
 
 _STOPPED: Final = DOOMED | TO_PRUNE
 
@@ -66,7 +67,7 @@ def save_outcomes(tx: Transaction, outcomes: Sequence[Outcome]) -> list[int]:
     )
     tx.release()
     if capped:
-        Gates(tx).refill(Counter(task for keys in pieces(capped) for (task,) in tx.steps("task", keys)))
+        Gates(tx).refill(Counter(name for keys in pieces(capped) for (name,) in tx.steps(GATE, keys)))
     return saved
 
 

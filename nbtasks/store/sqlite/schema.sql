@@ -57,12 +57,13 @@ CREATE TABLE steps (
     args BLOB NOT NULL,
     value BLOB NOT NULL DEFAULT x'',
     cap INTEGER NOT NULL DEFAULT 0,
-    needs TEXT NOT NULL DEFAULT ''
+    needs TEXT NOT NULL DEFAULT '',
+    scope TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX delayed_steps ON steps (due) WHERE state = 2;
 -- THROTTLED steps, and CAPPED ones in any state: a cap is checked by counting those that run, so nothing can leak.
 -- One index serves both, since each further one is opened for every change to any step.
-CREATE INDEX limited_steps ON steps (task, state, iif(state = 4, lane, ''), priority, key >> 24, due)
+CREATE INDEX limited_steps ON steps (task || scope, state, iif(state = 4, lane, ''), priority, key >> 24, due)
     WHERE state = 3 OR flags & 32768;
 CREATE INDEX queued_steps ON steps (lane, priority, key >> 24, due) WHERE state = 4;
 
@@ -112,7 +113,7 @@ CREATE TABLE leases (
     newest TEXT NOT NULL DEFAULT ''      -- keys of the steps that that call claimed
 ) WITHOUT ROWID;
 
--- The state of a task's rate limit and cap.
+-- The state of a task's rate limit and cap. `task` is its steps' `task || scope`.
 CREATE TABLE gates (
     task TEXT PRIMARY KEY,
     opens REAL NOT NULL DEFAULT 0,       -- when the next step may start

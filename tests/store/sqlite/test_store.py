@@ -124,7 +124,7 @@ def test_a_malformed_step_cancels_its_run_and_no_other(store, drive, caplog, gar
         "UPDATE runs SET listeners = 'x'",
         "UPDATE leases SET held = 'x'",
         "INSERT INTO chores VALUES (NULL, 1, 0, 'x', 'y')",
-        "INSERT INTO gates VALUES ('add', 'x', 'y', NULL, 'z', 'z')",
+        "INSERT INTO gates VALUES ('add', 'x', 'y', NULL, 'z', 'z', 'z')",
         "INSERT INTO turns VALUES (4, 'default', 5, 'x', 'y')",
     ],
 )

@@ -9,6 +9,7 @@
 --                                 m            its counters (RUN_FORMAT)
 --                                 n, c         its name and its context
 --                                 k            is there if the run is kept
+--                                 s            the scope of its SCOPED steps
 --                                 <step>       the step's state (STEP_FORMAT)
 --                                 d<step>      its call, a zero byte, and its arguments
 --                                 v<step>      its value
@@ -24,14 +25,14 @@
 --   reviews             zset    runs, by when housekeeping has to look at them
 --   lane:<lane>         zset    tickets of QUEUED steps, by priority and run; a ticket is due time, run id and step
 --   needs-lanes:<lane>  set     the lanes for needs beside that one, which have tickets
---   throttled:<task>    zset    tickets of THROTTLED steps, likewise
---   capped:<lane> <task>  zset  those of a lane's tickets whose steps are CAPPED; a zero byte comes before the task
---   running:<task>      set     step and run id of each CAPPED step that is STARTED
---   caps                hash    task -> what replaces its steps' own cap
+--   throttled:<gate>    zset    tickets of THROTTLED steps, likewise; a gate's name is a task's, and then any scope
+--   capped:<lane> <gate>  zset  those of a lane's tickets whose steps are CAPPED; a zero byte comes before the gate
+--   running:<gate>      set     step and run id of each CAPPED step that is STARTED
+--   caps                hash    gate -> what replaces its steps' own cap
 --   turns               hash    a priority and one of those two keys -> whose turn it is there
 --   delayed             zset    tickets of DELAYED steps, by due time
 --   depths:<owner>      hash    queue -> how many steps are QUEUED there
---   gates               hash    task -> the state of its rate limit
+--   gates               hash    gate -> the state of its rate limit
 --   chores              list    deferred work
 --   ids                 hash    fixed id -> step and run id
 --   blob:<digest>       string  expires only until a run takes it on

@@ -182,7 +182,14 @@ function operations.hand_over()
       if has_ticket then
         file_ticket(step, false)
       end
+      local is_capped = step[STATE] == QUEUED and band(step[FLAGS], CAPPED) ~= 0
+      if is_capped then
+        file_capped(step, WAITING)
+      end
       step[OWNER] = new_owner
+      if is_capped then
+        file_capped(step, QUEUED)
+      end
       if has_ticket then
         file_ticket(step, true)
       end

@@ -2,7 +2,7 @@
 
 local band, bor = bit.band, bit.bor
 local releases = {} -- ended step, successors, ...: not yet counted down
-local stopped -- task -> how many of its CAPPED steps have stopped running, if any have
+local stopped -- gate -> how many of its CAPPED steps have stopped running, if any have
 
 local function lane_of(step)
   local owner, queue = step[OWNER], step[QUEUE]
@@ -11,6 +11,15 @@ local function lane_of(step)
     return (owner == '' and queue or owner) .. NEEDS_MARK .. (run.fields[field] or call('HGET', run.key, field) or '')
   end
   return (owner == '' or sub(queue, 1, 1) == RESERVED) and owner .. queue or owner
+end
+
+local function gate_name_of(step)
+  if band(step[FLAGS], SCOPED) == 0 then
+    return step[TASK]
+  end
+  local run = step[RUN]
+  run.scope = run.scope or call('HGET', run.key, 's') or ''
+  return step[TASK] .. run.scope
 end
 
 -- Its priority, and a fraction that puts older runs first. As text, which is slow to make for each ticket.
@@ -35,7 +44,7 @@ local function file_ticket(step, present)
     depths[step[OWNER]], queues[step[QUEUE]] = queues, (queues[step[QUEUE]] or 0) + (present and 1 or -1)
     lanes_to_wake[lane] = true
   elseif state == THROTTLED then
-    key, score = 'throttled:' .. step[TASK], present and score_of(step)
+    key, score = 'throttled:' .. gate_name_of(step), present and score_of(step)
   elseif present then
     set_timer(lane_of(step), step[DUE])
   end
@@ -46,18 +55,18 @@ end
 
 -- Keeps the two lists of CAPPED steps true.
 local function file_capped(step, state)
-  local was, task = step[STATE], step[TASK]
+  local was, gate = step[STATE], gate_name_of(step)
   if was == QUEUED or state == QUEUED then
-    local key = 'capped:' .. lane_of(step) .. '\0' .. task
+    local key = 'capped:' .. lane_of(step) .. '\0' .. gate
     tickets[key] = tickets[key] or {}
     tickets[key][pack('>dc0c0', step[DUE], step[RUN].id, step[ID])] = state == QUEUED and score_of(step)
   end
   if state == STARTED then
-    call('SADD', prefix .. 'running:' .. task, step[ID] .. step[RUN].id)
+    call('SADD', prefix .. 'running:' .. gate, step[ID] .. step[RUN].id)
   elseif was == STARTED then
-    call('SREM', prefix .. 'running:' .. task, step[ID] .. step[RUN].id)
+    call('SREM', prefix .. 'running:' .. gate, step[ID] .. step[RUN].id)
     stopped = stopped or {}
-    stopped[task] = (stopped[task] or 0) + 1
+    stopped[gate] = (stopped[gate] or 0) + 1
   end
 end
 

@@ -72,7 +72,7 @@ class SQLiteHousekeeping(SQLiteBase, Housekeeping):
                 tx.sql(f"DELETE FROM {table} WHERE until < ?", (now - GRACE_PERIOD,))
             tx.sql(
                 "DELETE FROM gates WHERE override IS NULL AND cap IS NULL AND opens < ?"
-                f" AND NOT EXISTS (SELECT 1 FROM steps WHERE state = {THROTTLED} AND task = gates.task)",
+                f" AND NOT EXISTS (SELECT 1 FROM steps WHERE state = {THROTTLED} AND {turns.GATE} = +gates.task)",
                 (now,),
             )
             turns.drop_finished_rounds(tx)

@@ -224,13 +224,13 @@ class SQLiteSending(SQLiteHousekeeping, Sending):
                 (
                     step_key, state, step.flags, step.waits, step.floor, step.uses, lane_name, step.queue,
                     step.priority, due, step.delay, step.eta, step.interval, step.source, successors,
-                    step.task, step.call, step.args, step.cap, step.needs,
+                    step.task, step.call, step.args, step.cap, step.needs, step.scope,
                 )
             )  # fmt: skip
         tx.sql_many(
             "INSERT OR IGNORE INTO steps (key, state, flags, waits, floor, uses, lane, queue, priority, due,"
-            " delay, eta, interval, source, next, task, call, args, cap, needs)"
-            " VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+            " delay, eta, interval, source, next, task, call, args, cap, needs, scope)"
+            " VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
             rows,
         )
         return unsettled
