@@ -234,7 +234,7 @@ class Control:
         """
         name = task if isinstance(task, str) else task.name
         interval = None if rate is None else checked("rate", rate, quantities.interval, "Argument")
-        rate_limits.order(engine_of(self.app).connection.store, name, interval)
+        rate_limits.order(engine_of(self.app).connection, self.app.tasks, task, interval)
         if rate is None:
             now = "has its own rate limit"
         elif interval:
@@ -256,7 +256,7 @@ class Control:
         """
         name = task if isinstance(task, str) else task.name
         cap = None if limit is None else checked("limit", limit, quantities.positive, "Argument")
-        rate_limits.order(engine_of(self.app).connection.store, name, cap, rate_limits.CAP)
+        rate_limits.order(engine_of(self.app).connection, self.app.tasks, task, cap, rate_limits.CAP)
         now = f"runs at most {cap} at once" if cap else "has its own concurrency"
         return Replies([{ALL_WORKERS: {"ok": f"{name} {now}"}}] if reply else [])
 

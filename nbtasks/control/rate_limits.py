@@ -4,9 +4,15 @@ Workers declare their tasks' own limits. One that was ordered by remote control 
 """
 
 from collections.abc import Callable, Mapping
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
+from nbtasks.control.purging import ALL_RUNS
+from nbtasks.core.run_context import read_context
+from nbtasks.results.connection import Connection
+from nbtasks.runs.scopes import SCOPE_MARK, is_of_a_cell, own_scope
 from nbtasks.store.contract import Store
+from nbtasks.tasks.registry import Registry
+from nbtasks.tasks.task import Task
 
 
 class Limit(NamedTuple):
@@ -37,8 +43,29 @@ def declare(store: Store, values: Mapping[str, float], limit: Limit = INTERVAL) 
             _set(store, limit, limit.declared, task, value or None)
 
 
-def order(store: Store, task: str, value: float | None, limit: Limit = INTERVAL) -> None:
-    _set(store, limit, limit.ordered, task, value)
+def order(
+    connection: Connection, registry: Registry, task: Task[Any, Any] | str, value: float | None, limit: Limit = INTERVAL
+) -> None:
+    """A notebook's order for a cell's task leaves other notebooks alone. One from outside reaches them all."""
+    store, scope = connection.store, own_scope(connection)
+    name, known = (task, registry.resolve(task)) if isinstance(task, str) else (task.name, task)
+    if known and not is_of_a_cell(known):
+        gates = {name}
+    elif known and scope:
+        gates = {name + scope}
+    elif scope:  # a fleet's task, or one whose cell has yet to be run
+        gates = {name, name + scope}
+    else:
+        gates = {name, *(name + other for other in _scopes_at_work(store))}
+        gates.update(gate for gate in store.entries(limit.ordered) if gate.rpartition(SCOPE_MARK)[0] == name)
+    for gate in gates:
+        _set(store, limit, limit.ordered, gate, value)
+
+
+def _scopes_at_work(store: Store) -> set[str]:
+    """Those of the unfinished runs."""
+    owners = {"", *(worker.details.get("owner", "") for worker in store.workers())}
+    return {read_context(run.context).scope for owner in owners for run in store.runs(ALL_RUNS, owner=owner)}
 
 
 def _set(store: Store, limit: Limit, space: str, task: str, value: float | None) -> None:

@@ -24,6 +24,7 @@ from nbtasks.core.plan import (
     MAX_STEPS,
     NO_CAUSE,
     NO_STEP,
+    SCOPED,
     TRANSIENT,
     Plan,
     Step,
@@ -32,6 +33,7 @@ from nbtasks.core.reprs import format_call
 from nbtasks.core.routing import Router, overlay
 from nbtasks.core.settings import Settings
 from nbtasks.exceptions import CanvasError, DuplicateIdError, EncodeError, LimitExceededError
+from nbtasks.runs.scopes import is_of_a_cell
 from nbtasks.tasks.internals import argument_error, parameters_of, positional_names
 from nbtasks.tasks.registry import Registry
 from nbtasks.tasks.remote import RemoteTask
@@ -74,6 +76,7 @@ class Template(NamedTuple):
     as_json: bool
     cap: int
     needs: str
+    scope: str
 
 
 class Compiler:
@@ -89,6 +92,7 @@ class Compiler:
         packer: Packer | None,
         first: int = 0,
         known_tasks_only: bool = False,
+        scope: str = "",
     ) -> None:
         self.registry = registry
         self.router = router
@@ -96,6 +100,7 @@ class Compiler:
         self.packer = packer
         self.first = first
         self.known_tasks_only = known_tasks_only
+        self.scope = scope
         self.steps: list[Step] = []
         self.fixed_ids: dict[str, int] = {}
         self.members: dict[int, list[int]] = {}
@@ -287,6 +292,8 @@ class Compiler:
             step.cap = template.cap
         if template.needs:
             step.needs = template.needs
+        if template.scope:
+            step.scope = template.scope
         given = 0
         if entry.source != NO_STEP:
             self._hang(step, number, entry)
@@ -387,8 +394,11 @@ class Compiler:
         if fields.get("needs") and calls_task:
             flags, wanted = flags | HAS_NEEDS, needs.to_text(fields["needs"])
             self.has_needs = True
+        scope = ""
+        if self.scope and task and is_of_a_cell(task):
+            flags, scope = flags | SCOPED, self.scope
         template = Template(
-            task, name, write_call(fields), route.queue, route.priority, flags, interval, as_json, cap, wanted
+            task, name, write_call(fields), route.queue, route.priority, flags, interval, as_json, cap, wanted, scope
         )
         if not router.reads_arguments:
             self._templates[key] = template, options  # holding the options keeps their repr their own

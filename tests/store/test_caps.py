@@ -2,7 +2,9 @@
 
 import itertools
 
-from nbtasks.core.plan import ALONE, CAPPED, DELAYED, FAILURE, NO_CAUSE, QUEUED, STARTED, THROTTLED, WAITING
+import pytest
+
+from nbtasks.core.plan import ALONE, CAPPED, DELAYED, FAILURE, NO_CAUSE, QUEUED, SCOPED, STARTED, THROTTLED, WAITING
 from nbtasks.store.records import Change, ClaimRequest, SharingRequest
 from tests.store.driving import MANY, outcome, step, with_owners
 
@@ -13,8 +15,8 @@ def capped(cap, count, task="label", flags=0, **options):
     return [step(task=task, flags=CAPPED | flags, cap=cap, **options) for _ in range(count)]
 
 
-def asking(most=100, tasks=("label",), skipped=()):
-    return SharingRequest(next(serials), ["default"], tasks, most, skipped)
+def asking(most=100, tasks=("label",), skipped=(), scope=""):
+    return SharingRequest(next(serials), ["default"], tasks, most, skipped, scope)
 
 
 def more(store, finished=(), holder="a", **options):
@@ -124,3 +126,50 @@ def test_runs_take_turns_under_a_cap(store, drive):
         [claim] = more(store, [claim]).claims
         order.append(claim.run)
     assert "".join(order) in ("xyxyxy", "yxyxyx")
+
+
+def test_each_scope_has_its_own_cap_rate_limit_and_orders(store, drive):
+    drive.send([step(), step()], "plain")
+    for run, scope in ("one", "@1"), ("two", "@2"):
+        drive.send(capped(2, 5, flags=SCOPED, scope=scope), run)
+    store.set_cap("label@2", 3)
+    store.set_cap("label", 1)
+    claims = [claim for scope in ["@1", "@2"] * 3 for claim in more(store, scope=scope).claims]
+    assert [claim.run for claim in claims] == ["one"] * 2 + ["two"] * 3
+    assert [claim.run for claim in more(store, claims[:1], scope="@1").claims] == ["one"]
+    drive.work()
+
+    for run, scope in ("three", "@1"), ("four", "@2"), ("five", "@3"):
+        drive.send([step(flags=SCOPED, scope=scope, interval=1000) for _ in range(3)], run)
+    store.set_interval("add@3", 0)
+    drive.work()
+    drive.tidy()
+    assert [drive.states(run).count(THROTTLED) for run in ("three", "four", "five")] == [2, 2, 0]
+
+
+@with_owners
+def test_a_run_that_was_handed_over_is_out_of_reach_of_a_holder_that_wants_more(store, drive):
+    drive.send([step(), step()], "plain", owner="here.")
+    drive.send(capped(9, 2), owner="here.")
+    store.hand_over("r", "here.", "there.")
+    counts = []
+    for lane in "here.", "there.":
+        counts.append(len(store.finish_and_claim_more("a", [], asking()._replace(lanes=[lane])).claims))
+    assert counts == [0, 2]
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)  # the store of local workers
+@pytest.mark.parametrize("limit", [{"interval": 0.1}, {"flags": CAPPED, "cap": 1}])
+def test_an_interrupted_run_uses_up_no_turns_at_a_gate(store, drive, clock, limit):
+    for run in "dead", "live":
+        drive.send([step(**limit) for _ in range(9)], run, owner=f"{run}.")
+    dead, live = ClaimRequest(["dead."], {}), ClaimRequest(["live."], {})
+    store.heartbeat("dead", '{"owner": "dead."}', [], 10)
+    claim = drive.claim("a", dead)
+    assert store.finish_and_claim("b", [], dead) == store.finish_and_claim("b", [], live) == []
+    store.retire("dead")
+    for _ in range(9):
+        store.heartbeat("live", '{"owner": "live."}', [], 10)
+        drive.finish(claim)
+        clock.ahead += 0.11
+        [claim] = store.finish_and_claim("a", [], live) or store.finish_and_claim("a", [], live)

@@ -277,8 +277,9 @@ class CappedMachine(RuleBasedStateMachine):
 
     CAP = 3
 
-    def __init__(self, store, clock, task):
+    def __init__(self, store, clock, task, scope):
         super().__init__()
+        self.scope, self.flags = scope, p.CAPPED | (p.SCOPED if scope else 0)
         self.store, self.clock, self.task, self.drive = store, clock, task, Driver(store)
         self.cap, self.runs, self.held, self.claims = self.CAP, [], {}, []
 
@@ -295,7 +296,8 @@ class CappedMachine(RuleBasedStateMachine):
     @rule()
     def send(self):
         self.runs.append(f"{self.task}-{len(self.runs)}")
-        self.drive.send([step(task=self.task, flags=p.CAPPED, cap=self.CAP) for _ in range(4)], self.runs[-1])
+        steps = [step(task=self.task, flags=self.flags, cap=self.CAP, scope=self.scope) for _ in range(4)]
+        self.drive.send(steps, self.runs[-1])
 
     @rule(holder=HOLDERS, most=st.integers(0, 4), pick=PICKS, ending=ENDINGS, times=st.integers(1, 2))
     def finish_and_claim_more(self, holder, most, pick, ending, times):
@@ -304,7 +306,7 @@ class CappedMachine(RuleBasedStateMachine):
             claim = self.claims[pick % len(self.claims)]
             outcomes.append(outcome(claim, ending, delay=50))
             self.held.pop(claim, None)
-        request = SharingRequest(next(SERIALS), ["default"], [self.task], most)
+        request = SharingRequest(next(SERIALS), ["default"], [self.task], most, (), self.scope)
         replies = [self.store.finish_and_claim_more(holder, outcomes, request) for _ in range(times)]
         claims = sorted(replies[0].claims)
         assert sorted(replies[-1].claims) == claims and not replies[0].others_wait
@@ -314,7 +316,7 @@ class CappedMachine(RuleBasedStateMachine):
 
     @rule(cap=st.sampled_from([None, 1, 5]))
     def set_cap(self, cap):
-        self.store.set_cap(self.task, cap)
+        self.store.set_cap(self.task + self.scope, cap)
         self.cap = cap or self.CAP
 
     @rule(pick=PICKS, action=st.sampled_from(["cancel", "revoke", "reset"]))
@@ -352,11 +354,11 @@ class CappedMachine(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("store", ["sqlite", "redis"], indirect=True)
 def test_a_cap_is_never_exceeded_and_never_leaks(store, clock):
-    names = map("task{}".format, itertools.count())
+    names, scopes = map("task{}".format, itertools.count()), itertools.cycle(["", "@1"])
     quick = settings(
         max_examples=30, stateful_step_count=25, derandomize=True, deadline=None, suppress_health_check=HealthCheck
     )
-    explore(lambda: CappedMachine(store, clock, next(names)), settings=quick)
+    explore(lambda: CappedMachine(store, clock, next(names), next(scopes)), settings=quick)
 
 
 def test_a_store_does_what_the_model_does(store, clock):

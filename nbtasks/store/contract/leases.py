@@ -33,6 +33,8 @@ class Leases(ABC):
 
         A step with a cap is claimed only while fewer CAPPED steps of its task than that are STARTED, in all runs and
         lanes. Otherwise it becomes THROTTLED, and is queued again when one of those stops being STARTED.
+
+        For rate limits and caps, and for `set_interval` and `set_cap`, a step's task is `task + scope`.
         """
 
     @abstractmethod

@@ -29,7 +29,7 @@ class RedisLeases(RedisBase, Leases):
 
     def finish_and_claim_more(self, holder: str, outcomes: Sequence[Outcome], request: SharingRequest) -> MoreClaims:
         lanes, tasks, runs = (list(map(name, texts)) for texts in (request.lanes, request.tasks, request.skipped_runs))
-        wants = pack([request.serial, lanes, tasks, request.most, runs])
+        wants = pack([request.serial, lanes, tasks, request.most, runs, list(map(name, request.gates))])
         others_wait, again, *claims = self._call("finish_and_claim_more", name(holder), pack_outcomes(outcomes), wants)
         return MoreClaims(unpack_claims(*claims), bool(others_wait), float(again))
 

@@ -10,11 +10,14 @@ from nbtasks.store.records import CANCELLED, NEEDS_MARK, Claim, ClaimRequest, Va
 from nbtasks.store.sqlite.deferred import do_deferred
 from nbtasks.store.sqlite.gates import Gate, Gates
 from nbtasks.store.sqlite.transaction import NUMBER, Transaction
-from nbtasks.store.sqlite.turns import LANE, Turn, next_turn
+from nbtasks.store.sqlite.turns import GATE, LANE, Turn, next_turn
 
 # Rows stay plain tuples here, since every step of every run passes through.
-COLUMNS: Final = "key, token, flags, task, call, args, queue, priority, source, uses, retries, losses, interval, cap"
+COLUMNS: Final = (
+    f"key, token, flags, task, call, args, queue, priority, source, uses, retries, losses, interval, cap, {GATE}"
+)
 KEY, TOKEN, FLAGS, TASK, CALL, ARGS, QUEUE, PRIORITY, SOURCE, USES, RETRIES, LOSSES, INTERVAL, CAP = range(14)
+GATE_NAME: Final = 14
 UNBATCHED: Final = ALONE | CAPPED
 
 
@@ -85,7 +88,7 @@ class Claimer:
 
     def _with_override(self, row: Any) -> Any:
         """A step that was sent with no cap has to be counted too."""
-        if row[FLAGS] & CAPPED or not self.gates.of(row[TASK]).cap:
+        if row[FLAGS] & CAPPED or not self.gates.of(row[GATE_NAME]).cap:
             return row
         self.tx.sql(f"UPDATE steps SET flags = flags | {CAPPED} WHERE key = ?", (row[KEY],))
         return *row[:FLAGS], row[FLAGS] | CAPPED, *row[FLAGS + 1 :]
@@ -112,7 +115,7 @@ class Claimer:
         refused: list[Any] = []
         with contextlib.closing(turn.steps(COLUMNS)) as rows:
             for first in rows:
-                gate = self.gates.of(first[TASK])
+                gate = self.gates.of(first[GATE_NAME])
                 if self._can_start(first, gate):
                     return refused, self._batch(first, rows, gate, request)
                 refused.append(first)
@@ -128,13 +131,15 @@ class Claimer:
         return not self._is_cancelled(row)
 
     def _batch(self, first: Any, following: Any, gate: Gate, request: ClaimRequest) -> list[Any]:
-        batch, size = [first], request.batches.get(gate.task, request.others)
+        batch, size = [first], request.batches.get(first[TASK], request.others)
         if size <= 1 or first[FLAGS] & UNBATCHED or gate.cap or gate.interval(first[INTERVAL]):
             return batch
         for row in following:
-            if row[TASK] != gate.task or row[FLAGS] & UNBATCHED:
+            if row[TASK] != first[TASK] or row[FLAGS] & UNBATCHED:
                 break
-            if gate.interval(row[INTERVAL]) or self._is_cancelled(row):
+            if row[GATE_NAME] != gate.task:
+                gate = self.gates.of(row[GATE_NAME])
+            if gate.cap or gate.interval(row[INTERVAL]) or self._is_cancelled(row):
                 break
             batch.append(row)
             if len(batch) == size:
@@ -144,13 +149,13 @@ class Claimer:
     def _pass_gate(self, picked: list[Any], lane_name: str, may_swap: Callable[[Any], bool] = bool) -> list[Any]:
         """A rate-limited step gives its place to the one that the gate let through, whose turn it is."""
         first = picked[0]
-        gate = self.gates.of(first[TASK])
+        gate = self.gates.of(first[GATE_NAME])
         if not gate.interval(first[INTERVAL]):
             return picked
         if gate.admitted not in (None, first[KEY]):
             admitted = self.tx.row(
                 f"SELECT {COLUMNS} FROM steps WHERE key = ? AND state = {QUEUED} AND lane = ? AND priority = ?"
-                " AND task = ?",
+                f" AND {GATE} = ?",
                 (gate.admitted, lane_name, first[PRIORITY], gate.task),
             )
             if admitted and may_swap(admitted) and admitted[CAP] == first[CAP] and not self._is_cancelled(admitted):
@@ -165,5 +170,5 @@ class Claimer:
         if self._is_cancelled(row):
             self.tx.revoke(row[KEY], "")
         else:
-            self.gates.throttle(row[KEY], self.gates.of(row[TASK]), lane_name)
+            self.gates.throttle(row[KEY], self.gates.of(row[GATE_NAME]), lane_name)
         self.next_look = 0

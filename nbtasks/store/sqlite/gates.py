@@ -6,6 +6,7 @@ Its steps wait as THROTTLED meanwhile.
 
 import contextlib
 import itertools
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
@@ -13,15 +14,16 @@ from typing import Final
 
 from nbtasks.core.plan import CAPPED, QUEUED, STARTED, THROTTLED
 from nbtasks.store.pieces import PIECE
-from nbtasks.store.sqlite.transaction import NUMBER, Transaction
-from nbtasks.store.sqlite.turns import RATE_LIMIT, Turn, next_turn
+from nbtasks.store.sqlite.transaction import NUMBER, STEP_BITS, Transaction
+from nbtasks.store.sqlite.turns import GATE, RATE_LIMIT, Turn, next_turn
 
 TRY_ANOTHER_AFTER: Final = 1.0  # seconds, in case the step that was let through never starts
+SILENT_FOR: Final = 3.0  # seconds, after which local workers are taken to be gone
 
 
 @dataclass(slots=True)
 class Gate:
-    """A row of `gates`."""
+    """A row of `gates`. `task` is a task's name, followed by its steps' scope if they have one."""
 
     task: str
     opens: float = 0
@@ -53,7 +55,7 @@ class Gates:
         if not cap:
             return PIECE
         if gate.task not in self._running:
-            query = f"SELECT count(*) FROM steps WHERE flags & {CAPPED} AND task = ? AND state = {STARTED}"
+            query = f"SELECT count(*) FROM steps WHERE flags & {CAPPED} AND {GATE} = ? AND state = {STARTED}"
             [(self._running[gate.task],)] = self.tx.sql(query, (gate.task,))
         return max(min(cap - self._running[gate.task], PIECE), 0)
 
@@ -130,6 +132,11 @@ class Gates:
             return
         with contextlib.closing(turn.steps("key, retries, interval, cap")) as steps:
             key, retries, interval, cap = next(steps)
+        if not self._has_workers(tx.run_of(key).owner):
+            self._set_run_aside(turn, key)
+            gate.wake = tx.now
+            self._save(gate)
+            return
         room = min(self.room(gate, cap), most)
         gate.wake = tx.now + TRY_ANOTHER_AFTER
         if room and not gate.interval(interval):
@@ -142,6 +149,17 @@ class Gates:
                 turn.end([(key, retries)])
             tx.queue("key = ?", key)
         self._save(gate)
+
+    def _has_workers(self, owner: str) -> bool:
+        query = "SELECT 1 FROM workers WHERE instr(info, ?) AND seen > ?"
+        return not owner or self.tx.row(query, (json.dumps(owner), self.tx.now - SILENT_FOR)) is not None
+
+    def _set_run_aside(self, turn: Turn, first_key: int) -> None:
+        """Queue a piece of an interrupted run's steps, or each would use up a turn. A claim still asks the gate."""
+        run = first_key >> STEP_BITS
+        with contextlib.closing(turn.steps("key, lane")) as rows:
+            steps = [step for step in itertools.islice(rows, PIECE) if step[0] >> STEP_BITS == run]
+        self.tx.queue_steps(steps)
 
     def _queue_in_turn(self, turn: Turn, most: int) -> int:
         with contextlib.closing(turn.steps("key, retries, lane")) as rows:

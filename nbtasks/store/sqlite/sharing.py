@@ -7,12 +7,12 @@ from typing import Any, Final
 from nbtasks.core.plan import ALONE, CAPPED, QUEUED
 from nbtasks.store.pieces import PIECE
 from nbtasks.store.records import Claim, SharingRequest
-from nbtasks.store.sqlite.claims import CAP, COLUMNS, FLAGS, INTERVAL, KEY, RETRIES, TASK, Claimer
+from nbtasks.store.sqlite.claims import CAP, COLUMNS, FLAGS, GATE_NAME, INTERVAL, KEY, RETRIES, TASK, Claimer
 from nbtasks.store.sqlite.transaction import STEP_BITS, Transaction
-from nbtasks.store.sqlite.turns import LANE, LANE_IF_QUEUED, RUN, next_turn
+from nbtasks.store.sqlite.turns import GATE, LANE, LANE_IF_QUEUED, RUN, next_turn
 
 _OF_TASK: Final = (
-    f"FROM steps INDEXED BY limited_steps WHERE flags & {CAPPED} AND task = ?1 AND state = {QUEUED}"
+    f"FROM steps INDEXED BY limited_steps WHERE flags & {CAPPED} AND {GATE} = ?1 AND state = {QUEUED}"
     f" AND {LANE_IF_QUEUED} = ?2"
 )
 _AFTER_RUN: Final = (
@@ -56,8 +56,8 @@ class SharingClaimer(Claimer):
         return self._pass_gate(picked, lane_name, self._is_wanted)
 
     def _pick_behind_others(self, lane_name: str, most: int) -> list[Any]:
-        for task in self.request.tasks:
-            with contextlib.closing(self._steps_of(task, lane_name)) as rows:
+        for gate in self.request.gates:
+            with contextlib.closing(self._steps_of(gate, lane_name)) as rows:
                 refused, picked, _ = self._gather(rows, most)
             for row in refused:
                 self._refuse(row, lane_name)
@@ -65,11 +65,11 @@ class SharingClaimer(Claimer):
                 return picked
         return []
 
-    def _steps_of(self, task: str, lane_name: str) -> Generator[Any, None, None]:
+    def _steps_of(self, gate: str, lane_name: str) -> Generator[Any, None, None]:
         """Its queued steps of the best priority, without reading through those of skipped runs."""
         after: int | None = 0
         while after is not None:
-            with contextlib.closing(self.tx.sql(_AFTER_RUN, (task, lane_name, after))) as rows:
+            with contextlib.closing(self.tx.sql(_AFTER_RUN, (gate, lane_name, after))) as rows:
                 after = None
                 for row in rows:
                     if self.tx.run_of(row[KEY]).id in self.request.skipped_runs:
@@ -82,7 +82,7 @@ class SharingClaimer(Claimer):
         refused: list[Any] = []
         picked: list[Any] = []
         for row in rows:
-            gate = self.gates.of(row[TASK])
+            gate = self.gates.of(row[GATE_NAME])
             can_start, has_rate_limit = self._can_start(row, gate), gate.interval(row[INTERVAL])
             if picked and (has_rate_limit or not can_start or not self._is_wanted(row)):
                 break
@@ -100,5 +100,5 @@ class SharingClaimer(Claimer):
     def _is_wanted(self, row: Any) -> bool:
         if row[TASK] not in self.request.tasks or row[FLAGS] & ALONE:
             return False
-        has_cap = row[CAP] or self.gates.of(row[TASK]).cap
+        has_cap = row[CAP] or self.gates.of(row[GATE_NAME]).cap
         return bool(has_cap) and self.tx.run_of(row[KEY]).id not in self.request.skipped_runs

@@ -12,6 +12,7 @@ from nbtasks.store.sqlite.transaction import STEP_BITS, Transaction
 
 RUN: Final = f"key >> {STEP_BITS}"  # spelled as in the indexes
 LANE_IF_QUEUED: Final = f"iif(state = {QUEUED}, lane, '')"  # likewise
+GATE: Final = "task || scope"  # likewise; the name of a step's gate
 
 
 class Line:
@@ -27,14 +28,14 @@ class Line:
             f" LEFT JOIN turns ON turns.state = {state} AND name = ?1 AND turns.priority = best"
         )
         self.after_run = f"{steps} AND priority = ?2 AND {RUN} > ?3 ORDER BY {RUN}, due, key"
-        self.drop_empty = (
+        self.drop_empty = (  # the plus drops the column's affinity, which would rule out an index on an expression
             f"DELETE FROM turns WHERE state = {state} AND NOT EXISTS (SELECT 1 FROM steps"
-            f" WHERE state = {state} AND {column} = turns.name{index_terms} AND priority = turns.priority)"
+            f" WHERE state = {state} AND {column} = +turns.name{index_terms} AND priority = turns.priority)"
         )
 
 
 LANE: Final = Line(QUEUED, "lane")
-RATE_LIMIT: Final = Line(THROTTLED, "task", f" AND {LANE_IF_QUEUED} = ''")
+RATE_LIMIT: Final = Line(THROTTLED, GATE, f" AND {LANE_IF_QUEUED} = ''")
 
 
 @dataclass(slots=True)

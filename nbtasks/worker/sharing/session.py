@@ -179,7 +179,8 @@ class Session:
             room = 0
         tasks = [] if self._is_closed else process.tasks  # their steps are then other work too
         most = int(max(min(room, MOST_IN_A_CLAIM), 0))
-        return SharingRequest(next(self._serials), host.lanes[:], tasks, most, self._skipped_runs[:])
+        scope = read_context(self._first.context).scope
+        return SharingRequest(next(self._serials), host.lanes[:], tasks, most, self._skipped_runs[:], scope)
 
     def _call_store(
         self, reports: Sequence[tuple[Ticket, Notes]], outcomes: Sequence[Outcome], request: SharingRequest

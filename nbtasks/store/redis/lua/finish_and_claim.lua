@@ -13,7 +13,8 @@ local function queue_due_steps()
 end
 
 local function is_batchable(step)
-  return band(step[FLAGS], ALONE + CAPPED) == 0 and interval_of(step) == 0 and not is_halted(step[RUN])
+  return band(step[FLAGS], ALONE + CAPPED) == 0 and interval_of(step) == 0 and not cap_override_of(step)
+    and not is_halted(step[RUN])
 end
 
 -- The steps at the front that cannot start, the batch after them, and how many tickets it looked at.
@@ -31,7 +32,7 @@ local function look_through(turn, batches, others, budget)
       elseif is_halted(step[RUN]) or must_wait(step) then
         refused[#refused + 1] = step
       else
-        size = is_batchable(step) and not caps[step[TASK]] and math.max(1, min(batches[step[TASK]] or others, PIECE)) or 1
+        size = is_batchable(step) and math.max(1, min(batches[step[TASK]] or others, PIECE)) or 1
       end
       if size > 0 then
         batch[#batch + 1] = step
@@ -125,7 +126,7 @@ local function start(holder, steps)
   local held = {}
   for i = 1, #steps do
     local step = steps[i]
-    if caps[step[TASK]] then -- one that was sent with no cap has to be counted too
+    if cap_override_of(step) then -- one that was sent with no cap has to be counted too
       step[FLAGS] = bor(step[FLAGS], CAPPED)
     end
     clear_value(step)

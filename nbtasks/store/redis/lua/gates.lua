@@ -7,7 +7,7 @@
 --   written   when it was last saved, which shows if the clock has gone back
 --   admitted  the step and the run id of the one that was let through, until any starts
 --
--- A record that `set_interval` wrote ends after the first three.
+-- A gate's `task` is what `gate_name_of` gives. A record that `set_interval` wrote ends after the first three.
 
 local gates, has_read_gates = {}, false
 local caps = {} -- task -> what replaces its steps' own cap
@@ -31,16 +31,20 @@ local function save_gate(gate)
   call('HSET', prefix .. 'gates', gate.task, record)
 end
 
+local function cap_override_of(step)
+  return next(caps) and caps[gate_name_of(step)]
+end
+
 local function interval_of(step)
-  local gate = gates[step[TASK]]
+  local gate = next(gates) and gates[gate_name_of(step)]
   return gate and gate.override >= 0 and gate.override or step[INTERVAL]
 end
 
 -- Zero for none.
 local function cap_of(step)
-  local run, task = step[RUN], step[TASK]
-  if caps[task] or band(step[FLAGS], CAPPED) == 0 then
-    return caps[task] or 0
+  local run, task, override = step[RUN], step[TASK], cap_override_of(step)
+  if override or band(step[FLAGS], CAPPED) == 0 then
+    return override or 0
   end
   run.caps = run.caps or {}
   run.caps[task] = run.caps[task] or tonumber(call('HGET', run.key, 'k' .. task)) or 0
@@ -51,10 +55,11 @@ local running = {} -- task -> how many count towards its cap, with those that ar
 
 -- How many more steps like this one may start, up to a piece.
 local function room_for(step)
-  local cap, task = cap_of(step), step[TASK]
+  local cap = cap_of(step)
   if cap == 0 then
     return PIECE
   end
+  local task = gate_name_of(step)
   running[task] = running[task] or call('SCARD', prefix .. 'running:' .. task)
   return math.max(min(cap - running[task], PIECE), 0)
 end
@@ -148,11 +153,11 @@ local function open_gates()
 end
 
 local function must_wait(step)
-  return (interval_of(step) ~= 0 and gate_of(step[TASK]).opens > now) or room_for(step) == 0
+  return (interval_of(step) ~= 0 and gate_of(gate_name_of(step)).opens > now) or room_for(step) == 0
 end
 
 local function throttle(step)
-  local gate = gate_of(step[TASK])
+  local gate = gate_of(gate_name_of(step))
   move(step, THROTTLED)
   if gate.opens <= now then -- it waits for the cap, which `refill` sees to
     if not gates[gate.task] or gate.wake == math.huge then
@@ -170,7 +175,7 @@ end
 
 -- Closes the gate behind a step, and returns it. It gives its place to the one that was let through, whose turn it is.
 local function pass_gate(step, may_swap)
-  local gate = gate_of(step[TASK])
+  local gate = gate_of(gate_name_of(step))
   local admitted = admitted_by(gate)
   local is_alike = admitted and lane_of(admitted) == lane_of(step) and admitted[PRIORITY] == step[PRIORITY]
   if is_alike and cap_of(admitted) == cap_of(step) and (not may_swap or may_swap(admitted)) then

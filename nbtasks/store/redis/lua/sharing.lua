@@ -8,7 +8,7 @@ local function set_of(items)
   return set
 end
 
-local tasks, wanted_tasks, skipped_runs -- of the request
+local gate_names, wanted_tasks, skipped_runs -- of the request
 
 local function is_wanted(step)
   return wanted_tasks[step[TASK]] and band(step[FLAGS], ALONE) == 0 and cap_of(step) > 0
@@ -30,7 +30,8 @@ local function gather(turn, most)
       elseif not is_wanted(step) then
         return refused, picked, step
       elseif most > 0 then
-        picked[#picked + 1], running[step[TASK]] = step, running[step[TASK]] + 1
+        local gate = gate_name_of(step)
+        picked[#picked + 1], running[gate] = step, running[gate] + 1
       end
       if can_start and (has_rate_limit or #picked >= most) then
         return refused, picked
@@ -45,9 +46,9 @@ local function gather(turn, most)
   return refused, picked
 end
 
--- From the task's queued steps of the best priority, without reading through those of skipped runs.
-local function pick_of_task(lane, task, most)
-  local turn = next_turn('capped:' .. lane .. '\0' .. task, QUEUED)
+-- From the gate's queued steps of the best priority, without reading through those of skipped runs.
+local function pick_at_gate(lane, gate, most)
+  local turn = next_turn('capped:' .. lane .. '\0' .. gate, QUEUED)
   while turn do
     local refused, picked, other = gather(turn, most)
     turn_away(refused)
@@ -69,8 +70,8 @@ local function pick_more(lane, most)
   local refused, picked, other = gather(turn, most)
   end_turn(turn, picked[1] and picked or refused)
   turn_away(refused)
-  for i = 1, other and #tasks or 0 do
-    picked = pick_of_task(lane, tasks[i], most)
+  for i = 1, other and #gate_names or 0 do
+    picked = pick_at_gate(lane, gate_names[i], most)
     if picked[1] then
       break
     end
@@ -104,8 +105,8 @@ function operations.finish_and_claim_more()
   elseif stopped then
     refill()
   end
-  local serial, lanes, task_names, most, run_ids = unpack(cmsgpack.unpack(take()))
-  tasks, wanted_tasks, skipped_runs = task_names, set_of(task_names), set_of(run_ids)
+  local serial, lanes, task_names, most, run_ids, its_gates = unpack(cmsgpack.unpack(take()))
+  gate_names, wanted_tasks, skipped_runs = its_gates, set_of(task_names), set_of(run_ids)
   local hold = hold_of(holder)
   if not hold then
     return {0, 'inf', describe({})}
