@@ -3,7 +3,7 @@
 import contextlib
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 from nbtasks.core.calls import Call
@@ -65,6 +65,9 @@ class SettingsSwitcher:
             library = self._libraries.get(name)
             if library and not library.is_unchanged():
                 library.write(self._settings.get(name, {}))
+
+    def have_changed(self, apart_from: Container[str]) -> bool:
+        return not all(name in apart_from or library.is_unchanged() for name, library in list(self._libraries.items()))
 
     def meet_libraries(self, just_imported: str = "") -> None:
         """Note the own settings of those that are new, and give them the sender's."""
