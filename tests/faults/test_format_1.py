@@ -60,7 +60,7 @@ def schema(folder):
     tables = alter(folder, "SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY name")
     columns = {table: alter(folder, f"PRAGMA table_info({table})") for (table,) in tables}
     indexes = alter(folder, "SELECT name, sql FROM sqlite_schema WHERE type = 'index' ORDER BY name")
-    return alter(folder, "PRAGMA user_version"), columns, indexes
+    return alter(folder, "PRAGMA user_version"), columns, [(name, sql and sql.split()) for name, sql in indexes]
 
 
 def open_at_once(open_store):
