@@ -26,6 +26,7 @@ from nbtasks.worker.modules import ModuleSwitcher, SnapshotLoader
 
 MOST_TASKS: Final = 256
 OF_EACH_THREAD: Final = ("decimal", "numpy", "sklearn", "torch")  # they keep settings by thread or by context
+CHANGED_IN_PASSING: Final = (*OF_EACH_THREAD, "warnings")  # libraries change the filters for moments, all the time
 
 
 class StepSetup:
@@ -222,8 +223,10 @@ class StepSetup:
         self._settings.restore_some(OF_EACH_THREAD)
 
     def has_moved(self) -> bool:
-        """Whether a step has changed the environment or the folder."""
-        return _raw_environment() != self._variables or self._has_left_folder()
+        """Whether a step has changed the environment, the folder or a process-wide setting."""
+        if _raw_environment() != self._variables or self._has_left_folder():
+            return True
+        return self._settings.have_changed(apart_from=CHANGED_IN_PASSING)
 
 
 class SetupBesideOthers:

@@ -68,6 +68,7 @@ class SharedRunner(Runner):
                 return
             task_of_step.set(task)
             if task.threads is True:
+                step.thread = 0  # none yet; from here on, the loop must not seed the generators for it again
                 work = self._threads.submit(
                     contextvars.copy_context().run, self._carry_out_in_thread, task, request, attempt, outcome
                 )

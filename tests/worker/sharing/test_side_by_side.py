@@ -1,6 +1,7 @@
 """Steps that share an executor, and what each keeps to itself."""
 
 import asyncio
+import calendar
 import decimal
 import os
 import random
@@ -17,6 +18,7 @@ from nbtasks.exceptions import ConfigurationError
 from nbtasks.snapshot import seeds
 from nbtasks.store.records import DISPLAY
 from tests.support import Gate, eventually
+from tests.support.tasks import identity
 from tests.worker.sharing.waiting import passing
 
 
@@ -139,6 +141,44 @@ def test_what_a_step_sets_in_the_environment_does_not_reach_later_steps(app):
         return seen
 
     assert mark.each(range(3)).delay().get(60) == [None] * 3
+
+
+def test_a_setting_that_a_step_changes_does_not_reach_later_steps(app):
+    @app.task(concurrency=1)
+    async def change(x):
+        seen = calendar.firstweekday()
+        calendar.setfirstweekday(calendar.SUNDAY)
+        return seen
+
+    assert change.each(range(3)).delay().get(60) == [calendar.MONDAY] * 3
+
+
+def test_members_of_an_each_over_a_node_share_an_executor_and_take_their_inputs(app, gate):
+    @app.task(concurrency=3)
+    async def scale(x, by):
+        await passing(gate)
+        return x * by
+
+    app.control.concurrency(scale, 4)  # then the step that makes the members is capped too
+    run = scale.each(identity.lazy(list(range(9))), by=identity.lazy(10)).delay()
+    assert len(set(gate.arrived(4))) == 1
+    assert len(app.control.inspect(timeout=30).active().popitem()[1]) == 4
+    gate.open()
+    assert run.get(60) == list(range(0, 90, 10))
+    assert scale.lazy(scale.lazy(2, 3), by=identity.lazy(7)).delay().get(60) == 42
+
+
+@kinds
+def test_calls_submitted_to_an_executor_one_by_one_share_the_cap(app, gate, kind):
+    task = both_kinds(app, gate, lambda task, x: None, lambda task, x: x)[kind]
+    with app.executor() as pool:
+        futures = []
+        for x in range(12):
+            futures.append(pool.submit(task, x))
+            gate.arrived(min(x + 1, 9))
+        assert len(app.control.inspect(timeout=30).active().popitem()[1]) == 9
+        gate.open()
+        assert [future.result(60) for future in futures] == list(range(12))
 
 
 def test_threads_get_the_senders_settings_and_run_their_own_hooks(app, log):
