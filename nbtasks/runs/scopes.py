@@ -4,6 +4,7 @@ The store's gate for such a task is named by the task's name followed by the sco
 senders, under its name alone.
 """
 
+import contextlib
 import hashlib
 import json
 import weakref
@@ -56,9 +57,10 @@ def _earlier_scope(connection: Connection, here: RunContext) -> str | None:
     """
     newest: dict[str, RunContext] = {}
     for run in connection.store.runs(RECENT_RUNS):
-        context = read_context(run.context)
-        if context.scope:
-            newest.setdefault(context.scope, context)
+        with contextlib.suppress(AttributeError, ValueError):  # another's damaged run must not stop this send
+            context = read_context(run.context)
+            if context.scope:
+                newest.setdefault(context.scope, context)
     for scope, sender in newest.items():
         if _may_be_the_same(sender, here) and notebooks.is_from_this(sender):
             return scope

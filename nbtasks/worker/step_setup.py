@@ -220,6 +220,9 @@ class StepSetup:
         self._is_untouched = False
 
     def restore_own_settings(self) -> None:
+        decimal: Any = sys.modules.get("decimal")
+        if hasattr(decimal, "setcontext"):  # copies of a context share this object, which is changed in place
+            decimal.setcontext(decimal.getcontext().copy())
         self._settings.restore_some(OF_EACH_THREAD)
 
     def has_moved(self) -> bool:

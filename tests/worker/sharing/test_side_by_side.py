@@ -153,6 +153,20 @@ def test_a_setting_that_a_step_changes_does_not_reach_later_steps(app):
     assert change.each(range(3)).delay().get(60) == [calendar.MONDAY] * 3
 
 
+@kinds
+def test_a_steps_decimal_context_is_its_own(app, gate, kind, monkeypatch):
+    def after(task, x):
+        seen, decimal.getcontext().prec = decimal.getcontext().prec, x
+        return seen
+
+    app.task(lambda: decimal.MAX_PREC).delay().get(60)
+    monkeypatch.setenv("KIND", kind)  # as it takes this on, the executor gets a decimal context of its own
+    run = both_kinds(app, gate, lambda task, x: None, after)[kind].each([3, 4, 5]).delay()
+    gate.arrived(3)
+    gate.open()
+    assert run.get(60) == [28] * 3
+
+
 def test_members_of_an_each_over_a_node_share_an_executor_and_take_their_inputs(app, gate):
     @app.task(concurrency=3)
     async def scale(x, by):
