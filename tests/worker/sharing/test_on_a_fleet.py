@@ -46,7 +46,9 @@ def test_each_step_keeps_what_is_its_own_while_others_are_pruned_stopped_and_los
     members = [task.s(how) for how in ("stays", "retries", "pruned", "stopped") for task in (on_loop, in_thread)]
     run = list(group(members).delay())
     [process] = set(gate.arrived(8))
-    eventually(lambda: [step.info["total"] for step in run[:2]] == [5, 5])
+    eventually(lambda: [step.output for step in run[:4]] == ["stays\n"] * 2 + ["retries\n" * 2] * 2)
+    eventually(lambda: [step.state for step in run] == ["PROGRESS"] * 8)
+    assert [step.info["total"] for step in run[:4]] == [5, 5, 7, 7]
     for task in on_loop, in_thread:
         with pytest.raises(TimeLimitExceeded):
             task.apply_async(["late"], time_limit=0.05).get(60)
@@ -56,7 +58,6 @@ def test_each_step_keeps_what_is_its_own_while_others_are_pruned_stopped_and_los
         with pytest.raises(TaskRevokedError):
             step.get(60)
     assert is_running(process) and [step.state for step in run[:4]] == ["PROGRESS"] * 4
-    assert [step.output for step in run[:4]] == ["stays\n"] * 2 + ["retries\n" * 2] * 2
 
     guilty = on_loop.delay("crashes")
     eventually(lambda: not is_running(process))
