@@ -61,6 +61,8 @@ class Node(Signature[R]):
         """A send's options are for the whole graph, as a chain's are for all of its steps."""
         from nbtasks.canvas.composites import chain  # it builds on this module
 
+        if args or kwargs:
+            raise CanvasError(f"{self!r} is a node, and takes no more arguments when it is sent. Give them to lazy().")
         if not options:
             return self
         own = {name: value for name, value in options.items() if name not in WHOLE or name == "task_id"}
@@ -73,6 +75,13 @@ class Node(Signature[R]):
     def __call__(self, /, *args: Any, **kwargs: Any) -> R:
         """Run its graph here and now."""
         return self.apply(args, kwargs).get()
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        """Unpacking comes here too."""
+        raise TypeError(
+            f"{self!r} has no value yet to index or unpack. Take a part of it in a step of its own, as in "
+            "task(operator.getitem).lazy(node, 0), or call a task for each item with each(node)."
+        )
 
     def _compared(self) -> tuple[Any, ...]:
         return (self._node_key(),)

@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from nbtasks.core.plan import PRUNED
 from nbtasks.display.markup import button, notice, tag
-from nbtasks.exceptions import StaleDataError
+from nbtasks.exceptions import CanvasError, StaleDataError
 from nbtasks.results import AsyncResult, reference_of, revoking
 
 
@@ -24,7 +24,11 @@ def cancel(handle: AsyncResult[Any], step: int | None = None) -> None:
 def prune(handle: AsyncResult[Any], step: int) -> Markup | None:
     """Leave out the member that the step is part of. Returns what to tell, where nothing would show."""
     connection, run, _ = reference_of(handle).place
-    if not revoking.prune(connection, run, step):
+    try:
+        is_pruned = revoking.prune(connection, run, step)
+    except CanvasError as refusal:
+        return notice(str(refusal))
+    if not is_pruned:
         return notice("That member had already succeeded, so it keeps its result.")
     if connection.reader(run).record(step).state != PRUNED:
         return notice("That step had already stopped. Resume goes on without its member.")

@@ -1,10 +1,7 @@
 """Values as the columns of a DataFrame, with no name used twice and no value changed by its column's type."""
 
-import dataclasses
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Final, TypeVar
-
-from nbtasks.results.arguments import DEEPEST, MOST_KEYS
 
 K = TypeVar("K", bound=Hashable)
 
@@ -18,27 +15,6 @@ def import_pandas(method: str) -> Any:
     except ImportError:
         raise ImportError(f"{method}() needs pandas. Install it with: pip install pandas") from None
     return pandas
-
-
-def flattened(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """The parts of a dict, a dataclass or a named tuple, each with the keys that lead to it."""
-    fields = _fields_of(value) if len(path) < DEEPEST else {}
-    if not fields:
-        yield path, value
-    for key, item in fields.items():
-        yield from flattened(item, (*path, key))
-
-
-def _fields_of(value: Any) -> Mapping[str, Any]:
-    if type(value) in (float, int, str):
-        return {}
-    if isinstance(value, Mapping) and len(value) <= MOST_KEYS and all(isinstance(key, str) for key in value):
-        return value
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value) if field.repr}
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value, strict=True))
-    return {}
 
 
 def transposed(rows: Sequence[Mapping[K, Any]], keep_none: bool = False) -> dict[K, Any]:

@@ -9,9 +9,10 @@ from typing import Any, Final, NamedTuple, Protocol, TypeAlias
 from nbtasks.core.calls import read_call
 from nbtasks.core.plan import JOIN, NO_STEP
 from nbtasks.core.reprs import short_name
-from nbtasks.display.graph_folding import Quotient, StepGraph, is_graph
+from nbtasks.display.graph_folding import Quotient, StepGraph
 from nbtasks.display.words import counted, one_line
 from nbtasks.results.arguments import Arguments, Siblings, brief_parts, is_whole
+from nbtasks.results.dependencies import is_graph
 from nbtasks.results.labels import method_of
 from nbtasks.results.outline import Fork, Node, Outline, Series
 from nbtasks.store.records import is_reserved

@@ -14,10 +14,6 @@ WIDEST: Final = (6, 3, 1)  # calls of one task that are drawn side by side, from
 BANDS: Final = 6  # of mixed steps, in a graph with too many tasks
 
 
-def is_graph(outline: Outline) -> bool:
-    return any('"inputs":' in step.call and read_call(step.call).inputs for step in outline.steps.values())
-
-
 class Stack(NamedTuple):
     steps: list[int]
     is_of_one_kind: bool

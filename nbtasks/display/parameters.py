@@ -5,21 +5,18 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
-from nbtasks.codec.parameter_names import unpack_names
+from nbtasks.codec.placeholders import Placeholder
 from nbtasks.codec.values import ARGUMENTS, Preview, blob_of, buffer_digests, split_parts
-from nbtasks.core.calls import read_call
-from nbtasks.core.plan import JOIN, NO_STEP
+from nbtasks.core.calls import SAME_VALUE, read_call
+from nbtasks.core.plan import JOIN
 from nbtasks.core.reprs import short_name
-from nbtasks.display.columns import flattened
 from nbtasks.display.dataframe import without_credentials
+from nbtasks.display.step_arguments import ArgumentNames
 from nbtasks.exceptions import TrustError
-from nbtasks.results.arguments import full_text
-from nbtasks.results.labels import takes_input
+from nbtasks.results.arguments import flattened, full_text
 from nbtasks.results.members import links_of
 from nbtasks.results.reader import Reader
 from nbtasks.store.records import Record
-from nbtasks.tasks.internals import positional_names
-from nbtasks.tasks.task import Task
 
 LARGEST_LOADED: Final = 1 << 16  # bytes; a larger argument is data, and a stand-in describes it
 
@@ -31,12 +28,9 @@ class Parameter(NamedTuple):
 
 
 class ParameterReader:
-    """`tasks` are this process's. They name positional arguments only where the run does not."""
-
-    def __init__(self, reader: Reader, tasks: Mapping[str, Task[Any, Any]]) -> None:
+    def __init__(self, reader: Reader, names: ArgumentNames) -> None:
         self._reader = reader
-        self._tasks = tasks
-        self._names: dict[int, dict[str, list[str]]] = {NO_STEP: {}}  # by join and task
+        self._names = names
         self._shared: dict[str, Any] = {}  # arguments that are stored apart, by digest
 
     def of_links(self, links: Sequence[Record]) -> list[Parameter]:
@@ -57,25 +51,13 @@ class ParameterReader:
         return common
 
     def _of_call(self, record: Record) -> Iterator[Parameter]:
+        if record.task == SAME_VALUE and read_call(record.call).inputs:  # it stands for its input
+            return
         args, kwargs = self._arguments(record)
-        names = self._positional(record)
-        names += [f"arg {place + 1}" for place in range(len(names), len(args))]
-        for name, argument in [*zip(names, args, strict=False), *kwargs.items()]:
+        positional = [(self._names.name(record, (place,)), argument) for place, argument in enumerate(args)]
+        for name, argument in [*positional, *kwargs.items()]:
             for path, value in flattened(argument, (name,)):
                 yield Parameter(short_name(record.task), ".".join(path), without_credentials(value))
-
-    def _positional(self, record: Record) -> list[str]:
-        call = read_call(record.call)
-        if call.over:
-            return ["items"]
-        if call.join not in self._names:
-            stored = read_call(self._reader.record(call.join).call).names
-            self._names[call.join] = unpack_names(stored, self._reader.codec)
-        names = self._names[call.join].get(record.task)
-        if names is None:
-            task = self._tasks.get(record.task)
-            names = positional_names(task) if task else []
-        return names[1:] if takes_input(record) else list(names)
 
     def _arguments(self, record: Record) -> tuple[Sequence[Any], Mapping[str, Any]]:
         codec = self._reader.codec
@@ -124,6 +106,7 @@ def is_among(parameter: Parameter, others: Sequence[Parameter]) -> bool:
 
 def by_name(members: Sequence[Sequence[Parameter]]) -> list[dict[str, Any]]:
     """A name that has two values in any member gets its task in front, in all members."""
+    members = _with_inputs_as_text(members)
     ambiguous = set()
     for parameters in members:
         first: dict[str, Any] = {}
@@ -131,6 +114,32 @@ def by_name(members: Sequence[Sequence[Parameter]]) -> list[dict[str, Any]]:
             if not _are_same(first.setdefault(name, value), value):
                 ambiguous.add(name)
     return [_named(parameters, ambiguous) for parameters in members]
+
+
+def _is_input(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return bool(value) and isinstance(value[0], Placeholder) and all(map(_is_input, value))
+    return isinstance(value, Placeholder)
+
+
+def _with_inputs_as_text(members: Sequence[Sequence[Parameter]]) -> list[list[Parameter]]:
+    """An input is named, as in "<load>", where that tells members apart. Its own parameters say the rest."""
+    seen: dict[tuple[str, str], set[tuple[str, ...]]] = {}  # by task and name: what each member has there
+    for parameters in members:
+        texts: dict[tuple[str, str], list[str]] = {}
+        for task, name, value in parameters:
+            texts.setdefault((task, name), []).append(repr(value) if _is_input(value) else "")
+        for key, own in texts.items():
+            seen.setdefault(key, set()).add(tuple(own))
+
+    def shown(parameters: Sequence[Parameter]) -> Iterator[Parameter]:
+        for parameter in parameters:
+            if not _is_input(parameter.value):
+                yield parameter
+            elif len(seen[parameter.task, parameter.name]) > 1:
+                yield parameter._replace(value=repr(parameter.value))
+
+    return [list(shown(parameters)) for parameters in members]
 
 
 def _named(parameters: Sequence[Parameter], ambiguous: set[str]) -> dict[str, Any]:

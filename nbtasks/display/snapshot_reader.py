@@ -65,12 +65,6 @@ def seconds_of(record: Record) -> float | None:
     return None
 
 
-def can_prune(record: Record) -> bool:
-    """Whether it is in a group, and would run now or at a resume."""
-    is_settled = record.state in (plan.SUCCESS, plan.UNUSED, plan.PRUNED) or record.flags & plan.TO_PRUNE
-    return read_call(record.call).join != plan.NO_STEP and not is_settled
-
-
 def peaks_in(events: Iterable[Event]) -> dict[int, int]:
     """By step, the peak memory of its last attempt that was measured."""
     return {event.step: int(event.data) for event in events if event.kind == PEAK_MEMORY and event.data.isdigit()}
@@ -83,7 +77,7 @@ class SnapshotReader:
         connection, run, self.number = reference_of(handle).place
         self.handle = handle
         self.tracker = tracker or RunTracker(connection, run)
-        self.argument_names = ArgumentNames(handle.app.tasks)
+        self.argument_names = ArgumentNames(self.tracker.reader, handle.app.tasks)
         self._kept: dict[str, tuple[Hashable, Any]] = {}
 
     def _keep(self, name: str, key: Hashable, read: Callable[[], T]) -> T:
@@ -239,7 +233,7 @@ class SnapshotReader:
         for number, place in places.items():
             series, state = curves.steps[number].series, tracker.name_of(tracker.state_of(number))
             latest = [series[metric].latest if metric in series else None for metric in curves.metrics]
-            legend.append(LegendRow(number, place, labels[number], state, latest, can_prune(records[number])))
+            legend.append(LegendRow(number, place, labels[number], state, latest, self._can_prune(records[number])))
         return CurvesSnapshot(
             run=tracker.run.id,
             metrics=list(curves.metrics),
@@ -249,6 +243,15 @@ class SnapshotReader:
             falls=curves.falls(),
             has_more_metrics=curves.has_more_metrics,
         )
+
+    def _can_prune(self, record: Record) -> bool:
+        """Whether it is a member's, and would run now or at a resume."""
+        if record.state in (plan.SUCCESS, plan.UNUSED, plan.PRUNED) or record.flags & plan.TO_PRUNE:
+            return False
+        if read_call(record.call).join != plan.NO_STEP:
+            return True
+        dependencies = self.tracker.dependencies
+        return dependencies is not None and dependencies.member_served_by(record.number) is not None
 
     def _charts_of(self, number: int, notes: Sequence[Event]) -> list[Chart]:
         curves = self.tracker.curves
@@ -295,7 +298,7 @@ class SnapshotReader:
             marks=tracker.marks_of(number),
             explanation=self._explanation(record, notes, reader.codec),
             earlier_errors=[StoredError(note.data, reader.codec).summary for note in notes if note.kind == ATTEMPT],
-            can_prune=can_prune(record),
+            can_prune=self._can_prune(record),
             charts=self._charts_of(number, notes),
             output=previews.output_blocks(reader, printed, tracker.labels, 50_000),
             result=result,

@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from nbtasks.codec import bundles
+from nbtasks.codec.parameter_names import unpack_names
 from nbtasks.codec.values import ARGUMENTS, Codec, blob_of, buffer_digests, split_parts
-from nbtasks.core import plan
 from nbtasks.core.calls import read_call
+from nbtasks.core.plan import ERRBACK, NO_STEP
 from nbtasks.core.reprs import brief
 from nbtasks.results.arguments import Path, fields_of, full_text
 from nbtasks.results.labels import Labeller, takes_input
 from nbtasks.results.reader import Reader
 from nbtasks.store.records import Record
-from nbtasks.tasks.internals import parameters_of
+from nbtasks.tasks.internals import positional_names
 from nbtasks.tasks.task import Task
 
 LARGEST_SHOWN: Final = 1 << 20  # bytes of one step's arguments
@@ -20,29 +21,41 @@ LONGEST_TEXT: Final = 100_000
 
 
 class ArgumentNames:
-    """A task that is not defined in this process has "arg 1", "arg 2" and so on."""
+    """A group keeps the names that its tasks had at the send. For other steps, `tasks` are this process's.
 
-    def __init__(self, tasks: Mapping[str, Task[Any, Any]]) -> None:
+    An argument whose name is not known is "arg 1", "arg 2" and so on.
+    """
+
+    def __init__(self, reader: Reader, tasks: Mapping[str, Task[Any, Any]], around: int = NO_STEP) -> None:
+        """`around` is the join of the group whose members' inputs are to be named."""
+        self._reader = reader
         self._tasks = tasks
+        self._around = around
+        self._stored: dict[int, dict[str, list[str]]] = {NO_STEP: {}}  # by join and task
         self._known: dict[tuple[str, str, bool], list[str]] = {}
 
     def _positional(self, record: Record) -> list[str]:
-        key = record.task, record.call, record.source == plan.NO_STEP
+        key = record.task, record.call, record.source == NO_STEP
         if key not in self._known:
             self._known[key] = self._find_positional(record)
         return self._known[key]
 
     def _find_positional(self, record: Record) -> list[str]:
-        if read_call(record.call).over:
+        call = read_call(record.call)
+        if call.over or call.each:
             return ["items"]
-        task = self._tasks.get(record.task)
-        signature = parameters_of(task) if task else None
-        if signature is None or record.flags & plan.ERRBACK:
+        if record.flags & ERRBACK:
             return []
-        names = [name for name, it in signature.parameters.items() if it.kind < it.VAR_POSITIONAL]
-        if takes_input(record):
-            return names[1:]
-        return names
+        names = self._kept_by(self._around if call.join == NO_STEP else call.join).get(record.task)
+        if names is None:
+            task = self._tasks.get(record.task)
+            names = positional_names(task) if task else []
+        return names[1:] if takes_input(record) else names
+
+    def _kept_by(self, join: int) -> dict[str, list[str]]:
+        if join not in self._stored:
+            self._stored[join] = unpack_names(read_call(self._reader.record(join).call).names, self._reader.codec)
+        return self._stored[join]
 
     def name(self, record: Record, path: Path) -> str:
         first = path[0]

@@ -1,70 +1,55 @@
 """`table()` and `metrics()`: a group's members, and what they have recorded, as pandas DataFrames."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from nbtasks.core import plan
 from nbtasks.core.reprs import short_name
-from nbtasks.display.columns import ColumnNames, flattened, import_pandas, series_of, transposed
+from nbtasks.display.columns import ColumnNames, import_pandas, series_of, transposed
 from nbtasks.display.parameters import Parameter, ParameterReader, by_name, is_among
 from nbtasks.display.snapshot_reader import seconds_of
+from nbtasks.display.step_arguments import ArgumentNames
+from nbtasks.exceptions import CanvasError
 from nbtasks.results import AsyncResult, reference_of
-from nbtasks.results.members import links_of, steps_of_link
+from nbtasks.results.arguments import flattened
+from nbtasks.results.members import links_in_place_of, links_of, steps_of_link
 from nbtasks.results.metrics import read_metrics
 from nbtasks.results.reader import Reader
+from nbtasks.results.sweep import Member, Sweep
 from nbtasks.store.records import Record, Value
 
 
-class Sweep:
-    """The chain that ends in a handle's step, and the last group in it. With no group, it is the only member."""
-
-    def __init__(self, handle: AsyncResult[Any]) -> None:
-        connection, run, number = reference_of(handle).place
-        reader = connection.reader(run)
-        self.is_interrupted = connection.is_interrupted(reader.info())
-        self.reader = reader.preloaded([number])
-        self.links = links_of(self.reader, number)
-        self.join = _last_group(self.reader, self.links)
-        self.heads: Sequence[int] = [number]
-        if self.join:
-            self.heads = reader.members(self.join)
-            self.reader = reader.preloaded(self.heads)
-        self.parameters = ParameterReader(self.reader, handle.app.tasks)
-
-
-def _links_in_place_of(reader: Reader, replaced: Record) -> list[Record]:
-    return links_of(reader, reader.replacement(replaced.number, replaced.value))
-
-
-def _last_group(reader: Reader, links: Sequence[Record]) -> Record | None:
-    for link in reversed(links):
-        if link.flags & plan.JOIN:
-            return link
-        if link.flags & plan.REPLACED:
-            join = _last_group(reader, _links_in_place_of(reader, link))
-            if join:
-                return join
-    return None
+def _sweep_of(handle: AsyncResult[Any]) -> tuple[Sweep, ParameterReader]:
+    reference = reference_of(handle)
+    sweep = Sweep(reference.reader, reference.place.number)
+    return sweep, ParameterReader(sweep.reader, ArgumentNames(sweep.reader, handle.app.tasks, sweep.join))
 
 
 # table()
 
 
 def table(handle: AsyncResult[Any]) -> Any:
-    pandas, sweep = import_pandas("table"), Sweep(handle)
+    pandas, (sweep, parameter_reader) = import_pandas("table"), _sweep_of(handle)
+    if len(sweep.groups) > 1:
+        raise CanvasError(
+            f"table() is of one group, and this step takes the values of {len(sweep.groups)}. "
+            "Pick one by the object that was sent, as in run[trials].table()."
+        )
+    is_interrupted = reference_of(handle).place.connection.is_interrupted(sweep.reader.info())
     parameters, results, facts, tasks = [], [], [], []
-    for head in sweep.heads:
-        links = links_of(sweep.reader, head)
-        calls = [step for link in links for step in steps_of_link(sweep.reader, link) if not step.flags & plan.JOIN]
+    for links, inputs in sweep.members:
+        steps = {step.number: step for link in (*inputs, *links) for step in steps_of_link(sweep.reader, link)}
+        calls = [step for step in steps.values() if not step.flags & plan.JOIN]
         result, error = _outcome(sweep.reader, links[-1])
         times = [seconds for seconds in map(seconds_of, calls) if seconds is not None]
-        parameters.append(sweep.parameters.of_links(links))
+        parameters.append(parameter_reader.of_links([*inputs, *links]))
         results.append(result)
         tasks.append(" | ".join(short_name(link.task) or "group" for link in links))
         facts.append(
             {
-                "state": _state(sweep, links[-1], calls),
+                "state": _state(sweep.reader, links[-1], calls, is_interrupted),
                 "error": error,
                 "seconds": sum(times) if times else float("nan"),
                 "cached": bool(calls) and all(step.flags & plan.CACHED for step in calls),
@@ -98,12 +83,12 @@ def _outcome(reader: Reader, head: Record) -> tuple[dict[tuple[str, ...], Any], 
         return {}, f"It cannot be loaded here. {type(cause).__name__}: {cause}"
 
 
-def _state(sweep: Sweep, head: Record, calls: Sequence[Record]) -> str:
+def _state(reader: Reader, head: Record, calls: Sequence[Record], is_interrupted: bool) -> str:
     if head.flags & plan.TO_PRUNE and head.state < plan.SUCCESS:
         return "pruned"
     if head.state >= plan.SUCCESS:
-        return plan.STATE_NAMES[sweep.reader.origin(head).state]
-    if sweep.is_interrupted:
+        return plan.STATE_NAMES[reader.origin(head).state]
+    if is_interrupted:
         return "interrupted"
     return plan.STATE_NAMES[max((step.state for step in calls if step.state < plan.SUCCESS), default=plan.WAITING)]
 
@@ -121,9 +106,8 @@ class Source:
 
 
 def metrics(handle: AsyncResult[Any], last_attempt: bool) -> Any:
-    pandas, sweep = import_pandas("metrics"), Sweep(handle)
-    outer = [] if sweep.join else sweep.parameters.of_links(sweep.links)
-    sources = list(_sources(sweep, sweep.links, None, outer))
+    pandas, (sweep, parameter_reader) = import_pandas("metrics"), _sweep_of(handle)
+    sources = SourceFinder(sweep, parameter_reader).all()
     recorded = read_metrics(sweep.reader, [source.step.number for source in sources])
     rows, places, attempts = [], [], []
     for place, source in enumerate(sources):
@@ -145,7 +129,7 @@ def metrics(handle: AsyncResult[Any], last_attempt: bool) -> Any:
     if len({source.step.task for source in sources if source.step.number in recorded}) > 1:
         columns[names.take("task", "run")] = for_each_row(series_of([short_name(it.step.task) for it in sources]))
     columns[names.take("attempt", "run")] = series_of(attempts)
-    if sweep.join:
+    if sweep.group:
         columns = {names.take("member", "run"): series_of([sources[place].member for place in places]), **columns}
     return pandas.DataFrame(columns)
 
@@ -154,19 +138,47 @@ def _flat(row: dict[str, Any]) -> dict[tuple[str, ...], Any]:
     return {path: part for name, value in row.items() for path, part in flattened(value, (name,))}
 
 
-def _sources(sweep: Sweep, links: Sequence[Record], member: int | None, outer: list[Parameter]) -> Iterator[Source]:
-    """The steps of a chain and all inside it. `outer` are the parameters of what they are part of."""
+class SourceFinder:
+    """Finds each step once, the members' first. An input that only one member has a use for is that member's."""
 
-    def with_those_of(inner: Sequence[Record]) -> list[Parameter]:
-        return outer + [it for it in sweep.parameters.of_links(inner) if not is_among(it, outer)]
+    def __init__(self, sweep: Sweep, parameters: ParameterReader) -> None:
+        self._sweep = sweep
+        self._reader = sweep.reader
+        self._parameters = parameters
+        self._found: dict[int, Source] = {}
+        self._uses = Counter(link.number for member in sweep.members for link in (*member.inputs, *member.links))
 
-    for link in links:
-        if link.flags & plan.JOIN:
-            is_the_sweep = sweep.join is not None and link.number == sweep.join.number
-            for index, head in enumerate(sweep.reader.members(link)):
-                inner = links_of(sweep.reader, head)
-                yield from _sources(sweep, inner, index if is_the_sweep else member, with_those_of(inner))
-            continue
-        yield Source(link, member, outer or with_those_of([link]))
-        if link.flags & plan.REPLACED:
-            yield from _sources(sweep, _links_in_place_of(sweep.reader, link), member, outer)
+    def all(self) -> list[Source]:
+        sweep = self._sweep
+        if sweep.group:
+            for index, member in enumerate(sweep.members):
+                self._add_member(member, index)
+            self._add([*sweep.whole.inputs, *sweep.whole.links], None, [])
+        elif sweep.join != plan.NO_STEP:  # one member of a group
+            self._add_member(sweep.whole, None)
+        else:
+            self._add(sweep.whole.inputs, None, [])
+            self._add(sweep.whole.links, None, self._parameters.of_links(sweep.whole.links))
+        return list(self._found.values())
+
+    def _add_member(self, member: Member, index: int | None) -> None:
+        parameters = self._parameters.of_links([*member.inputs, *member.links])
+        own = [link for link in member.inputs if self._uses[link.number] == 1]
+        self._add([*own, *member.links], index, parameters)
+
+    def _add(self, links: Sequence[Record], member: int | None, outer: list[Parameter]) -> None:
+        """These steps and all inside them. `outer` are the parameters of what they are part of."""
+        for link in links:
+            if link.number in self._found or link.number == self._sweep.join:
+                continue
+            if link.flags & plan.JOIN:
+                for head in self._reader.members(link):
+                    inner = links_of(self._reader, head)
+                    self._add(inner, member, self._with_those_of(inner, outer))
+            else:
+                self._found[link.number] = Source(link, member, outer or self._with_those_of([link], outer))
+                if link.flags & plan.REPLACED:
+                    self._add(links_in_place_of(self._reader, link), member, outer)
+
+    def _with_those_of(self, links: Sequence[Record], outer: list[Parameter]) -> list[Parameter]:
+        return outer + [it for it in self._parameters.of_links(links) if not is_among(it, outer)]

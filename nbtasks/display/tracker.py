@@ -17,7 +17,9 @@ from nbtasks.display.folding import Box, Folded, fold
 from nbtasks.display.words import ENDED, age
 from nbtasks.results.arguments import Arguments
 from nbtasks.results.connection import Connection
+from nbtasks.results.dependencies import Dependencies, is_graph
 from nbtasks.results.needs_waits import NeedsWait, StepsWithNeeds, explain_wait, steps_with_needs
+from nbtasks.results.outline import Outline
 from nbtasks.results.reader import Reader
 from nbtasks.results.stored_steps import CachedSteps
 from nbtasks.store import records
@@ -130,6 +132,8 @@ class RunTracker:
         self._next_steps_read = 0.0
         self._next_workers_check = 0.0
         self._marks: dict[Box, str] | None = None
+        self._graph: Outline | None = None
+        self._dependencies: Dependencies | None = None
 
     def advance(self) -> bool:
         """Catch up with the store, and say whether anything has changed."""
@@ -235,12 +239,20 @@ class RunTracker:
                     if shape.flags & flag:
                         self.marked[flag].add(number)
         self._with_needs = steps_with_needs(cast(Mapping[int, Shape], outline.steps))
+        self._graph, self._dependencies = outline if is_graph(outline) else None, None
         self.labels.clear()
         steps = CachedSteps(self.store, self.run.id)
         self.folded = fold(outline, self.run.head, StoredCalls(steps, self.reader.codec))
         self._steps_read_at = self.run.events
         self._must_read_steps = False
         self._next_steps_read = began + 20 * (time.monotonic() - began)  # a run that keeps growing must not hog it
+
+    @property
+    def dependencies(self) -> Dependencies | None:
+        """None unless the run is a graph."""
+        if self._graph and not self._dependencies:
+            self._dependencies = Dependencies(self._graph, self.run.head)
+        return self._dependencies
 
     # Workers
 

@@ -1,7 +1,7 @@
 """A call's arguments as text, and the parts of them that tell it from its siblings."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final, TypeAlias
 
 from nbtasks.core.credentials import masked
@@ -37,32 +37,34 @@ def full_text(value: Any) -> str:
 
 
 def fields_of(arguments: Arguments) -> dict[Path, str]:
-    """The text of each argument, with dicts and dataclasses taken apart."""
+    """The text of each argument, with settings taken apart."""
     args, kwargs = arguments
     fields: dict[Path, str] = {}
-    for position, value in enumerate(args):
-        _add_fields(fields, (position,), value)
-    for keyword, value in kwargs.items():
-        _add_fields(fields, (keyword,), value)
+    named: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+    for name, argument in named:
+        for keys, value in flattened(argument, ("",)):
+            fields[(name, *map(masked, keys[1:]))] = full_text(value)
     return fields
 
 
-def _add_fields(fields: dict[Path, str], path: Path, value: Any) -> None:
-    if type(value) in _PLAIN or len(path) >= DEEPEST:
-        fields[path] = full_text(value)
-        return
-    inner = _settings_in(value)
-    for key, item in inner.items():
-        _add_fields(fields, (*path, masked(key)), item)
-    if not inner:
-        fields[path] = full_text(value)
+def flattened(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The parts of a dict, a dataclass or a named tuple, each with the keys that lead to it."""
+    parts = _parts_of(value) if len(path) < DEEPEST else {}
+    if not parts:
+        yield path, value
+    for key, item in parts.items():
+        yield from flattened(item, (*path, key))
 
 
-def _settings_in(value: Any) -> Mapping[str, Any]:
-    if isinstance(value, dict) and len(value) <= MOST_KEYS and all(isinstance(key, str) for key in value):
+def _parts_of(value: Any) -> Mapping[str, Any]:
+    if type(value) in _PLAIN or type(value) is str:
+        return {}
+    if isinstance(value, Mapping) and len(value) <= MOST_KEYS and all(isinstance(key, str) for key in value):
         return value
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value) if field.repr}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
     return {}
 
 

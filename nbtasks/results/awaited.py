@@ -8,6 +8,7 @@ from nbtasks.core.plan import SUCCESS
 from nbtasks.results.connection import Connection
 from nbtasks.results.group import GroupResult
 from nbtasks.results.handle import AsyncResult, reference_of
+from nbtasks.results.nodes import join_of
 from nbtasks.results.waiting import ended_steps
 from nbtasks.store.pieces import PIECE, pieces
 from nbtasks.store.records import Event, Run
@@ -92,3 +93,36 @@ class AwaitedGroup(AwaitedRun):
             number = reference_of(member).place.number
             self.handles[number] = member
             self._seen.add(number)
+
+
+class AwaitedEach(AwaitedRun):
+    """The members of an `each` over a step's list. One that ends without having made any is given itself."""
+
+    def __init__(self, each: AsyncResult[Any]) -> None:
+        connection, run, number = reference_of(each).place
+        super().__init__(connection, run)
+        self.handles[number] = self._each = each
+        self._members: AwaitedGroup | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self._members.is_done if self._members else not self.handles
+
+    def any_handle(self) -> AsyncResult[Any]:
+        return self._each
+
+    def read(self, stored: Run, ended: list[Ending]) -> None:
+        if self._members is None:
+            record = reference_of(self._each).record
+            join = join_of(reference_of(self._each).reader, record)
+            if join is None:
+                self.cursor = stored.events
+                if record.state >= SUCCESS:
+                    ended.append(Ending(record.ended, self.handles.pop(record.number)))
+                return
+            [group] = self._each._handles([join.number])
+            assert isinstance(group, GroupResult)
+            self._members = AwaitedGroup(group)
+            self.handles = self._members.handles
+        self._members.read(stored, ended)
+        self.cursor = self._members.cursor

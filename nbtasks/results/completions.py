@@ -10,9 +10,10 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final, TypeVar, overload
 
+from nbtasks.core.calls import read_call
 from nbtasks.core.quantities import Duration
 from nbtasks.exceptions import StoreUnavailableError, TimeoutError, UnknownResultError
-from nbtasks.results.awaited import AwaitedGroup, AwaitedRun, Ending
+from nbtasks.results.awaited import AwaitedEach, AwaitedGroup, AwaitedRun, Ending
 from nbtasks.results.connection import Connection
 from nbtasks.results.group import GroupResult
 from nbtasks.results.handle import AsyncResult, reference_of
@@ -29,14 +30,14 @@ OTHER_STORES_EVERY: Final = 0.05  # seconds; a thread can sleep on only one stor
 
 
 @overload
-def as_completed(handles: GroupResult, timeout: Duration | None = None) -> Iterator[AsyncResult[Any]]: ...
+def as_completed(handles: AsyncResult[list[Any]], timeout: Duration | None = None) -> Iterator[AsyncResult[Any]]: ...
 @overload
 def as_completed(handles: Iterable[AsyncResult[R]], timeout: Duration | None = None) -> Iterator[AsyncResult[R]]: ...
-def as_completed(handles: Iterable[Handle], timeout: Duration | None = None) -> Iterator[Handle]:
+def as_completed(handles: Iterable[Handle] | Handle, timeout: Duration | None = None) -> Iterator[Handle]:
     """Yield each handle once, when it has ended in any way. Its `get()` then returns or raises at once.
 
     Args:
-        handles: Handles of one run or of many, or a group's handle for its members.
+        handles: Handles of one run or of many, or the handle of a group or an `each` for its members.
         timeout: How long from this call until `TimeoutError`: seconds, or such as "5min". None is no limit.
 
     Example:
@@ -46,7 +47,9 @@ def as_completed(handles: Iterable[Handle], timeout: Duration | None = None) -> 
     """
     completions = Completions(seconds_to_wait(timeout))
     if isinstance(handles, GroupResult):
-        completions.add_members(handles)
+        completions.add_members(AwaitedGroup(handles))
+    elif isinstance(handles, AsyncResult) and read_call(reference_of(handles).record.call).each:
+        completions.add_members(AwaitedEach(handles))
     elif isinstance(handles, Iterable):
         for handle in handles:
             completions.add(handle)
@@ -79,9 +82,8 @@ class Completions:
             self._connections.add(connection)
         self._runs[connection, run].handles.setdefault(number, handle)
 
-    def add_members(self, group: GroupResult) -> None:
-        group._refuse_in_task()
-        run = AwaitedGroup(group)
+    def add_members(self, run: AwaitedRun) -> None:
+        run.any_handle()._refuse_in_task()
         self._runs[run.connection, run.id] = run
         self._connections.add(run.connection)
 

@@ -7,8 +7,6 @@ from typing import Any, Generic, Self, TypeVar
 
 from nbtasks.codec import json_values
 from nbtasks.codec.errors import StoredError
-from nbtasks.codec.notes import Progress
-from nbtasks.codec.values import RESULT
 from nbtasks.core import current, ids, plan
 from nbtasks.core.calls import read_call
 from nbtasks.core.plan import JOIN, SUCCESS
@@ -17,12 +15,13 @@ from nbtasks.core.settings import checked
 from nbtasks.exceptions import BlockingInTaskError
 from nbtasks.results import detaching, revoking
 from nbtasks.results.connection import Connection
+from nbtasks.results.dependencies import predecessors
 from nbtasks.results.nodes import number_at
-from nbtasks.results.reader import Reader
 from nbtasks.results.reference import Place, ResultApp, StepReference
+from nbtasks.results.status import outcome_of, output_of, result_of, state_of, traceback_of
 from nbtasks.results.waiting import Wait
 from nbtasks.results.why import Explanation, explain
-from nbtasks.store.records import ATTEMPT, CHILD, HELD, OUTPUT, Record, Run, Value
+from nbtasks.store.records import ATTEMPT, CHILD, Run
 
 R = TypeVar("R")
 
@@ -114,22 +113,7 @@ class AsyncResult(current.Shown, Generic[R]):
             >>> run.state
             'SUCCESS'
         """
-        record = self._reference.known_record()
-        if record is None:
-            if self._reference.dropped:
-                return "REVOKED"
-            return "PENDING" if self._reference.unsent else "UNKNOWN"
-        if record.state >= SUCCESS:
-            origin = self._reference.reader.origin(record)
-            return "IGNORED" if origin.state == plan.UNUSED else plan.State(origin.state).name
-        run = self._reference.reader.info()
-        if self._reference.place.connection.is_interrupted(run):
-            return "IN_DOUBT" if run.status == HELD else "INTERRUPTED"
-        if record.state == plan.STARTED:
-            return Progress.unpack(record.value, self._reference.reader.codec).state if record.value else "STARTED"
-        if record.flags & plan.REPLACED:
-            return "STARTED"
-        return "RETRY" if record.retries else "PENDING"
+        return state_of(self._reference)
 
     status = state
 
@@ -181,21 +165,7 @@ class AsyncResult(current.Shown, Generic[R]):
             >>> run.result
             3
         """
-        record = self._reference.known_record()
-        if record is None:
-            return None
-        if record.state == SUCCESS:
-            return self._reference.reader.value(record.number, Value(record.state, record.flags, record.value))
-        if record.state > SUCCESS:
-            return self._reference.reader.error_result(record)
-        if not record.value or record.flags & plan.NO_CODE:
-            return None
-        if record.state != plan.STARTED:
-            return StoredError(record.value, self._reference.reader.codec).exception()
-        progress = Progress.unpack(record.value, self._reference.reader.codec)
-        if progress.meta:
-            return self._reference.reader.codec.load(RESULT, progress.meta)
-        return {"current": progress.current, "total": progress.total}
+        return result_of(self._reference)
 
     info = result
 
@@ -209,11 +179,7 @@ class AsyncResult(current.Shown, Generic[R]):
             >>> "in fail" in run.traceback
             True
         """
-        record = self._reference.known_record()
-        if record is None or record.state in (SUCCESS, plan.STARTED):
-            return None
-        stored = self._reference.reader.stored_error(self._reference.reader.origin(record))
-        return stored.text if stored else None
+        return traceback_of(self._reference)
 
     @property
     def attempts(self) -> list[BaseException]:
@@ -238,14 +204,7 @@ class AsyncResult(current.Shown, Generic[R]):
             >>> print(run.output, end="")
             hello
         """
-        reader = self._reference.reader
-        number = self._reference.place.number
-        events = reader.events() if reader.info().head == number else reader.notes(reader.steps_of(number))
-        texts: dict[int, list[bytes]] = {}
-        for event in events:
-            if event.kind == OUTPUT:
-                texts.setdefault(event.step, []).append(event.data)
-        return b"".join(text for step in sorted(texts) for text in texts[step]).decode(errors="replace")
+        return output_of(self._reference)
 
     def why(self) -> Explanation:
         """Why the step's result came from the cache, or why it ran, and which files were watched.
@@ -379,15 +338,7 @@ class AsyncResult(current.Shown, Generic[R]):
 
     wait = get
 
-    def _outcome(self, reader: Reader, number: int, stored: Value, propagate: bool) -> tuple[Any, BaseException | None]:
-        if stored.state == SUCCESS:
-            return reader.value(number, stored), None
-        record = reader.record(number)
-        if propagate:
-            return None, reader.exception(record)
-        if record.flags & JOIN and record.state == plan.SKIPPED and _members_ended(reader, record):
-            return reader.list_of(record), None
-        return reader.error_result(record), None
+    _outcome = staticmethod(outcome_of)
 
     def _refuse_in_task(self) -> None:
         task = self._reference.app._engine.running_task()
@@ -468,15 +419,9 @@ class AsyncResult(current.Shown, Generic[R]):
             >>> run.graph[run] == [run.parent]
             True
         """
-        connection, run, _ = self._reference.place
-        numbers = list(self._reference.reader.outline().steps)
-        handles = dict(zip(numbers, self._handles(numbers), strict=True))
-        graph = ResultGraph({handle: [] for handle in handles.values()})
-        for number, successors in connection.store.successors(run):
-            if number in handles:
-                for successor in successors:
-                    graph[handles[successor]].append(handles[number])
-        return graph
+        before = predecessors(self._reference.reader)
+        handles = dict(zip(before, self._handles(list(before)), strict=True))
+        return ResultGraph({handles[step]: [handles[other] for other in others] for step, others in before.items()})
 
     def to_graphviz(self) -> Any:
         """The run's drawing, as a `graphviz.Digraph`.
@@ -499,7 +444,8 @@ class AsyncResult(current.Shown, Generic[R]):
     def table(self) -> Any:
         """A pandas DataFrame with a row for each member of the group: its parameters, its result and its state.
 
-        It does not wait. A chord's handle gives the table of the group before its body.
+        It does not wait. A chord's handle gives the table of the group before its body, and a node's that of the
+        nearest group among its inputs.
 
         Example:
             >>> run = add.grid(x=[1, 2], y=[10]).delay()
@@ -624,11 +570,7 @@ class AsyncResult(current.Shown, Generic[R]):
             'UNKNOWN'
         """
         if self._reference.known_record():
-            connection, run, number = self._reference.place
-            info = self._reference.reader.info()
-            if number == info.head and connection.is_interrupted(info):
-                connection.store.cancel(run)
-            connection.store.forget(run, None if number == info.head else number)
+            revoking.forget(*self._reference.place)
 
     def __getitem__(self, index: Any) -> "AsyncResult[Any]":
         """The handle of one of the run's nodes or, by its position, of a group's member."""
@@ -655,10 +597,6 @@ class AsyncResult(current.Shown, Generic[R]):
 
     def _ipython_display_(self) -> None:
         current.display().show(self)
-
-
-def _members_ended(reader: Reader, join: Record) -> bool:
-    return all(stored.state >= SUCCESS for stored in reader.steps.values(reader.members(join)))
 
 
 class ResultGraph(dict[AsyncResult[Any], list[AsyncResult[Any]]]):

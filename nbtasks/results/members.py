@@ -21,6 +21,10 @@ def links_of(reader: Reader, head: int) -> list[Record]:
     return links[::-1]
 
 
+def links_in_place_of(reader: Reader, replaced: Record) -> list[Record]:
+    return links_of(reader, reader.replacement(replaced.number, replaced.value))
+
+
 def steps_of_link(reader: Reader, link: Record) -> list[Record]:
     if link.flags & NO_CODE:
         return reader.steps.records(sorted(reader.steps_of(link.number)))

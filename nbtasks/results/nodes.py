@@ -1,13 +1,14 @@
 """Reading a graph: which step a node became, and the values of a step's inputs."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 from nbtasks.codec.placeholders import filled_with
 from nbtasks.core.calls import read_call
 from nbtasks.core.plan import JOIN, REPLACED, SUCCESS, UNUSED
 from nbtasks.results.reader import Reader
 from nbtasks.results.reference import StepReference
+from nbtasks.store.records import Record
 
 
 def arguments_with_inputs(
@@ -32,15 +33,24 @@ def number_at(reference: StepReference, index: Any) -> int:
     if hasattr(type(index), "_node_key"):
         return _number_of(reference, index)
     reader, record = reference.reader, reference.record
-    is_each = read_call(record.call).each
-    if is_each and record.flags & REPLACED:
-        record = reader.record(reader.replacement(record.number, record.value))
-    if record.flags & JOIN:
-        member: int = reader.members(record)[index]
-        return member
-    if is_each:
+    join = join_of(reader, record)
+    if join is None and read_call(record.call).each:
         raise LookupError(f"{reader.describe(record)} has no members yet. They are made when its list is there.")
-    raise TypeError(f"This handle is on one step, and has no member {index!r}. Give it a node, or index its get().")
+    if join is None:
+        raise TypeError(f"This handle is on one step, and has no member {index!r}. Give it a node, or index its get().")
+    if not isinstance(index, SupportsIndex):
+        raise TypeError(f"A group's handle takes a member's position or a node, not {index!r:.60}.")
+    members = reader.members(join)
+    if not -len(members) <= index.__index__() < len(members):
+        raise IndexError(f"This {reader.describe(join)} has no member {index}.")
+    return members[index.__index__()]
+
+
+def join_of(reader: Reader, record: Record) -> Record | None:
+    """The step itself if it is a group, or the group that an `each` has made."""
+    if record.flags & REPLACED and read_call(record.call).each:
+        return reader.record(reader.replacement(record.number, record.value))
+    return record if record.flags & JOIN else None
 
 
 def _number_of(reference: StepReference, node: Any) -> int:

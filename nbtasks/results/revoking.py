@@ -1,14 +1,17 @@
-"""Stopping a run or a step, and pruning a group's member."""
+"""Stopping a run or a step, pruning a group's member, and forgetting."""
 
 import json
 import time
 from typing import Final
 
-from nbtasks.core.plan import REVOKED
+from nbtasks.core.calls import read_call
+from nbtasks.core.plan import REVOKED, SUCCESS
 from nbtasks.exceptions import CanvasError
 from nbtasks.results import doubt
 from nbtasks.results.connection import Connection
+from nbtasks.results.dependencies import Dependencies
 from nbtasks.results.members import head_of_member, joins_of_callbacks, steps_of_member
+from nbtasks.results.reader import Reader
 from nbtasks.store.records import Outcome
 
 KILL_TIMEOUT: Final = 10.0
@@ -34,21 +37,24 @@ def revoke_steps(connection: Connection, run: str, number: int, terminate: bool)
         _kill(connection, run, set(numbers), abandoned)
 
 
+def forget(connection: Connection, run: str, number: int) -> None:
+    """The run's head stands for the whole run."""
+    info = connection.reader(run).info()
+    if number == info.head and connection.is_interrupted(info):
+        connection.store.cancel(run)
+    connection.store.forget(run, None if number == info.head else number)
+
+
 def prune(connection: Connection, run: str, number: int) -> bool:
     """Stop the member that this step is part of, in the nearest group around it. False if that has succeeded."""
     reader = connection.reader(run)
     doubt.refuse_if_held(reader.info())
-    head = head_of_member(reader, reader.record(number))
-    if head is None:
-        raise CanvasError(
-            f"prune() leaves a member out of its group, and {reader.describe(reader.record(number))} is no member. "
-            "Pick one, as in run[3].prune() or, in a chord, run.parent[3].prune(). revoke() stops any step."
-        )
+    head = _member_to_prune(reader, number)
+    if reader.record(head).state == SUCCESS:
+        return False
     pruned: set[int] = set()
     while True:  # until no step has replaced itself meanwhile
-        steps = steps_of_member(reader, head)
-        steps += joins_of_callbacks(reader, steps)  # or they would go on, with an empty list
-        numbers = [step.number for step in steps if step.number not in pruned]
+        numbers = [step for step in _steps_to_prune(reader, head) if step not in pruned]
         if not numbers:
             break
         if not connection.store.prune(run, head, numbers):
@@ -56,6 +62,34 @@ def prune(connection: Connection, run: str, number: int) -> bool:
         pruned.update(numbers)
     _kill(connection, run, pruned, _is_abandoned(connection, run))
     return True
+
+
+def _member_to_prune(reader: Reader, number: int) -> int:
+    record = reader.record(number)
+    head = head_of_member(reader, record)
+    if head is None:
+        head = Dependencies(reader.outline(), reader.info().head).member_served_by(number)
+    if head is None:
+        raise CanvasError(
+            f"prune() leaves a member out of its group, and {reader.describe(record)} is no member. "
+            "Pick one, as in run[3].prune() or, in a chord, run.parent[3].prune(). revoke() stops any step."
+        )
+    return head
+
+
+def _steps_to_prune(reader: Reader, head: int) -> list[int]:
+    steps = steps_of_member(reader, head)
+    steps += joins_of_callbacks(reader, steps)  # or they would go on, with an empty list
+    if not any(read_call(step.call).inputs or read_call(step.call).keys for step in steps):
+        return [step.number for step in steps]
+    # In a graph it may have steps outside its group, and others may share those inside.
+    dependencies = Dependencies(reader.outline(), reader.info().head)
+    if dependencies.is_needed_by_the_run(head):
+        raise CanvasError(
+            f"{reader.describe(reader.record(head))} cannot be left out: the run's result also takes its value from "
+            "outside its group. revoke() stops it, and all that takes its value."
+        )
+    return [head, *dependencies.pruned_with(head)]
 
 
 def _is_abandoned(connection: Connection, run: str) -> bool:

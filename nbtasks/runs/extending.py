@@ -10,9 +10,10 @@ from typing import Any, Final, NamedTuple
 
 from nbtasks.canvas import Signature, group
 from nbtasks.codec.values import Packer
-from nbtasks.core.plan import MAX_STEPS, Plan
+from nbtasks.core.calls import read_call
+from nbtasks.core.plan import MAX_STEPS, Plan, Step
 from nbtasks.core.run_context import read_context
-from nbtasks.exceptions import UnknownResultError
+from nbtasks.exceptions import CanvasError, UnknownResultError
 from nbtasks.runs.compiler import Compiler, most_steps
 from nbtasks.runs.sender import Sender
 from nbtasks.runs.snapshots import add_named_tasks, add_snapshot
@@ -40,6 +41,8 @@ class ExtensibleRun:
     def __init__(self, sender: Sender, name: str, signatures: Sequence[Signature[Any]]) -> None:
         prepared = sender.prepare(group(signatures))
         run, plan = prepared.run, prepared.plan
+        for step in plan.steps:
+            _refuse_nodes(step)
         sender.submit(prepared._replace(run=run._replace(name=name)))
         self.id = run.id
         self.connection = sender.connection
@@ -100,6 +103,17 @@ class ExtensibleRun:
         for signature in signatures:
             begins = len(compiler.steps)
             plan = compiler.plan(signature, None, self._join)
-            plan.steps[plan.head - first].next.append(self._join)
+            head = plan.steps[plan.head - first]
+            _refuse_nodes(head)
+            head.next.append(self._join)
             growths.append(Growth(first + begins, len(plan.steps) - begins, plan.head, self._join))
         return Addition(plan, growths)
+
+
+def _refuse_nodes(step: Step) -> None:
+    """Each call is compiled alone, so a node that several take would run once for each."""
+    if read_call(step.call).inputs:
+        raise CanvasError(
+            "An executor's call cannot take a node as an argument. Pass the node's value, or make the function a task "
+            "and send the whole graph, as in task.lazy(node).delay()."
+        )

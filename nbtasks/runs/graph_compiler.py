@@ -15,10 +15,12 @@ from nbtasks.core.calls import RESULT_OF, SAME_VALUE, amend_call, read_call
 from nbtasks.core.plan import GREW, JOIN, NO_CAUSE, NO_STEP, TRANSIENT
 from nbtasks.exceptions import CanvasError
 from nbtasks.results import AsyncResult, reference_of
-from nbtasks.runs.compiler import Around, Compiler, Entry, check_size, most_steps
+from nbtasks.runs.compiler import Around, Compiler, Entry, Template, check_size, most_steps
 from nbtasks.runs.graph_starts import Part, Start, StartFinder, Use, within
 from nbtasks.runs.graph_survey import GraphSurvey
 from nbtasks.store.records import is_reserved
+from nbtasks.tasks.internals import positional_names
+from nbtasks.tasks.task import Task
 
 
 class Taker(NamedTuple):
@@ -51,6 +53,7 @@ class GraphCompiler(Compiler):
         self._trigger = NO_STEP  # of the errback that is being compiled
         self._triggers: dict[int, int] = {}  # of each step that begins an errback
         self._each_begins: dict[int, int] = {}  # by the step of an `Each`: its first number, as a group's is its join
+        self._ungrouped: dict[str, Task[Any, Any]] = {}  # the tasks of the steps that are in no group, by name
         self._tolerant: list[int] = []  # the headers of chords with `allow_failures` that are an `Each`
 
     def _add_all(self, canvas: Canvas[Any], around: Around) -> int:
@@ -69,6 +72,7 @@ class GraphCompiler(Compiler):
                 self._add_input(key)
         check_size(self.first + len(self.steps), self.settings)
         self._connect()
+        self._name_inputs_parameters()
         self._refuse_cycles()
         return head
 
@@ -157,6 +161,20 @@ class GraphCompiler(Compiler):
             start = start._replace(after=self._trigger)
         self._take(number, opened.inputs, start, barrier)
         return number
+
+    def _template(
+        self, signature: Signature[Any], entry: Entry, around: Around, args: Any, kwargs: Mapping[str, Any]
+    ) -> Template:
+        template = super()._template(signature, entry, around, args, kwargs)
+        if template.task and around.join == NO_STEP:
+            self._ungrouped[template.name] = template.task
+        return template
+
+    def _name_inputs_parameters(self) -> None:
+        """A group's table also has the parameters of its members' inputs, and those are in no group."""
+        names = {name: positional_names(task) for name, task in self._ungrouped.items()}
+        for join in {read_call(self._step(taker.number).call).join for taker in self._takers} & self._names.keys():
+            self._names[join] = names | self._names[join]
 
     def _is_alone(self, signature: Signature[Any]) -> bool:
         """Whether it is a whole part, so that no errback or chord is around it."""

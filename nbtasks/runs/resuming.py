@@ -1,6 +1,7 @@
 """Going on with a run: which steps run again, with which code, and what they then wait for."""
 
 import dataclasses
+import functools
 import json
 import logging
 import os
@@ -16,6 +17,7 @@ from nbtasks.core.plan import FAILURE, JOIN, NO_CAUSE, NO_STEP, REPLACED, REVOKE
 from nbtasks.core.run_context import RunContext, read_context
 from nbtasks.exceptions import ResumeError, StaleDataError
 from nbtasks.results.connection import Connection
+from nbtasks.results.dependencies import Dependencies
 from nbtasks.runs import notebooks
 from nbtasks.runs.changed_files import changed_files
 from nbtasks.runs.fixes import Fixes
@@ -138,6 +140,7 @@ class Revision:
         self.anew: set[int] = set()  # those of them whose own code runs again, which undoes what they grew
         self.dropped: set[int] = set()
         self.tolerant: set[int] = set()  # joins that go on without their failed members
+        self._head = info.head
         self._choose(info.owner == connection.pool.owner_for(info.id), allow_failures)
         self.kept_stale = self._deal_with_stale(stale)
         self.uses = self._count_uses()
@@ -158,8 +161,8 @@ class Revision:
 
     def _choose(self, same_workers: bool, allow_failures: bool) -> None:
         for number, step in self.steps.items():
-            join = read_call(step.call).join
-            if step.state == FAILURE and allow_failures and join != NO_STEP:
+            join = self._group_of(step) if step.state == FAILURE and allow_failures else NO_STEP
+            if join != NO_STEP:
                 self.tolerant.add(join)
             elif step.state in (FAILURE, REVOKED, WAITING) or (step.state < SUCCESS and not same_workers):
                 self._reset([number], anew=False)
@@ -167,9 +170,19 @@ class Revision:
                 self._reset([number], anew=False)  # it has to leave its lane
         self._reset([join for join in self.tolerant if self.steps[join].state != SUCCESS], anew=False)
 
+    def _group_of(self, step: Record) -> int:
+        """The join of the member that it is part of, or is an input of and of no other."""
+        join = read_call(step.call).join
+        member = self._dependencies.member_served_by(step.number) if join == NO_STEP else None
+        return join if member is None else read_call(self.steps[member].call).join
+
+    @functools.cached_property
+    def _dependencies(self) -> Dependencies:
+        return Dependencies(self.outline, self._head)
+
     def _has_other_needs(self, step: Record) -> bool:
         call = read_call(step.call)
-        return self.code.needs(step.task, call) != call.needs
+        return not call.each and self.code.needs(step.task, call) != call.needs
 
     def _reset(self, numbers: Iterable[int], anew: bool) -> None:
         """Reset steps and all that follows them. A replaced step stays replaced unless its input changes."""
@@ -204,6 +217,8 @@ class Revision:
 
     def _keeps_its_work(self, step: Record) -> bool:
         if step.flags & plan.TO_PRUNE:  # nothing will use it
+            return False
+        if step.flags & REPLACED and read_call(step.call).each:  # it ran none of its task's code: its members do
             return False
         return self._ran(step) or (step.state == STARTED and self._is_kept(step.number))
 
@@ -319,7 +334,7 @@ class Revision:
         if fields:
             new.update({**NO_CODE_FIELDS, **fields})
             cap = self.code.cap(step.task, call)
-            if cap:
+            if cap and not call.each:
                 change = change._replace(cap=cap, clear_flags=change.clear_flags | plan.ALONE)
             elif step.flags & plan.CAPPED:
                 change = change._replace(cap=0)
@@ -327,7 +342,7 @@ class Revision:
         if change.state is not None:
             new.update(expires=None, retry_args=None, retry_kwargs=None)
             new["needs"] = self.code.needs(step.task, call)
-            if new["needs"] != call.needs:
+            if new["needs"] != call.needs and not call.each:
                 change = change._replace(needs=needs.to_text(new["needs"]))
             if new["needs"] and not is_reserved(step.queue):
                 self.needs[needs.to_text(new["needs"])] = step.task

@@ -51,6 +51,7 @@ def _options(request: Request) -> dict[str, Any]:
         "priority": claim.priority,
         "time_limit": call.time_limit,
         "soft_time_limit": call.soft_time_limit,
+        "needs": call.sent_needs,
         "expires": call.expires and datetime.fromtimestamp(call.expires, UTC),
         "headers": request.headers or None,
         "shadow": call.shadow,

@@ -10,7 +10,9 @@ import pytest
 from nbtasks import App, chain, chord, group
 from nbtasks.canvas.inputs import InputFinder
 from nbtasks.core import plan
+from nbtasks.core.calls import read_call
 from nbtasks.exceptions import CanvasError, LimitExceededError, TaskRevokedError, UnknownResultError
+from nbtasks.results import reference_of
 from nbtasks.runs.compiler import Compiler
 from tests.support import ended, eventually, in_cell
 from tests.support.tasks import add, delivery, fail, gated, identity, mark, mul, xsum
@@ -155,6 +157,20 @@ def test_the_members_of_each_get_its_route_and_options(app):
     assert ~probe.each(identity.lazy([1])).set(**options) == ~probe.each([1]).set(**options)
 
 
+def test_the_members_of_each_get_the_needs_that_it_was_sent_with(app):
+    members = identity.each(identity.lazy([1])).set(needs={"cpu": 1, "memory": "1MB"})
+    runs = members.delay(), identity.each([1]).set(needs={"cpu": 1, "memory": "1MB"}).delay()
+    assert [run.get(60) for run in runs] == [[1], [1]]
+    late, plain = (read_call(reference_of(run[0]).record.call).needs for run in runs)
+    assert late == plain and late
+
+
+def test_each_with_a_failed_member_gives_what_a_group_gives(either):
+    invert = either.task(lambda x: 6 // x, name="invert_each")
+    values = ended(invert.each(identity.lazy([1, 0])).delay()).get(propagate=False)
+    assert list(map(type, values)) == [int, ZeroDivisionError]
+
+
 @pytest.mark.parametrize(
     ("items", "said"),
     [(7, "gave int"), (None, "gave NoneType"), ({"a": 1}, "gave dict"), ("ab", "letters"),
@@ -283,6 +299,18 @@ def test_resume_fixes_the_task_of_each_and_keeps_the_members_that_succeeded(app,
     assert len(log.lines()) == 1
 
 
+def test_allow_failures_leaves_out_a_member_whose_own_input_failed_and_runs_a_shared_one_again(app, log):
+    @app.task
+    def note_and_fail():
+        log.add("ran")
+        raise ValueError
+
+    own = ended(xsum.lazy(group(add.lazy(it, 1) for it in (identity.lazy(1), note_and_fail.lazy()))).delay())
+    assert (own.resume(allow_failures=True).get(60), log.lines()) == (2, ["ran"])
+    shared = ended(xsum.lazy(add.grid(x=[note_and_fail.lazy()], y=[1, 2])).delay())
+    assert ended(shared.resume(allow_failures=True)).failed() and log.lines() == ["ran"] * 3
+
+
 @pytest.mark.parametrize("secret", [None, "s" * 32], ids=["json", "secret"])
 def test_a_graph_runs_on_a_fleet_that_serves_only_its_queue(make_fleet, secret):
     fleet = make_fleet("redis", secret=secret)
@@ -296,6 +324,13 @@ def test_a_graph_runs_on_a_fleet_that_serves_only_its_queue(make_fleet, secret):
 
 
 # Bad input
+
+
+def test_a_node_is_not_unpacked_and_ignores_no_arguments_of_its_send():
+    with pytest.raises(TypeError, match="no value yet to index or unpack"):
+        _first, _second = identity.lazy([1, 2])
+    with pytest.raises(CanvasError, match="takes no more arguments"):
+        add.lazy(1, y=2).delay(y=3)
 
 
 @dataclasses.dataclass

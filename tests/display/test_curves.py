@@ -3,12 +3,15 @@ import re
 
 import pytest
 
-from nbtasks import record
+from nbtasks import group, record
 from nbtasks.display import run_html
 from nbtasks.display.chart import chart_svg, curves_html
 from nbtasks.display.snapshot import Chart, Curve
 from nbtasks.display.snapshot_reader import SnapshotReader
 from tests.display.reading import HOSTILE, Page, assert_inert, press, sees, text_of
+from tests.support import eventually
+from tests.support.sweep_tasks import train
+from tests.support.tasks import identity
 
 
 def curves_of(app, function, **axes):
@@ -85,3 +88,12 @@ def test_any_values_are_drawn_inside_the_chart(values):
     svg = chart_svg(Chart("loss", "epoch", [Curve(1, 0, "fit()", list(enumerate(values)))]))
     heights = [float(y) for path in re.findall(r' d="(.*?)"', svg) for y in re.findall(r",([^ Mh]+)", path)]
     assert all(26 <= y <= 168 for y in heights) and bool(heights) != math.isnan(values[0])
+
+
+def test_the_curve_of_a_members_own_input_has_a_prune_button_and_a_shared_ones_has_none(app, gate):
+    shared, own = train.lazy(1, gate=gate.path), train.lazy(2, gate=gate.path)
+    run = group(identity.lazy([shared, own]), identity.lazy(shared)).delay()
+    eventually(lambda: len(run.metrics()) == 6)
+    legend = SnapshotReader(run).run().curves.legend
+    assert {row.label[:7]: row.can_prune for row in legend} == {"train(1": False, "train(2": True}
+    run.revoke(terminate=True)

@@ -2,11 +2,13 @@ import collections
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from nbtasks import group
-from tests.support import run_script
+from nbtasks.exceptions import CanvasError
+from tests.support import in_cell, run_script
 from tests.support.sweep_tasks import evaluate, train
-from tests.support.tasks import add, identity, xsum
+from tests.support.tasks import add, gated, identity, xsum
 
 
 def finished(canvas):
@@ -107,3 +109,57 @@ def test_a_later_process_that_lacks_the_task_has_the_same_tables(tmp_path):
     read = "run = app.runs()[0]\nprint(run.table()[['lr', 'depth', 'result']].values.tolist(), list(run.metrics()))"
     done = run_script(tmp_path, start + read)
     assert done.stdout == "[[1, 3, 3], [2, 3, 3]] ['member', 'lr', 'depth', 'loss', 'attempt']\n", done.stderr
+
+
+# In graphs
+
+
+def test_a_member_has_the_parameters_and_the_metrics_of_its_own_inputs(either):
+    depth = identity.lazy(3)  # as a step before the group, it is no member's
+    trials = group(evaluate.lazy(train.lazy(lr, depth), 10) for lr in (1, 2))
+    run = finished(xsum.lazy(trials))
+    assert list(run.table())[:4] == ["lr", "folds", "result", "state"]
+    assert rows(run.table(), "lr", "result") == rows(run[trials].table(), "lr", "result") == [[1, 30], [2, 60]]
+    assert rows(run.metrics(), "member", "lr", "task", "epoch")[2:5] == [
+        [0, 1, "train", 2],
+        [0, 1, "evaluate", None],
+        [1, 2, "train", 0],
+    ]
+    assert rows(run[trials][1].metrics(), "lr", "epoch") == [[2, 0], [2, 1], [2, 2], [2, None]]
+
+
+def test_nodes_on_an_axis_are_told_apart_and_what_they_record_is_given_once(app):
+    models = [train.lazy(1), train.lazy(2), identity.lazy({"score": 5})]
+    run = finished(evaluate.grid(model=models, folds=[1, 10]))
+    assert rows(run.table(), "model", "lr", "folds", "result")[1::2] == [
+        ["<train>", 1, 10, 10],
+        ["<train>", 2, 10, 20],
+        ["<identity>", None, 10, 50],
+    ]
+    assert rows(run.metrics().query("epoch == 0"), "member", "lr") == [[None, 1], [None, 2]]
+
+
+def test_a_graph_without_a_group_has_the_metrics_of_all_its_nodes(app):
+    run = finished(identity.lazy({"slow": train.lazy(1), "fast": train.lazy(2)}))
+    assert rows(run.metrics().query("epoch == 0"), "lr", "loss") == [[1, 1], [2, 2]]
+
+
+def test_a_members_state_is_that_of_its_input_and_an_each_has_no_rows_before_its_list(app, gate):
+    items = gated.lazy([1, 2], gate.path)
+    waiting, members = group(xsum.lazy(items), identity.lazy(1)), train.each(items)
+    run = identity.lazy([waiting, members]).delay()
+    gate.arrived()
+    assert run[waiting].table()["state"][0] == "running" and len(run[members].table()) == 0
+    with pytest.raises(CanvasError, match="takes the values of 2"):
+        run.table()
+    gate.open()
+    run.get(60)
+    assert rows(run[members].table(), "lr", "score") == [[1, 1], [2, 2]]
+
+
+def test_an_inputs_parameters_keep_the_names_that_they_had_at_the_send(app, monkeypatch):
+    source = "@task(name='renamed')\ndef renamed(%s): return 1"
+    renamed = in_cell(app, source % "size", monkeypatch).renamed
+    run = finished(group(add.lazy(renamed.lazy(size), size) for size in (1, 2)))
+    in_cell(app, source % "other", monkeypatch)
+    assert rows(run.table(), "size", "result") == [[1, 2], [2, 3]]

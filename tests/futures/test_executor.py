@@ -10,7 +10,14 @@ import threading
 import pytest
 
 from nbtasks import as_completed
-from nbtasks.exceptions import BlockingInTaskError, EncodeError, RunInterruptedError, TimeLimitExceeded, TrustError
+from nbtasks.exceptions import (
+    BlockingInTaskError,
+    CanvasError,
+    EncodeError,
+    RunInterruptedError,
+    TimeLimitExceeded,
+    TrustError,
+)
 from tests.support import eventually, in_cell, run_script
 from tests.support.kernels import Kernel
 
@@ -228,3 +235,12 @@ def test_a_cell_shows_the_output_and_the_view_and_its_cancel_button_stops_the_ca
             kernel.until(lambda cell=cell: cell.done)
             assert cell.error["ename"] == error
         assert kernel.value("(len(app.runs()), as_completed.__name__)") == "(3, 'as_completed')"
+
+
+def test_a_node_is_refused_as_an_argument_and_the_executor_goes_on(app):
+    node = app.task(abs).lazy(-1)
+    with app.executor() as pool:
+        for _ in "first call", "later call":
+            with pytest.raises(CanvasError, match="cannot take a node"):
+                pool.map(abs, [-1, node])
+            assert pool.submit(abs, -2).result(60) == 2

@@ -1,5 +1,6 @@
 import concurrent.futures
 import os
+import threading
 
 import pytest
 
@@ -7,6 +8,7 @@ from nbtasks import as_completed, group
 from nbtasks.exceptions import BlockingInTaskError, RunInterruptedError, TimeoutError
 from nbtasks.results.completions import OLDEST
 from tests.support import Gate
+from tests.support.tasks import add, fail, gated
 
 
 def test_handles_of_many_runs_come_as_they_end_with_their_arguments(app, gate):
@@ -87,3 +89,11 @@ def test_what_cannot_be_waited_for_is_refused_at_the_call(app):
     inner = app.task(abs)
     with pytest.raises(BlockingInTaskError):
         app.task(lambda: as_completed([inner.delay(1)])).delay().get(60)
+
+
+def test_an_each_gives_its_members_once_they_are_made_or_else_itself(app, gate):
+    members = as_completed(add.each(gated.lazy([1, 2], gate.path), y=10).delay(), 60)
+    threading.Thread(target=lambda: (gate.arrived(), gate.open())).start()
+    assert sorted((handle.args, handle.get()) for handle in members) == [((1,), 11), ((2,), 12)]
+    without_a_list = add.each(fail.lazy(), y=10).delay()
+    assert list(as_completed(without_a_list, 60)) == [without_a_list] and without_a_list.failed()

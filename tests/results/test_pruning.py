@@ -2,7 +2,7 @@ import pytest
 
 from nbtasks import chord, group
 from nbtasks.exceptions import CanvasError, TaskRevokedError
-from tests.support import ended, eventually, is_running
+from tests.support import ended, eventually, in_cell, is_running
 from tests.support.sweep_tasks import evaluate, train
 from tests.support.tasks import add, fail, gated, identity, xsum
 
@@ -101,3 +101,55 @@ def test_no_resume_runs_a_pruned_member_again_even_one_that_had_failed(app, gate
     assert run.resume(stale=True).get(60) == [10]
     assert sorted(log.lines()) == ["new 1", "old 0", "old 1", "old 2"]
     assert [member.state for member in run] == ["SUCCESS", "PRUNED", "PRUNED"]
+
+
+# In graphs
+
+
+@pytest.mark.parametrize("through", ["member", "input"])
+def test_a_member_is_pruned_with_the_inputs_that_nothing_else_takes(app, gate, through):
+    shared = identity.lazy(1)
+    own = gated.lazy(shared, gate.path)
+    members = add.lazy(own, 1), add.lazy(shared, 10)
+    run = identity.lazy([group(members), shared]).delay()
+    [pid] = gate.arrived()
+    assert run[members[0] if through == "member" else own].prune()
+    eventually(lambda: not is_running(pid))
+    assert (ended(run).get(60), run[own].state) == ([[11], 1], "PRUNED")
+    assert run.resume(stale=True).get(60) == [[11], 1]
+
+
+def test_pruning_spares_a_link_that_another_member_takes(app, gate):
+    shared = gated.lazy(1, gate.path)
+    run = group(shared | add.s(1), add.lazy(shared, 10)).delay()
+    assert run[0].prune()
+    gate.open()
+    assert run.get(60) == [11]
+
+
+@pytest.mark.parametrize("errback", [None, identity.si(0)])
+def test_a_member_that_takes_a_pruned_ones_value_is_left_out_too(app, errback):
+    fits = [identity.lazy(1), identity.lazy(2).set(countdown=3600)]
+    run = identity.lazy([group(fits), group(add.lazy(fit, 10) for fit in fits)]).apply_async(link_error=errback)
+    assert run[fits[1]].prune()
+    assert run.get(60) == [[1], [11]]
+
+
+def test_what_the_runs_result_needs_is_not_pruned(app, gate):
+    needed, shared = gated.lazy(1, gate.path), gated.lazy(2, gate.path)
+    run = identity.lazy([group(needed, add.lazy(shared, 1), add.lazy(shared, 2)), needed]).delay()
+    with pytest.raises(CanvasError, match="cannot be left out"):
+        run[needed].prune()
+    with pytest.raises(CanvasError, match="is no member"):
+        run[shared].prune()
+    gate.open()
+    assert run.get(60) == [[1, 3, 4], 1]
+
+
+def test_editing_the_task_of_an_each_does_not_bring_a_pruned_member_back(app, monkeypatch):
+    source = "@task(name='invert')\ndef invert(x): return %s // x"
+    invert = in_cell(app, source % 6, monkeypatch).invert
+    run = ended(invert.each(identity.lazy([1, 0])).delay())
+    assert run[1].prune()
+    in_cell(app, source % 12, monkeypatch)
+    assert run.resume(stale=True).get(60) == [12]
