@@ -11,6 +11,7 @@ from typing import Any, Final, NamedTuple
 from nbtasks.canvas import Signature, group
 from nbtasks.codec.values import Packer
 from nbtasks.core.calls import read_call
+from nbtasks.core.diversion import Diversion
 from nbtasks.core.plan import MAX_STEPS, Plan, Step
 from nbtasks.core.run_context import read_context
 from nbtasks.exceptions import CanvasError, UnknownResultError
@@ -51,19 +52,24 @@ class ExtensibleRun:
         self._app = sender.app
         self._join = plan.head
         self._context = read_context(run.context)
+        self._diversion = Diversion(*self._context.diversion) if self._context.diversion else None
         self._stored_blobs = set(plan.blobs)
         self._free_numbers = range(len(plan.steps), len(plan.steps))
 
     def prepare(self, signatures: Sequence[Signature[Any]]) -> Addition | None:
-        """None if they need another run: this one is gone or full, or was sent from another folder or environment."""
+        """None if they need another run: this one is gone or full, or was sent from or to somewhere else."""
         app, pool = self._app, self.connection.pool
         if (pool.working_folder(), pool.environment_token()) != (self._context.folder, self._context.environment):
+            return None
+        if pool.diversion() != self._diversion:
             return None
         if not self._reserve(sum(most_steps(signature, app.conf) for signature in signatures)):
             return None
         packer = self.connection.packer()
         plan, growths = self._compile(signatures, packer)
         pool.admit(plan)
+        if self._diversion:
+            self._diversion.apply(plan)
         reserved = {step.queue for step in plan.steps if is_reserved(step.queue)}
         if not reserved.issubset(self._context.reserved):
             return None

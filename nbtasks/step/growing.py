@@ -107,5 +107,8 @@ def wait_for_needs(task: Task[Any, Any], attempt: Attempt, outcome: Outcome) -> 
         "sent_needs": {**(task.needs or {}), **(call.sent_needs or {})},
     }
     outcome.state, outcome.flags = QUEUED, HAS_NEEDS
-    outcome.resend = Resend(write_call(fields), claim.args, claim.queue, claim.priority, needs.to_text(wanted))
+    queue, diversion = claim.queue, attempt.connection.pool.diversion()
+    if diversion and diversion.takes(queue):
+        queue = diversion.to
+    outcome.resend = Resend(write_call(fields), claim.args, queue, claim.priority, needs.to_text(wanted))
     return True
