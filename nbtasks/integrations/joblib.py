@@ -67,6 +67,11 @@ class NbtasksBackend(ParallelBackendBase):  # type: ignore[misc]
 
     def count_executors(self) -> int:
         connection = engine_of(self.app).sending_connection
+        diversion = connection.pool.diversion()
+        if diversion and diversion.takes(self.options.get("queue", self.app.conf.task_default_queue)):
+            from nbtasks.integrations.dask.workers import count_threads
+
+            return count_threads(self.app)
         if isinstance(connection.pool, LocalWorkers):
             return connection.pool.concurrency
         return sum(int(worker.details.get("concurrency", 0)) for worker in connection.store.workers())
