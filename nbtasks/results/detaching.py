@@ -16,6 +16,11 @@ from nbtasks.store.records import Run
 
 
 def check_detachable(context: RunContext) -> None:
+    if context.diversion and context.diversion[0] in context.reserved:
+        raise ConfigurationError(
+            "This run cannot be detached: it has steps on a Dask cluster, and only this process hands them over and "
+            "collects their results. Keep this process running, or resume() the run from a later one."
+        )
     if context.reserved:
         raise ConfigurationError(
             f"This run cannot be detached: it has steps that run elsewhere ({', '.join(context.reserved)}), and "
