@@ -48,6 +48,7 @@ class Call(NamedTuple):
     shadow: str | None = None
     named: dict[str, dict[str, Any]] | None = None  # as its run's `named`, where its sender added it to that later
     routed_to: str | None = None  # its queue, where a `Diversion` has put it in a reserved one
+    interval: float = 0  # in a run with a `Diversion`: the step's, for a system where it may wait again
     foreign: dict[str, Any] | None = None  # for whatever carries out a step in a reserved queue
 
 

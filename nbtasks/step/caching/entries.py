@@ -10,12 +10,13 @@ from nbtasks.tasks.files.stamps import Stamp
 from nbtasks.tasks.files.usage import Usage, compressed, decompressed, stamps
 from nbtasks.tasks.request import Attempt
 
+CACHE_PREFIX: Final = "results:"  # of its spaces
 _PURPOSE: Final = b"cache entry"
 
 
 def cache_space(task: str, notebook: str | None) -> str:
     """Format 1 kept its entries in "cache:<task>". They knew too little of files, and are never read."""
-    return f"results:{digest(notebook)[:16]}:{task}"
+    return f"{CACHE_PREFIX}{digest(notebook)[:16]}:{task}"
 
 
 @dataclass
