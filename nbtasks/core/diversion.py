@@ -22,6 +22,8 @@ class Diversion(NamedTuple):
 
     def apply(self, plan: Plan) -> None:
         for step in plan.steps:
+            if step.interval:  # also of one that stays here, since a retry may move it
+                step.call = amend_call(step.call, interval=step.interval)
             if self.takes(step.queue):
                 step.call = amend_call(step.call, routed_to=step.queue)
                 step.queue = self.to

@@ -5,13 +5,16 @@ import io
 import mmap
 import os
 import pickle
+import time
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Client, Connection
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, Final, NamedTuple, cast
 
 from nbtasks.exceptions import StoreUnavailableError
 from nbtasks.store.contract import Store
-from nbtasks.store.records import Relay
+from nbtasks.store.records import Backlog, Relay
+
+LONGEST_SLEEP: Final = 0.2  # seconds
 
 
 class Request(NamedTuple):
@@ -43,18 +46,16 @@ def _as_buffer(data: Any) -> tuple[Any, ...]:
     return bytes, (bytes(data),)
 
 
-class _Pickler(pickle.Pickler):
-    dispatch_table: ClassVar[Any] = {memoryview: _as_buffer, mmap.mmap: _as_buffer}  # blobs are often one of these
-
-
 def dumps(message: Any) -> bytes:
     file = io.BytesIO()
-    _Pickler(file, protocol=5).dump(message)
+    pickler = pickle.Pickler(file, protocol=5)
+    pickler.dispatch_table = {memoryview: _as_buffer, mmap.mmap: _as_buffer}  # blobs are often one of these
+    pickler.dump(message)
     return file.getvalue()
 
 
 class RelayStore:
-    """It passes on every method of the contract that it does not have itself, so it needs no change for a new one."""
+    """It passes on every method of the contract that it does not have itself. The other process may refuse some."""
 
     private = True
 
@@ -100,6 +101,21 @@ class RelayStore:
             return {digest: self.blob(digest) for digest in digests[:1]}
         except KeyError:
             return {}
+
+    # A wake-up is for one thread of the process that has the store, so none gets here.
+
+    def listen(self, runs: Sequence[str]) -> None:
+        pass
+
+    def sleep(self, timeout: float) -> None:
+        time.sleep(min(timeout, LONGEST_SLEEP))
+
+    def waker(self) -> Callable[[], None]:
+        return lambda: None
+
+    def backlogs(self, lanes: Sequence[str]) -> list[Backlog]:
+        """The other system has found room for a step's needs before the step gets here."""
+        return []
 
     # Housekeeping is left to the processes that have the store itself.
 

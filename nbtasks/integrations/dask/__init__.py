@@ -5,7 +5,9 @@ In the sender
     system     the cluster as a `remote.protocol.RemoteSystem`: steps become Dask tasks
     jobs       what is known of each step that is out, and what a lost worker means for it
     cluster    the workers that there are, and why a step waits
+    pacing     rate limits, as steps start
     server     answers the workers' requests
+    access     which of the store's methods those may use
 
 On a Dask worker, which must not import `nbtasks.app`: that watches imports, and the process is other people's too
     entry      the function of every Dask task

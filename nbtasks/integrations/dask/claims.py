@@ -13,6 +13,7 @@ from nbtasks.store.records import Claim, ClaimRequest, Lease, Outcome
 class StepInHand:
     job_id: str
     claim: Claim
+    has_rate_limit: bool
     holder: str | None = None  # the executor that has claimed it
     outcome: Future[Outcome] = field(default_factory=Future)
 
@@ -26,11 +27,11 @@ class Claims:
     def __len__(self) -> int:
         return len(self._steps)
 
-    def add(self, job_id: str, claim: Claim) -> StepInHand:
+    def add(self, step: StepInHand) -> None:
+        claim = step.claim
         with self._changed:
-            step = self._steps[claim.run, claim.number, claim.token] = StepInHand(job_id, claim)
+            self._steps[claim.run, claim.number, claim.token] = step
             self._changed.notify_all()
-        return step
 
     def find(self, run: str, number: int, token: int) -> StepInHand | None:
         return self._steps.get((run, number, token))
@@ -41,13 +42,18 @@ class Claims:
 
     def withdraw(self, step: StepInHand) -> bool:
         """Hand it back, unless an executor has claimed it."""
-        claim = step.claim
         with self._changed:
             if step.holder:
                 return False
+            self.hand_back(step)
+        return True
+
+    def hand_back(self, step: StepInHand) -> None:
+        """To the sender. No executor may have started it."""
+        claim = step.claim
+        with self._changed:
             if self._steps.pop((claim.run, claim.number, claim.token), None):
                 step.outcome.set_result(Outcome(claim.run, claim.number, claim.token, QUEUED))
-        return True
 
     # As in the store's contract
 

@@ -59,11 +59,11 @@ class _DaskTask:
     def __init__(self, host: Host, key: Any, assignment: Assignment) -> None:
         self._host = host
         self._key = key
-        self._claim = assignment.claim
+        self._step = StepInHand(assignment.job_id, assignment.claim, assignment.has_rate_limit)
         self._start = Start(assignment.job_id, os.urandom(8).hex(), host.worker.address, host.name)
 
     def run(self) -> None:
-        host, claim = self._host, self._claim
+        host, claim = self._host, self._step.claim
         token = read_context(claim.context).environment or ""
         if not host.knows(token):
             host.learn(token, self._ask("environment", token))
@@ -74,7 +74,8 @@ class _DaskTask:
         elif not self._ask("may_start", self._start):
             return
         began = time.monotonic()
-        outcome = self._wait_for(host.start(self._start.job_id, claim))
+        host.start(self._step)
+        outcome = self._wait_for(self._step)
         if len(host.durations) > MOST_TASKS:
             host.durations.clear()
         host.durations[claim.task] = time.monotonic() - began

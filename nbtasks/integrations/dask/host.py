@@ -79,14 +79,13 @@ class Host:
         self._supervisor.soon(self._supervisor.learn, token, environment)
         self._environments.add(token)
 
-    def start(self, job_id: str, claim: Claim) -> StepInHand:
+    def start(self, step: StepInHand) -> None:
         """Executors are started as they are needed, so there are never more than the worker has threads."""
         with self._lock:
-            step = self.claims.add(job_id, claim)
+            self.claims.add(step)
             if len(self.claims) > self._executors:
                 self._executors = len(self.claims)
                 self._supervisor.soon(self._supervisor.resize, self._executors)
-        return step
 
     def terminate(self, step: StepInHand) -> None:
         """Repeat it until the step has ended: one that is claimed and not yet started is not killed by the first."""
@@ -165,7 +164,8 @@ class Host:
     def _answer(self, request: Request) -> Any:
         match request:
             case Request("finish_and_claim", (holder, *_)) if self._is_ours(holder):
-                return self.claims.finish_and_claim(*request.args, **request.kwargs)
+                claims = self.claims.finish_and_claim(*request.args, **request.kwargs)
+                return [claim for claim in claims if self._passes_rate_limit(claim)]
             case Request("heartbeat", (name, *_)) if self._is_ours(name):
                 return None  # the sender's dispatcher holds the steps, and Dask watches the worker
             case Request("retire", (name,)) if self._is_ours(name):
@@ -183,6 +183,14 @@ class Host:
             case Request("put_blobs", (_, _, blobs)):
                 self._keep(blobs)
         return self.link.ask(request)
+
+    def _passes_rate_limit(self, claim: Claim) -> bool:
+        """Asked only once an executor is ready, since starting one takes time."""
+        step = self.claims.find(claim.run, claim.number, claim.token)
+        if step and step.has_rate_limit and not self.link.ask(Request("wait_for_turn", (step.job_id,), {})):
+            self.claims.hand_back(step)
+            return False
+        return True
 
     def _collect_nothing(self, timeout: float) -> list[str]:
         """Orders come through the link, and not as mail."""

@@ -25,6 +25,7 @@ class JobState:
     id: str
     claim: Claim
     needs: Mapping[str, float]
+    interval: float  # of its rate limit, or 0
     future: Any = None
     start: Start | None = None
     started_at: float = 0

@@ -39,6 +39,7 @@ class Assignment(NamedTuple):
     sender: Sender
     job_id: str
     claim: Claim
+    has_rate_limit: bool
 
 
 class Start(NamedTuple):

@@ -9,7 +9,8 @@ from typing import Any
 
 import distributed
 
-from nbtasks.integrations.dask.messages import MOST_WAITING, PIECE_SIZE, Answer, Close, Order, Question
+from nbtasks.integrations.dask.access import StoreAccess
+from nbtasks.integrations.dask.messages import MOST_WAITING, Answer, Close, Order, Question
 from nbtasks.store.contract import Store
 from nbtasks.store.relay import Request, dumps, reply_to
 
@@ -17,16 +18,16 @@ logger = logging.getLogger("nbtasks.dask")
 
 
 class Server:
-    """A request for one of `methods` goes there, and any other to the store."""
+    """A request for one of `methods` goes there, and any other to the store, as far as `access` allows."""
 
     def __init__(
         self, client: distributed.Client, name: str, store: Store, methods: Mapping[str, Callable[..., Any]]
     ) -> None:
-        self.methods = {**methods, "piece": self._piece, "ping": lambda: None}
+        self.methods: dict[str, Callable[..., Any]] = {**methods, "ping": lambda: None}
         self.is_broken = False
         self._client: Any = client
         self._name = name
-        self._store = store
+        self._access = StoreAccess(store)
         self._inbox: Any = distributed.Queue(name, client, MOST_WAITING)
         self._hosts: dict[str, Any] = {}  # the Dask queue of each that has been heard from
         self._pieces: dict[str, list[bytes]] = {}  # of the message that each is sending
@@ -46,7 +47,7 @@ class Server:
 
     @contextlib.contextmanager
     def _while_connected(self) -> Iterator[None]:
-        """Dask raises many kinds of error when it loses the scheduler. A worker would wait for ever for that message."""
+        """Dask raises many kinds of error when it loses the scheduler. A worker would wait for ever for the reply."""
         try:
             yield
         except Exception:
@@ -91,11 +92,6 @@ class Server:
         self._send(host, Answer(question.number, reply_to(question.request, self._call)))
 
     def _call(self, request: Request) -> Any:
-        method = self.methods.get(request.method) or getattr(self._store, request.method)
-        value = method(*request.args, **request.kwargs)
-        if isinstance(value, Iterator):
-            return list(value)
-        return value
-
-    def _piece(self, digest: str, offset: int) -> bytes:
-        return bytes(self._store.blob(digest)[offset : offset + PIECE_SIZE])
+        if request.method in self.methods:
+            return self.methods[request.method](*request.args, **request.kwargs)
+        return self._access.call(request)

@@ -15,11 +15,13 @@ from typing import Any, Final
 import distributed
 from dask.task_spec import Task
 
+from nbtasks.core.plan import ALONE
 from nbtasks.core.run_context import read_context
 from nbtasks.exceptions import ConfigurationError, WorkerLostError
 from nbtasks.integrations.dask.cluster import Cluster
 from nbtasks.integrations.dask.jobs import Jobs, JobState
 from nbtasks.integrations.dask.messages import Assignment, Sender, Start, Terminate, versions
+from nbtasks.integrations.dask.pacing import Pacer, interval_of
 from nbtasks.integrations.dask.server import Server
 from nbtasks.local.environment import SenderEnvironment
 from nbtasks.local.workers import LocalWorkers
@@ -43,6 +45,7 @@ SURVEY_EVERY: Final = 1.0  # the cluster's workers
 class DaskJob(Job):
     claim: Claim
     needs: Mapping[str, float]
+    interval: float
 
 
 class DaskSystem(RemoteSystem[DaskJob]):
@@ -64,6 +67,7 @@ class DaskSystem(RemoteSystem[DaskJob]):
             max_tasks_per_child=connection.settings.worker_max_tasks_per_child,
         )
         self._jobs = jobs = Jobs()
+        self._pacer = Pacer()
         self._cluster = Cluster.of(client)
         self._closed = threading.Event()
         self._look = Periodic(LOOK_EVERY, self._look_at_jobs)
@@ -71,6 +75,7 @@ class DaskSystem(RemoteSystem[DaskJob]):
         methods: dict[str, Any] = {
             "environment": self._environment,
             "may_start": self._may_start,
+            "wait_for_turn": self._wait_for_turn,
             "started": jobs.started,
             "reported": jobs.reported,
             "may_finish": jobs.may_finish,
@@ -108,14 +113,16 @@ class DaskSystem(RemoteSystem[DaskJob]):
 
     def prepare(self, attempt: Attempt, arguments: Arguments) -> DaskJob:
         claim, call = attempt.claim, attempt.call
-        as_routed = claim._replace(queue=call.routed_to or claim.queue)
-        return DaskJob(task=claim.task, body=b"", claim=as_routed, needs=call.needs or {})
+        # Dask counts a thread and the needs for each step, so none shares its executor.
+        claim = claim._replace(queue=call.routed_to or claim.queue, flags=claim.flags | ALONE)
+        interval = interval_of(self._store, claim)
+        return DaskJob(task=claim.task, body=b"", claim=claim, needs=call.needs or {}, interval=interval)
 
     def submit(self, jobs: Mapping[str, DaskJob], confirm: Confirm) -> None:
         alike: dict[Any, list[JobState]] = {}
         for job_id, job in jobs.items():
             key = job.claim.priority, tuple(job.needs.items())
-            alike.setdefault(key, []).append(JobState(job_id, job.claim, job.needs))
+            alike.setdefault(key, []).append(JobState(job_id, job.claim, job.needs, job.interval))
         for batch in alike.values():
             self._submit_alike(batch)
             for state in batch:
@@ -126,7 +133,7 @@ class DaskSystem(RemoteSystem[DaskJob]):
         for job in batch:
             self._jobs.add(job)
             key = f"{job.claim.task}-{job.id}"
-            data = pickle.dumps(Assignment(self._sender, job.id, job.claim))
+            data = pickle.dumps(Assignment(self._sender, job.id, job.claim, bool(job.interval)))
             # By name, so that the scheduler needs no nbtasks, and a worker without it only fails the task.
             tasks[key] = Task(key, operator.call, Task(None, pkgutil.resolve_name, ENTRY), versions(), data)
         first = batch[0]
@@ -157,6 +164,12 @@ class DaskSystem(RemoteSystem[DaskJob]):
     def _may_start(self, start: Start) -> bool:
         job = self._jobs.get(start.job_id)
         return self._jobs.may_start(start, job is not None and reconcile.is_wanted(self._store, job.claim))
+
+    def _wait_for_turn(self, job_id: str) -> bool:
+        job = self._jobs.get(job_id)
+        if job is None or not self._pacer.wait_for_turn(job.claim.task, job.interval):
+            return False
+        return reconcile.is_wanted(self._store, job.claim)
 
     # Updates
 

@@ -147,6 +147,14 @@ def disconnect(app: "App") -> str:
     return "The Dask cluster and its client stay up."
 
 
+def count_threads(app: "App") -> int:
+    """How many steps its cluster can run at once now."""
+    workers = _attached.get(app)
+    if workers is None or not workers._is_connected():
+        return 0
+    return Cluster.of(workers._client).threads
+
+
 def _counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 

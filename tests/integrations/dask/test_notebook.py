@@ -33,5 +33,5 @@ def waits():
         kernel.run("waiting = waits.delay()")
         [executor] = gate.arrived()
         assert "go on there" in kernel.run("%nbtasks disconnect").stdout
-        assert kernel.value("where.delay().get(), waiting.state") == "('here', 'STARTED')"
+        assert kernel.value("(where.delay().get(), waiting.state)") == "('here', 'STARTED')"
     eventually(lambda: not is_running(executor))

@@ -22,17 +22,14 @@ from nbtasks.exceptions import (
 from nbtasks.integrations.dask import DaskWorkers
 from nbtasks.integrations.dask.messages import PIECE_SIZE
 from nbtasks.integrations.dask.server import Server
+from tests.integrations.dask.tasks import where
 from tests.support import Gate, ended, eventually, in_cell, is_running
-from tests.support.canvases import check, quick, specs
-
-
-def where():
-    return os.environ.get("WHERE", "here")
+from tests.support.canvases import GRAPHS, check, quick, specs
 
 
 @quick(25)
-@given(specs())
-def test_random_canvases_follow_the_rules(app, tmp_path, spec):
+@given(specs(GRAPHS))
+def test_random_canvases_and_graphs_follow_the_rules(app, tmp_path, spec):
     check(spec, app, tmp_path)
 
 

@@ -12,7 +12,7 @@ from nbtasks.exceptions import ConfigurationError, RunInterruptedError, WorkerLo
 from nbtasks.integrations.dask import DaskWorkers
 from tests.support import Gate, eventually, is_running
 from tests.support.canvas_tasks import build
-from tests.support.canvases import executions, random_spec, verify
+from tests.support.canvases import GRAPHS, executions, labels_of_inputs, random_spec, verify
 from tests.support.dask_cluster import DaskCluster
 
 
@@ -32,7 +32,7 @@ def app(make_app, spare):
         spare.kill_worker(name)
 
 
-def test_random_canvases_follow_the_rules_while_workers_are_killed(app, spare, tmp_path):
+def test_random_canvases_and_graphs_follow_the_rules_while_workers_are_killed(app, spare, tmp_path):
     for _ in range(3):
         spare.start_worker()
     spare.wait_for_workers()
@@ -40,7 +40,7 @@ def test_random_canvases_follow_the_rules_while_workers_are_killed(app, spare, t
     for _ in range(40):
         file, log = tempfile.mkstemp(dir=tmp_path)
         os.close(file)
-        spec = random_spec(rng)
+        spec = random_spec(rng, GRAPHS)
         sent.append((spec, log, build(spec, log).delay()))
 
     def executed():
@@ -55,6 +55,8 @@ def test_random_canvases_follow_the_rules_while_workers_are_killed(app, spare, t
     repeated = 0
     for spec, log, handle in sent:
         expected, found = verify(spec, handle), executions(log)
+        for label in labels_of_inputs(spec) - expected.keys():  # it may have started before its users were skipped
+            del found[label]
         assert expected.keys() == found.keys() and not expected - found
         repeated += (found - expected).total()
     assert repeated <= 40  # what the dead had started, or had finished and not yet told of
