@@ -83,8 +83,8 @@ def test_joblib_uses_all_of_the_clusters_threads(app):
         assert joblib.Parallel()(joblib.delayed(where)() for _ in range(20)) == [THERE] * 20
 
 
-@pytest.mark.parametrize("kind", ["coroutine", "threads"])
-def test_a_cap_holds_and_each_capped_step_has_an_executor_to_itself(app, gate, log, kind):
+@pytest.mark.parametrize("threads", [False, True])
+def test_a_cap_holds_and_each_capped_step_has_an_executor_to_itself(app, gate, log, threads):
     def blocking(number):
         log.add(1)
         gate.wait()
@@ -94,9 +94,7 @@ def test_a_cap_holds_and_each_capped_step_has_an_executor_to_itself(app, gate, l
     async def coroutine(number):
         return await asyncio.to_thread(blocking, number)
 
-    capped = (
-        app.task(coroutine, concurrency=3) if kind == "coroutine" else app.task(blocking, concurrency=3, threads=True)
-    )
+    capped = app.task(blocking if threads else coroutine, concurrency=3, threads=threads)
     run = capped.each(range(12)).delay()
     assert len(set(gate.arrived(3))) == 3
     assert app.task(where).delay().get(60) == THERE
