@@ -47,6 +47,7 @@ class WorkerRow:
     executors: object  # as the worker says
     queues: str
     runs: frozenset[str]  # that it has steps of
+    steps_out: int | None  # of a dispatcher, which has no executors
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,8 @@ def _worker_row(worker: Worker, leases: Sequence[Lease], owner: str) -> WorkerRo
         name += f" (pid {details['pid']})"
     state = "stopping" if details.get("stopping") else "up"
     runs = frozenset(claim.run for lease in own for claim in lease.claims)
-    return WorkerRow(worker.id, name, state, len(own), details.get("concurrency", "?"), queues, runs)
+    steps_out = sum(len(lease.claims) for lease in own) if details.get("driver") else None
+    return WorkerRow(worker.id, name, state, len(own), details.get("concurrency", "?"), queues, runs, steps_out)
 
 
 def _servers(queue: str, served: set[str], owner: str) -> str:

@@ -27,6 +27,8 @@ def _took(run: RunRow) -> str:
 
 
 def _busy(worker: WorkerRow) -> str:
+    if worker.steps_out is not None:
+        return f"{words.counted(worker.steps_out, 'step')} handed over"
     return f"{worker.busy} of {worker.executors} busy"
 
 

@@ -61,7 +61,7 @@ def live_title_html(run: RunSnapshot) -> Markup:
     action = None
     if run.is_active:
         action = button("Cancel", {"do": "cancel", "run": run.id}, "corner")
-        if run.is_local:
+        if run.can_detach:
             action = join(_detach_html(run), " ", action)
     elif run.can_resume:
         action = button("Resume", {"do": "resume", "run": run.id}, "primary")

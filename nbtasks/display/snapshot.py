@@ -97,6 +97,7 @@ class RunSnapshot:
     sent: float | None  # None after a resume, since its times then say little
     seconds: float | None  # how long it took, once it has ended
     is_local: bool
+    can_detach: bool  # it has local workers, and no steps that run elsewhere
     is_detached: bool
     lost_system: str  # what to do, if it is interrupted for want of a Dask cluster
     can_resume: bool

@@ -130,6 +130,7 @@ class SnapshotReader:
             sent=sent,
             seconds=seconds,
             is_local=bool(run.owner),
+            can_detach=bool(run.owner) and not read_context(run.context).reserved,
             is_detached=read_context(run.context).detached,
             lost_system=advice_on_interruption(run.context),
             can_resume=tracker.state in ("interrupted", "in doubt") or bool(run.failed and not run.open),
