@@ -6,6 +6,8 @@ import sys
 import tempfile
 import time
 
+import psutil
+
 from nbtasks import App
 from nbtasks.integrations.dask import DaskWorkers
 from tests.support.dask_cluster import DaskCluster
@@ -27,10 +29,17 @@ def computes(number):
     return number
 
 
+def cpu_seconds():
+    """Of the sender, the scheduler, the workers and their executors."""
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
 def seconds(send, steps):
-    began = time.perf_counter()
+    """By the clock, and of CPU time."""
+    used, began = cpu_seconds(), time.perf_counter()
     assert send(range(steps)) == list(range(steps))
-    return time.perf_counter() - began
+    return time.perf_counter() - began, cpu_seconds() - used
 
 
 def compare(app, client, function, rounds):
@@ -42,7 +51,8 @@ def compare(app, client, function, rounds):
     for send in ways.values():
         seconds(send, 50)  # imports, and the executors' start
     times = [{name: seconds(send, STEPS) for name, send in ways.items()} for _ in range(rounds)]
-    medians = {name: statistics.median(found[name] for found in times) for name in ways}
+    medians = {name: statistics.median(found[name][0] for found in times) for name in ways}
+    medians |= {f"{name}_cpu": statistics.median(found[name][1] for found in times) for name in ways}
     return {**medians, "ratio": medians["nbtasks"] / medians["dask"]}
 
 

@@ -1,5 +1,6 @@
 """A Dask cluster as a remote system: each step becomes a Dask task."""
 
+import itertools
 import logging
 import operator
 import os
@@ -67,6 +68,7 @@ class DaskSystem(RemoteSystem[DaskJob]):
             max_tasks_per_child=connection.settings.worker_max_tasks_per_child,
         )
         self._jobs = jobs = Jobs()
+        self._countdown = itertools.count((1 << 64) - 1, -1)
         self._pacer = Pacer()
         self._cluster = Cluster.of(client)
         self._closed = threading.Event()
@@ -111,6 +113,10 @@ class DaskSystem(RemoteSystem[DaskJob]):
             return 0
         return free
 
+    def new_id(self) -> str:
+        """Of the tasks in one submission, Dask starts that with the greatest key first."""
+        return f"{next(self._countdown):016x}{os.urandom(8).hex()}"
+
     def prepare(self, attempt: Attempt, arguments: Arguments) -> DaskJob:
         claim, call = attempt.claim, attempt.call
         # Dask counts a thread and the needs for each step, so none shares its executor.
@@ -139,7 +145,12 @@ class DaskSystem(RemoteSystem[DaskJob]):
         first = batch[0]
         try:
             futures = self._client.get(
-                tasks, list(tasks), sync=False, resources=dict(first.needs), priority=-first.claim.priority
+                tasks,
+                list(tasks),
+                sync=False,
+                resources=dict(first.needs),
+                priority=-first.claim.priority,
+                fifo_timeout=0,  # or for a minute, later submissions could pass this one
             )
         except Exception as error:
             if self.is_connected:

@@ -265,10 +265,11 @@ def test_an_array_that_writes_to_the_senders_file_arrives_read_only(app, tmp_pat
     assert app.task(lambda array: array.flags.writeable, name="writable").delay(array).get(60) is False
 
 
-def test_needs_become_dasks_resources_and_hold_up_no_other_step(app, cluster, gate):
+def test_needs_become_dasks_resources_and_hold_up_no_other_step(app, cluster, gate, log):
     @app.task(needs={"gpu": 1, "memory": "2GB"})
     def fit(number):
         gate.wait()
+        log.add(number)
         return os.getppid()
 
     run = fit.each(range(20)).delay()
@@ -277,6 +278,7 @@ def test_needs_become_dasks_resources_and_hold_up_no_other_step(app, cluster, ga
     assert len(gate.arrivals()) == 1
     gate.open()
     assert set(run.get(60)) == {cluster.workers["worker-1"].pid}
+    assert list(map(int, log.lines())) == list(range(20))
 
 
 def test_a_step_says_which_resources_no_worker_has(app):

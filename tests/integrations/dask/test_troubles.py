@@ -8,6 +8,8 @@ import pytest
 
 from nbtasks import display
 from nbtasks.core import plan
+from nbtasks.display.overview import read_overview
+from nbtasks.display.overview_html import overview_text
 from nbtasks.exceptions import ConfigurationError, RunInterruptedError, WorkerLostError
 from nbtasks.integrations.dask import DaskWorkers
 from tests.support import Gate, eventually, is_running
@@ -73,6 +75,7 @@ def test_steps_wait_for_a_first_worker_and_a_lost_ones_follow_acks_late(app, spa
     again, fragile = repeatable.delay(), app.task(once.wait, name="fragile", acks_late=False).delay()
     eventually(lambda: display.show(again) or "The Dask cluster has no workers yet" in capsys.readouterr().out)
     assert again.state == "PENDING"
+    eventually(lambda: "2 steps handed over" in overview_text(read_overview(app)))
 
     first = spare.start_worker()
     executors = gate.arrived() + once.arrived()
