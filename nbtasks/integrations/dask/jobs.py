@@ -18,6 +18,7 @@ from nbtasks.store.records import ATTEMPT, Claim, Outcome
 from nbtasks.worker import losses
 
 MOST_REMEMBERED: Final = 10_000
+LATEST_START: Final = 0.4  # seconds after a cancellation, in which news of a quick step's start may still come
 
 
 @dataclass(eq=False)
@@ -29,6 +30,7 @@ class JobState:
     future: Any = None
     start: Start | None = None
     started_at: float = 0
+    cancelled_at: float = 0
     computed_at: float = 0  # when Dask was first seen to have finished its task
     lost_worker: str = ""  # of an earlier start, after which Dask started it again unasked
     is_shown_running: bool = False
@@ -87,7 +89,7 @@ class Jobs:
             job = self._jobs.get(start.job_id)
             if job is None:
                 return False
-            if job.start or not is_wanted:
+            if job.start or job.cancelled_at or not is_wanted:
                 self.take_back(job)
                 return False
             self.started(start)
@@ -143,7 +145,7 @@ class Jobs:
     # What the sender decides
 
     def cancel(self, job_id: str, terminate: bool) -> Start | None:
-        """Drop the job, unless it is running. Then say where."""
+        """Take the job from Dask, unless it is known to be running. Then say where."""
         with self._lock:
             job = self._jobs.get(job_id)
             if job is None:
@@ -152,8 +154,18 @@ class Jobs:
                 return job.start
             if terminate:
                 self._terminated.append(job_id)
-            self._end(job, Stopped(job_id))
+            job.cancelled_at = job.cancelled_at or time.monotonic()
+            if job.future:
+                job.future.release()
+                job.future = None
             return None
+
+    def end_cancelled(self) -> None:
+        """Those that have not turned out to be running."""
+        with self._lock:
+            for job in self.all():
+                if job.cancelled_at and not job.start and time.monotonic() - job.cancelled_at > LATEST_START:
+                    self._end(job, Stopped(job.id))
 
     def fail(self, job: JobState, error: Exception) -> None:
         self._end(job, Failed(job.id, error))

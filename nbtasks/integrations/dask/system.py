@@ -202,20 +202,22 @@ class DaskSystem(RemoteSystem[DaskJob]):
 
     def _look_at_jobs(self) -> None:
         self._jobs.show_started()
+        self._jobs.end_cancelled()
         for job in self._jobs.all():
-            if job.future and job.future.done() and self.is_connected:
-                self._follow_future(job)
+            future = job.future  # another thread may cancel the job
+            if future and future.done() and self.is_connected and not job.cancelled_at:
+                self._follow_future(job, future)
 
-    def _follow_future(self, job: JobState) -> None:
+    def _follow_future(self, job: JobState, future: Any) -> None:
         """Outcomes come from the workers themselves, so a future matters only where there will be none."""
-        if job.future.status == "finished":
+        if future.status == "finished":
             job.computed_at = job.computed_at or time.monotonic()
             if time.monotonic() - job.computed_at > LATEST_OUTCOME:  # the worker was retired before it could send it
                 self._jobs.take_back(job)
-        elif job.future.status == "cancelled":  # as by `client.restart()`
+        elif future.status == "cancelled":  # as by `client.restart()`
             self._jobs.take_back(job)
-        elif job.future.status == "error":
-            error = job.future.exception()
+        elif future.status == "error":
+            error = future.exception()
             if isinstance(error, distributed.KilledWorker):
                 self._jobs.take_back(job)
             else:

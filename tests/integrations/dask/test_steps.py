@@ -193,6 +193,16 @@ def test_terminating_kills_the_step_and_resume_runs_it_again(app, gate):
     assert len(gate.arrivals()) == 2
 
 
+@pytest.mark.parametrize("stop", [lambda step: step.revoke(terminate=True), lambda step: step.prune()])
+def test_a_step_of_a_quick_task_is_killed_before_the_sender_has_heard_of_its_start(app, gate, stop):
+    step = app.task(lambda waits: waits and gate.wait(), name="mostly_quick")
+    step.each([False] * 20).delay().get(60)
+    run = step.each([False, True]).delay()
+    [pid] = gate.arrived()
+    stop(run[1])
+    assert not is_running(pid)
+
+
 def test_a_step_that_kills_its_executor_is_blamed_for_it(app, log):
     @app.task(acks_late=False)
     def fatal():
