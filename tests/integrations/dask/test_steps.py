@@ -20,6 +20,7 @@ from nbtasks.exceptions import (
     WorkerLostError,
 )
 from nbtasks.integrations.dask import DaskWorkers
+from nbtasks.integrations.dask.entry import QUICK
 from nbtasks.integrations.dask.messages import PIECE_SIZE
 from nbtasks.integrations.dask.server import Server
 from tests.integrations.dask.tasks import where
@@ -152,6 +153,7 @@ def test_time_limits_hold_even_inside_c_code_and_spare_the_dask_worker(app, clus
 def test_revoking_lets_running_steps_finish_and_starts_no_others(app, gate, log):
     @app.task
     def step(number):
+        time.sleep(QUICK)  # those of a quick task do not ask before they start
         gate.wait()
         log.add(number)
 
