@@ -1,7 +1,7 @@
 """Naming a private store's very large blobs, for which SHA-256 would take longer than writing them.
 
-GMAC is about three times as fast. Nobody who lacks the key can make two values that share a digest, and the key never
-leaves the store.
+GMAC is about three times as fast. Nobody who lacks the key can make two values that share a digest, and only those
+who can write the store have it.
 """
 
 from typing import Any, Final

@@ -16,7 +16,7 @@ from nbtasks.integrations.dask.messages import PIECE_SIZE
 from nbtasks.results import owners
 from nbtasks.step.caching.entries import CACHE_PREFIX
 from nbtasks.store.contract import Store
-from nbtasks.store.records import Lease, NewRun
+from nbtasks.store.records import DIGEST_KEY, Lease, NewRun
 from nbtasks.store.relay import Request
 
 READING: Final = (
@@ -57,7 +57,7 @@ def _is_allowed(request: Request) -> bool:
         case Request("entry", (owners.CLOSED | owners.SUPERVISORS, _)):
             return True
         case Request(method, (space, *_)) if method in OF_ENTRIES:
-            return bool(space == KEPT_LOCALS or space.startswith(CACHE_PREFIX))
+            return bool(space in (KEPT_LOCALS, DIGEST_KEY) or space.startswith(CACHE_PREFIX))
         case Request("post", (_, message)):
             return bool(json.loads(message)["command"] == "terminate")
     return request.method in READING + STEERING

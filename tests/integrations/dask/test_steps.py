@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 
 from nbtasks import group, signals
+from nbtasks.codec import quick_digests
 from nbtasks.exceptions import (
     ConfigurationError,
     SoftTimeLimitExceeded,
@@ -267,7 +268,7 @@ def test_code_and_a_large_shared_value_cross_once_for_each_worker(app, monkeypat
 def test_a_large_result_comes_back_and_goes_on(app):
     make = app.task(lambda size: np.arange(size), name="make")
     total = app.task(lambda numbers: int(numbers.sum()), name="total")
-    size = PIECE_SIZE // 3
+    size = max(PIECE_SIZE, quick_digests.SMALLEST) // 7
     run = (make.s(size) | group(total.s() for _ in range(4))).delay()
     assert run.get(60) == [size * (size - 1) // 2] * 4
 
