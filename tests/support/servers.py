@@ -25,6 +25,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
 def program(name, *folders):
     """A program's path, looked for in `folders` first. Without it the test is skipped or, in CI, fails."""
     path = shutil.which(name, path=os.pathsep.join([*folders, os.environ.get("PATH", "")]))
@@ -74,8 +79,7 @@ class Server:
             )
 
     def _accepts(self):
-        with socket.socket() as probe:
-            return probe.connect_ex((LOOPBACK, self.port)) == 0
+        return is_listening(self.port)
 
     def start(self):
         self.process = self._launch()
@@ -168,7 +172,7 @@ class RabbitServer(Server):
         self.port, tls_port, (certificate, key) = port or self.port, free_port(), make_certificate(self)
         self.url = f"amqp://guest:guest@{LOOPBACK}:{self.port}//"
         self.tls_url = f"amqps://guest:guest@{LOOPBACK}:{tls_port}//?ssl_ca_certs={certificate}"
-        self.epmd = None
+        self.tls_port, self.epmd = tls_port, None
         (self.folder / "plugins").write_text("[].\n")
         (self.folder / "rabbitmq.conf").write_text(
             f"listeners.tcp.1 = {LOOPBACK}:{self.port}\nlisteners.ssl.1 = {LOOPBACK}:{tls_port}\n"
@@ -187,6 +191,9 @@ class RabbitServer(Server):
             "RABBITMQ_LOG_BASE": str(self.folder / "logs"),
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
         }
+
+    def _accepts(self):
+        return super()._accepts() and is_listening(self.tls_port)
 
     def _launch(self):
         # Left to Erlang, the port mapper would be a daemon that outlives the test.
