@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from nbtasks.results import ResultSet as ResultSet
     from nbtasks.results.completions import as_completed as as_completed
     from nbtasks.schedule import crontab as crontab
+    from nbtasks.tasks.current_task import current_task as current_task
     from nbtasks.tasks.logs import get_task_logger as get_task_logger
     from nbtasks.tasks.recording import record as record
     from nbtasks.tasks.registry import shared_task as shared_task
@@ -36,6 +37,7 @@ _HOMES = {
     "kombu": ("Exchange", "Queue"),
     "nbtasks.app": ("App", "current_app", "task"),
     "nbtasks.canvas": ("Signature", "chain", "chord", "group", "signature"),
+    "nbtasks.tasks.current_task": ("current_task",),
     "nbtasks.celery_app": ("Celery",),
     "nbtasks.tasks.logs": ("get_task_logger",),
     "nbtasks.tasks.recording": ("record",),

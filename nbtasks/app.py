@@ -26,7 +26,7 @@ from nbtasks.snapshot.taking import start_watching
 from nbtasks.tasks.discovery import Packages, import_tasks
 from nbtasks.tasks.making import Base, BindingDecorator, Decorator, make_task
 from nbtasks.tasks.options import TaskOptions
-from nbtasks.tasks.registry import Registry
+from nbtasks.tasks.registry import DefaultBase, Registry
 from nbtasks.tasks.task import P, R
 from nbtasks.tasks.task import Task as BaseTask
 
@@ -91,7 +91,7 @@ class App(current.Shown):
         2
     """
 
-    Task: type[BaseTask[Any, Any]] = BaseTask  # the default `base`
+    Task = DefaultBase()
     _settings_class: type[Settings] = Settings
 
     def __init__(

@@ -9,6 +9,7 @@ from nbtasks.canvas import Canvas
 from nbtasks.core import credentials, current
 from nbtasks.core.forks import fork_safe_lock, no_fork
 from nbtasks.core.migrated_settings import MigratedSettings, urls_from_environment
+from nbtasks.core.plan import IGNORED
 from nbtasks.exceptions import ConfigurationError
 from nbtasks.local.workers import LocalWorkers
 from nbtasks.results import AsyncResult, reference_of
@@ -151,7 +152,7 @@ class Engine:
         store = patient_store(patiently(open_store, patience)(address), patience)
         if address.broker:
             return Connection(store, settings, BrokerWorkers(), address)
-        connection = Connection(store, settings, LocalWorkers(address, settings), address)
+        connection = Connection(store, settings, LocalWorkers(address, settings, lambda: self.app.Task), address)
         exiting.watch(connection)
         return connection
 
@@ -256,7 +257,7 @@ class Engine:
     def send(self, canvas: Canvas[R]) -> AsyncResult[R]:
         self._before_send()
         if self.app.conf.task_always_eager:
-            return self._send_eagerly(canvas, None)
+            return self._send_eagerly(canvas, canvas.options.get("throw"))
         if self.check_destination:
             self._check_destination()
         with no_fork():
@@ -271,7 +272,7 @@ class Engine:
     def _send_eagerly(self, canvas: Canvas[R], throw: bool | None) -> AsyncResult[R]:
         handle = Sender(self.app, self.eager_connection).send(canvas)
         propagates = self.app.conf.task_eager_propagates if throw is None else throw
-        if propagates and not handle.successful():
+        if propagates and not handle.successful() and not _was_ignored(handle):
             handle.get(disable_sync_subtasks=False)
         return handle
 
@@ -308,6 +309,11 @@ class Engine:
 
         for connection in self.connections():
             connection.store.delete_entries(cache_space(task, current.this_notebook()))
+
+
+def _was_ignored(handle: AsyncResult[Any]) -> bool:
+    reference = reference_of(handle)
+    return bool(reference.reader.origin(reference.record).flags & IGNORED)
 
 
 def _is_same_store(one: Address, other: Address) -> bool:

@@ -1,7 +1,8 @@
 """Every error that nbtasks raises, under one base class."""
 
 import builtins
-from collections.abc import Iterable
+import types
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -279,6 +280,12 @@ class MaxRetriesExceededError(NbtasksError):
         MaxRetriesExceededError(...)
     """
 
+    task_args: tuple[Any, ...] = ()  # these two: of the call that was not tried again, for the task that catches this
+    task_kwargs: Mapping[str, Any] = types.MappingProxyType({})
+
+    def __reduce__(self) -> Any:
+        return type(self), self.args  # the step has its arguments stored already
+
 
 class SoftTimeLimitExceeded(NbtasksError):
     """Raised inside a task that passed its `soft_time_limit`, so that it can clean up.
@@ -383,6 +390,43 @@ class Replace(TaskPredicate):
     def __init__(self, canvas: Any) -> None:
         super().__init__()
         self.canvas = canvas
+
+
+class Ignore(TaskPredicate):
+    """Raise it to end a step with no result and no failure. Neither what follows it nor its errbacks run.
+
+    Example:
+        >>> from nbtasks.exceptions import Ignore
+        >>> @app.task
+        ... def duplicate():
+        ...     raise Ignore()
+        >>> duplicate.apply().state
+        'IGNORED'
+    """
+
+
+class Reject(TaskPredicate):
+    """Raise it to refuse a step. It fails, or goes back to its queue.
+
+    Args:
+        reason: Why: a text or an exception.
+        requeue: Whether it starts again, which does not count as a retry. That needs `acks_late`.
+
+    Example:
+        >>> from nbtasks.exceptions import Reject
+        >>> @app.task(bind=True)
+        ... def choosy(self):
+        ...     if not self.request.delivery_info["redelivered"]:
+        ...         raise Reject("not now", requeue=True)
+        ...     return "done"
+        >>> choosy.delay().get()
+        'done'
+    """
+
+    def __init__(self, reason: Any = None, requeue: bool = False) -> None:
+        super().__init__(*([] if reason is None else [reason]))
+        self.reason = reason
+        self.requeue = requeue
 
 
 # Celery's names for three of these.

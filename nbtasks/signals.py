@@ -1,4 +1,4 @@
-"""Signals for set-up and monitoring. A receiver runs in the process that runs the step."""
+"""Signals for set-up and monitoring. A receiver runs in the process where the event happens."""
 
 import logging
 from collections.abc import Callable
@@ -9,7 +9,7 @@ logger = logging.getLogger("nbtasks")
 
 
 class Signal:
-    """An event that functions can be connected to, such as `task_prerun`. They run in the step's process.
+    """An event that functions can be connected to, such as `task_prerun`. They run where it happens.
 
     Args:
         name: The signal's name.
@@ -54,6 +54,8 @@ class Signal:
         """
         if receiver is None:
             return lambda function: self.connect(function, sender, **options)
+        if not _takes_any_keyword(receiver):
+            raise ValueError(f"The {self.name} receiver {receiver!r} has to take any keyword. Add **kwargs to it.")
         name = getattr(sender, "name", sender)
         self.receivers[options.get("dispatch_uid") or _key(receiver, name)] = receiver, name
         self.revision += 1
@@ -106,6 +108,15 @@ class Signal:
         return f"<Signal {self.name}>"
 
 
+def _takes_any_keyword(receiver: Callable[..., Any]) -> bool:
+    """One that does not would fail at each signal, with only a line in a log to show for it."""
+    import inspect
+
+    function = receiver if inspect.isroutine(receiver) else type(receiver).__call__
+    code = getattr(function, "__code__", None)
+    return callable(receiver) and (code is None or bool(code.co_flags & inspect.CO_VARKEYWORDS))
+
+
 def _key(receiver: Any, sender: str | None) -> Any:
     """A function goes by its name, so that running its cell again replaces it."""
     name = getattr(receiver, "__qualname__", "<")
@@ -119,7 +130,16 @@ task_postrun = Signal("task_postrun")
 task_success = Signal("task_success")
 task_failure = Signal("task_failure")
 task_retry = Signal("task_retry")
+task_revoked = Signal("task_revoked")
+before_task_publish = Signal("before_task_publish")
+after_task_publish = Signal("after_task_publish")
 worker_process_init = Signal("worker_process_init")
+worker_process_shutdown = Signal("worker_process_shutdown")
+setup_logging = Signal("setup_logging")
 
-ALL = (task_prerun, task_postrun, task_success, task_failure, task_retry, worker_process_init)
-RECEIVERS = tuple(signal.receivers for signal in ALL)
+_OF_EVERY_STEP = (task_prerun, task_postrun, task_success, task_failure, task_retry, worker_process_init)
+ALL = (*_OF_EVERY_STEP, task_revoked, before_task_publish, after_task_publish, worker_process_shutdown, setup_logging)
+
+# For `any()`, so that a signal which nobody receives costs nothing.
+RECEIVERS = tuple(signal.receivers for signal in _OF_EVERY_STEP)
+PUBLISH_RECEIVERS = (before_task_publish.receivers, after_task_publish.receivers)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from nbtasks.canvas.options import OPTIONS, RunOptions
+from nbtasks.canvas.options import OPTIONS, AsyncOptions
 from nbtasks.core.routing import READERS, RouteOptions
 from nbtasks.core.settings import SETTINGS, SettingValues
 from nbtasks.tasks.options import TASK_OPTIONS, TaskOptions
@@ -94,8 +94,8 @@ def test_a_users_code_is_checked_against_the_tasks_own_types(tmp_path):
     ("typed", "table"),
     [
         (TaskOptions, TASK_OPTIONS),
-        (RunOptions, OPTIONS),
-        (RetryOptions, RETRY_OPTIONS | {"max_retries"}),
+        (AsyncOptions, OPTIONS),
+        (RetryOptions, RETRY_OPTIONS),
         (RouteOptions, READERS),
         (SettingValues, SETTINGS),
     ],

@@ -3,7 +3,8 @@
 `base` is what every canvas can do, `signatures` is one call, and `composites` are chains, groups and chords. `nodes`
 are the calls of a graph, and `inputs` finds them among arguments. `grids` has the combinations of `task.grid()`.
 `options` checks what a send takes. `celery_form` reads and writes Celery's JSON, and `stored` rebuilds canvases from a
-stored run. `protocols` says what a canvas needs of its tasks and its app.
+stored run. `protocols` says what a canvas needs of its tasks and its app, and `overrides` deals with a task's own
+`apply_async`.
 """
 
 from nbtasks.canvas.base import Canvas

@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, Generic, Self, TypeVar, Unpack, cast
 
-from nbtasks.canvas.options import RunOptions, SendOptions, SignatureOptions, checked_options
+from nbtasks.canvas import overrides
+from nbtasks.canvas.options import AsyncOptions, RunOptions, SendOptions, SignatureOptions, checked_options
 from nbtasks.canvas.protocols import CanvasApp, is_task
 from nbtasks.core import current
 from nbtasks.core.current import Shown, current_app, display
@@ -312,7 +313,7 @@ class Canvas(Shown, Generic[R]):
         return self.apply_async(args, kwargs)
 
     def apply_async(
-        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[AsyncOptions]
     ) -> AsyncResult[R]:
         """Send this canvas with options, and return its handle at once.
 
@@ -328,7 +329,11 @@ class Canvas(Shown, Generic[R]):
             >>> (add.s(2) | square.s()).apply_async((1,), priority=0).get()
             9
         """
-        return self.app._engine.send(self._sent_with(args, kwargs, options))
+        canvas = self._sent_with(args, kwargs, options)
+        task = overrides.task_that_sends(canvas) if overrides.are_in_use else None
+        if task:
+            return cast("AsyncResult[R]", task.apply_async(canvas.args, dict(canvas.kwargs), **canvas.options))
+        return self.app._engine.send(canvas)
 
     def apply(
         self,

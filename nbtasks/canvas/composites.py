@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, TypeAlias, Unpack,
 
 from nbtasks.canvas.base import Canvas, as_canvas, as_canvases, as_member, bounded
 from nbtasks.canvas.nodes import Each, Node
-from nbtasks.canvas.options import RunOptions, SignatureOptions
+from nbtasks.canvas.options import AsyncOptions, SignatureOptions
 from nbtasks.canvas.protocols import CanvasApp, CanvasTask
 from nbtasks.canvas.signatures import Signature, is_call
 from nbtasks.core import quantities
@@ -181,7 +181,7 @@ class group(Composite):
         def delay(self, /, *args: Any, **kwargs: Any) -> GroupResult: ...
 
         def apply_async(
-            self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
+            self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[AsyncOptions]
         ) -> GroupResult: ...
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, Final
@@ -37,13 +38,19 @@ def _id(value: Any) -> str:
     return text
 
 
+def _shown(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("the text to show in the place of the arguments")
+    return value
+
+
 def _run_name(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError("text")
     return _id(value)
 
 
-def _headers(value: Any) -> dict[str, Any]:
+def read_headers(value: Any) -> dict[str, Any]:
     try:
         headers: dict[str, Any] = json.loads(json.dumps(dict(value)))
     except (TypeError, ValueError):
@@ -52,7 +59,7 @@ def _headers(value: Any) -> dict[str, Any]:
 
 
 class SendOptions(routing.RouteOptions, total=False):
-    """With `RunOptions`, the keys of `OPTIONS`, for editors and type checkers."""
+    """With `AsyncOptions`, the keys of `OPTIONS`, for editors and type checkers."""
 
     task_id: Any
     link: Any  # a canvas, or several
@@ -67,6 +74,8 @@ class SendOptions(routing.RouteOptions, total=False):
     serializer: str | None
     headers: Mapping[str, Any] | None
     shadow: str | None
+    argsrepr: str | None
+    kwargsrepr: str | None
     detach: bool | None
 
 
@@ -74,6 +83,12 @@ class RunOptions(SendOptions, total=False):
     """Apart, since the first parameter of `send_task` is called `name` too."""
 
     name: str | None
+
+
+class AsyncOptions(RunOptions, total=False):
+    """Apart, since `apply` has a parameter `throw`."""
+
+    throw: bool | None
 
 
 class SignatureOptions(SendOptions, total=False):
@@ -93,24 +108,38 @@ OPTIONS: Final[Mapping[str, Callable[[Any], Any]]] = {
     "needs": read_amounts,
     "ignore_result": read.flag,
     "serializer": read.serializer,
-    "headers": _headers,
+    "headers": read_headers,
     "shadow": read.text,
+    "argsrepr": _shown,
+    "kwargsrepr": _shown,
     "detach": read.flag,
+    "throw": read.flag,
     "name": _run_name,
 }
-OF_A_RUN: Final = frozenset({"detach", "name"})  # only the canvas that is sent may have these
+OF_A_RUN: Final = frozenset({"detach", "name", "throw"})  # only the canvas that is sent may have these
 # These belong to a canvas as a whole; the others are handed down to its steps.
 WHOLE: Final = frozenset({"task_id", "link", "link_error", "countdown", "eta"}) | OF_A_RUN
+# An override of `apply_async` that was written for Celery hands these on, as None unless its caller gave them.
+_ONLY_AS_NONE: Final = frozenset({"producer", "publisher", "connection", "router", "compression"})
 
 
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """An option given as None is left out."""
     unknown = options.keys() - OPTIONS.keys()
-    if unknown:
-        name = unknown.pop()
+    for name in unknown:
+        if name in _ONLY_AS_NONE and options[name] is None:
+            continue
         hint = suggestion(name, OPTIONS) or " A task's own arguments go in `args` and `kwargs`."
         raise ConfigurationError(f"There is no option {name!r}.{hint}")
-    return {name: checked(name, value, OPTIONS[name], "Option") for name, value in options.items() if value is not None}
+    given = {name: checked(name, it, OPTIONS[name], "Option") for name, it in options.items() if it is not None}
+    if "eta" in given and given.get("countdown"):  # as in Celery
+        del given["eta"]
+    return given
+
+
+def deadline(expires: datetime | float, timezone: Any) -> float:
+    """The Unix time that an `expires` stands for, if it is given now."""
+    return timestamp(expires, timezone) if isinstance(expires, datetime) else time.time() + expires
 
 
 def timestamp(moment: datetime, timezone: Any) -> float:

@@ -27,6 +27,9 @@ class SendingEngine(ResultEngine, Protocol):
 
 
 class TaskLookup(Protocol):
+    def resolve(self, target: Any) -> Any:
+        """As `current`, but None for a name that is not known."""
+
     def current(self, target: Any) -> Any:
         """The task that a task or a name stands for now. Raises `NotRegistered`."""
 

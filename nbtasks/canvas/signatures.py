@@ -8,6 +8,7 @@ from nbtasks.canvas.base import Canvas, R, as_arguments, step_limit
 from nbtasks.canvas.protocols import CanvasApp, CanvasTask
 from nbtasks.core.completion import names_without
 from nbtasks.core.reprs import format_call
+from nbtasks.core.shown import shown_arguments
 from nbtasks.exceptions import CanvasError, LimitExceededError
 
 ITEMS_PER_STEP: Final = 4  # times `max_steps`: the most items that are drawn from a generator
@@ -127,7 +128,8 @@ class Signature(Canvas[R]):
         return names_without(self, "over", "target")
 
     def __repr__(self) -> str:
-        return format_call(f"{self.name}.{self.over}" if self.over else self.name, self.args, self.kwargs)
+        shown = shown_arguments(self.args, self.kwargs, self.options.get("argsrepr"), self.options.get("kwargsrepr"))
+        return format_call(f"{self.name}.{self.over}" if self.over else self.name, *shown)
 
 
 def is_call(canvas: object) -> TypeGuard[Signature[Any]]:

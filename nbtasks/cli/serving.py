@@ -13,7 +13,6 @@ import click
 from nbtasks.cli import celery_flags
 from nbtasks.cli.options import Duration, app_options, brokered_app, names
 from nbtasks.engine import engine_of
-from nbtasks.local.processes import LOG_FORMAT
 from nbtasks.store.opening import tell_of_runs_left_behind
 
 LEVELS: Final = ("debug", "info", "warning", "error", "critical", "fatal")
@@ -25,10 +24,10 @@ log_level = click.option(
 
 
 def _start_logging(name: str) -> int:
-    """Does nothing to the handlers if the app has set up its own."""
+    from nbtasks.worker.logs import set_up_command
+
     level = logging.getLevelNamesMapping()[name.upper()]
-    logging.basicConfig(format=LOG_FORMAT)
-    logging.getLogger("nbtasks").setLevel(level)
+    set_up_command(level)
     return level
 
 

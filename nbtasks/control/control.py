@@ -182,12 +182,13 @@ class Control:
 
     # These change the store, so they need no worker, and hold for those that start later.
 
-    def revoke(self, task_id: Any, terminate: bool = False) -> None:
+    def revoke(self, task_id: Any, terminate: bool = False, signal: Any = None) -> None:
         """Stop runs or steps. If one is unknown, none is stopped.
 
         Args:
             task_id: An id, a handle, or a list of them.
             terminate: Also kill running steps, with their child processes. Otherwise they finish.
+            signal: With `terminate`, a signal such as "SIGINT" to send first. What still runs 5 s later is killed.
 
         Example:
             >>> run = add.apply_async((1, 2), countdown="1h")
@@ -200,7 +201,7 @@ class Control:
         for handle in handles:
             reference_of(handle).reader.info()
         for handle in handles:
-            handle.revoke(terminate)
+            handle.revoke(terminate, signal)
 
     def purge(self, queue: Any = None, *, everyone: bool | None = None) -> int:
         """Revoke the steps that wait in a queue, and count them.

@@ -12,6 +12,7 @@ current      the current app and request, and the one way up to the display
 joblib_hook  registers joblib's backend without importing joblib
 credentials  finding and masking passwords and tokens
 reprs        short texts for values; `tables` are rows that show as a table; `notices` tells the user one line
+shown        what `argsrepr` and `kwargsrepr` put in the place of a call's arguments
 completion   hiding the engine's names from tab completion
 forks        locks that survive a fork
 needs        what a step needs and a worker has, as amounts by name; `capacity` finds the latter

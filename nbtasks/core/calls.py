@@ -45,7 +45,11 @@ class Call(NamedTuple):
     headers: dict[str, Any] | str | None = None  # with a secret: their JSON, encrypted, in hex
     retry_args: str | None = None  # these two: what `retry()` put in the place of its arguments, encoded, in hex
     retry_kwargs: str | None = None
+    requeues: int = 0  # times that a `Reject` has queued it again, which the store counts as retries
+    delayed: bool = False  # it was sent with a countdown or an eta
     shadow: str | None = None
+    argsrepr: str | None = None  # these two are shown in the place of its arguments: see `core.shown`
+    kwargsrepr: str | None = None
     named: dict[str, dict[str, Any]] | None = None  # as its run's `named`, where its sender added it to that later
     routed_to: str | None = None  # its queue, where a `Diversion` has put it in a reserved one
     interval: float = 0  # in a run with a `Diversion`: the step's, for a system where it may wait again

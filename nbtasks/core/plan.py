@@ -45,6 +45,7 @@ class Flag(IntFlag):
     CAPPED = 32768  # counts towards its task's cap while it is STARTED; never claimed in a batch
     HAS_NEEDS = 65536  # waits in the lane for its `needs`
     TO_PRUNE = 1 << 20  # never runs again: it ends as PRUNED when it is settled, or its worker reports
+    IGNORED = 1 << 21  # its task raised `Ignore`: it is REVOKED, and nothing catches that
 
 
 # The same as plain integers, which is what plans, records and outcomes hold. `marshal` and `str(list)` do not take
@@ -83,6 +84,7 @@ SCOPED: Final = Flag.SCOPED.value
 CAPPED: Final = Flag.CAPPED.value
 HAS_NEEDS: Final = Flag.HAS_NEEDS.value
 TO_PRUNE: Final = Flag.TO_PRUNE.value
+IGNORED: Final = Flag.IGNORED.value
 NO_CODE: Final = JOIN | REPLACED
 
 NO_STEP: Final = -1

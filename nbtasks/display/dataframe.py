@@ -11,6 +11,7 @@ from nbtasks.display.snapshot_reader import attempts_of, peaks_in, seconds_of
 from nbtasks.display.tracker import short_label
 from nbtasks.display.words import printable, worker_name
 from nbtasks.results import AsyncResult, reference_of
+from nbtasks.results.labels import shown_arguments_of
 from nbtasks.results.reader import Reader
 from nbtasks.store.pieces import pieces
 from nbtasks.store.records import OUTPUT, PEAK_MEMORY, Record, Value
@@ -63,7 +64,7 @@ def _row(reader: Reader, step: Record, output: bytes, interrupted: bool) -> dict
     args = kwargs = value = None
     error = reader.summary(step) if step.state in (plan.FAILURE, plan.SKIPPED) else None
     try:
-        args, kwargs = reader.codec.load_arguments(step.args, preview=True)
+        args, kwargs = shown_arguments_of(step, reader.codec)
         args, kwargs = without_credentials(args), without_credentials(kwargs)
         if step.state == plan.SUCCESS:
             value = reader.value(step.number, Value(step.state, step.flags, step.value))

@@ -10,6 +10,7 @@ from nbtasks.codec.values import ARGUMENTS, Preview, blob_of, buffer_digests, sp
 from nbtasks.core.calls import SAME_VALUE, read_call
 from nbtasks.core.plan import JOIN
 from nbtasks.core.reprs import short_name
+from nbtasks.core.shown import shown_arguments
 from nbtasks.display.dataframe import without_credentials
 from nbtasks.display.step_arguments import ArgumentNames
 from nbtasks.exceptions import TrustError
@@ -51,9 +52,10 @@ class ParameterReader:
         return common
 
     def _of_call(self, record: Record) -> Iterator[Parameter]:
-        if record.task == SAME_VALUE and read_call(record.call).inputs:  # it stands for its input
+        call = read_call(record.call)
+        if record.task == SAME_VALUE and call.inputs:  # it stands for its input
             return
-        args, kwargs = self._arguments(record)
+        args, kwargs = shown_arguments(*self._arguments(record), call.argsrepr, call.kwargsrepr)
         positional = [(self._names.name(record, (place,)), argument) for place, argument in enumerate(args)]
         for name, argument in [*positional, *kwargs.items()]:
             for path, value in flattened(argument, (name,)):

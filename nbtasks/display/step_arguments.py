@@ -10,7 +10,7 @@ from nbtasks.core.calls import read_call
 from nbtasks.core.plan import ERRBACK, NO_STEP
 from nbtasks.core.reprs import brief
 from nbtasks.results.arguments import Path, fields_of, full_text
-from nbtasks.results.labels import Labeller, takes_input
+from nbtasks.results.labels import Labeller, shown_arguments_of, takes_input
 from nbtasks.results.reader import Reader
 from nbtasks.store.records import Record
 from nbtasks.tasks.internals import positional_names
@@ -84,7 +84,7 @@ class ArgumentNames:
         codec = reader.codec
         try:
             is_large = _size_of_blobs(record, codec) > LARGEST_SHOWN
-            args, kwargs = codec.load_arguments(record.args, preview=is_large)
+            args, kwargs = shown_arguments_of(record, codec, preview=is_large)
         except Exception as error:
             return [("", f"They cannot be loaded here. {type(error).__name__}: {error}")]
         named = [(self.name(record, (position,)), value) for position, value in enumerate(args)]

@@ -18,6 +18,7 @@ from nbtasks.display.words import ENDED, age
 from nbtasks.results.arguments import Arguments
 from nbtasks.results.connection import Connection
 from nbtasks.results.dependencies import Dependencies, is_graph
+from nbtasks.results.labels import shown_arguments_of
 from nbtasks.results.needs_waits import NeedsWait, StepsWithNeeds, explain_wait, steps_with_needs
 from nbtasks.results.outline import Outline
 from nbtasks.results.reader import Reader
@@ -93,7 +94,7 @@ class StoredCalls:
         self._codec = codec
 
     def arguments(self, numbers: Sequence[int]) -> list[Arguments]:
-        return [self._codec.load_arguments(record.args, preview=True) for record in self._steps.records(numbers)]
+        return [shown_arguments_of(record, self._codec) for record in self._steps.records(numbers)]
 
     def floor(self, number: int) -> int:
         return self._steps.records([number])[0].floor

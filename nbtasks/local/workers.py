@@ -48,7 +48,8 @@ def _tell(process: "subprocess.Popen[bytes]", message: Any) -> None:
 class LocalWorkers(WorkerPool):
     is_local = True
 
-    def __init__(self, address: Address, conf: Settings) -> None:
+    def __init__(self, address: Address, conf: Settings, task_class: Callable[[], type]) -> None:
+        self._task_class = task_class
         self.address = address
         self.owner = owners.new_owner()
         self.conf = conf
@@ -98,11 +99,11 @@ class LocalWorkers(WorkerPool):
     def environment_token(self, folder: str | None = None) -> str:
         """Names the sender's environment as it is now, and makes sure that the workers have it."""
         folder = folder or os.getcwd()
-        summary = environment.summary(self.conf, folder)
+        summary = environment.summary(self.conf, folder, self._task_class())
         with self._lock:
             if summary != self._summary:
                 self.resize()  # first, since an executor waits for the environment of the step that it has claimed
-                found = environment.capture(self.conf, folder)
+                found = environment.capture(self.conf, folder, self._task_class())
                 token = next((token for token, known in self._known.items() if known == found), None)
                 if token is None:
                     token = os.urandom(6).hex()

@@ -16,7 +16,7 @@ listing       finding runs by name and by state
 members       a group's members, each with all of its steps; `metrics` reads what those have recorded
 sweep         the group that `table()` and `metrics()` are about
 needs_waits   what queued steps that have needs wait for
-revoking      stopping a run or a step, pruning a member, and forgetting
+revoking      stopping a run or a step, pruning a member, and forgetting; `revoked_steps` sends `task_revoked`
 why           why a cached step hit or ran
 """
 

@@ -496,7 +496,7 @@ class AsyncResult(current.Shown, Generic[R]):
 
         Args:
             terminate: Also kill running steps, with their child processes. Otherwise they finish.
-            signal: Ignored. Steps are killed outright.
+            signal: With `terminate`, a signal such as "SIGINT" to send first. What still runs 5 s later is killed.
 
         Example:
             >>> run = add.apply_async((1, 2), countdown="1h")
@@ -504,7 +504,7 @@ class AsyncResult(current.Shown, Generic[R]):
             >>> run.state
             'REVOKED'
         """
-        revoking.revoke(*self._reference.place, terminate)
+        revoking.revoke(*self._reference.place, terminate, revoking.signal_number(signal))
 
     def resume(
         self, *, stale: bool | None = None, allow_failures: bool = False, use_current_code: bool = False

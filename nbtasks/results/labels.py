@@ -8,6 +8,7 @@ from nbtasks.codec.values import Codec
 from nbtasks.core.calls import Call, read_call
 from nbtasks.core.plan import FAILURE, JOIN, NO_STEP
 from nbtasks.core.reprs import short_name
+from nbtasks.core.shown import shown_arguments
 from nbtasks.results.arguments import Arguments, Siblings, brief_parts, is_whole
 from nbtasks.results.stored_steps import CachedSteps, StoredSteps
 from nbtasks.store.records import Record
@@ -20,6 +21,12 @@ MOST_KEPT: Final = 200_000
 
 def takes_input(record: Record) -> bool:
     return record.source != NO_STEP and not read_call(record.call).immutable
+
+
+def shown_arguments_of(record: Record, codec: Codec, preview: bool = True) -> Arguments:
+    """For people: with its `argsrepr` and `kwargsrepr`, and with `preview`, stand-ins for large ones."""
+    call = read_call(record.call)
+    return shown_arguments(*codec.load_arguments(record.args, preview), call.argsrepr, call.kwargsrepr)
 
 
 def method_of(call: Call) -> str:
@@ -52,7 +59,7 @@ class Labeller:
     def arguments(self, record: Record) -> Arguments | None:
         """With stand-ins for large ones. None if they are not trusted here, or of a class that this process lacks."""
         try:
-            return self._codec.load_arguments(record.args, preview=True)
+            return shown_arguments_of(record, self._codec)
         except Exception:
             return None
 

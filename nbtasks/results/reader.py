@@ -29,7 +29,7 @@ from nbtasks.core.plan import (
 )
 from nbtasks.core.reprs import format_call
 from nbtasks.exceptions import ChordError, DecodeError, TaskRevokedError, UnknownResultError
-from nbtasks.results.labels import Labeller, method_of
+from nbtasks.results.labels import Labeller, method_of, shown_arguments_of
 from nbtasks.results.outline import Outline
 from nbtasks.results.stored_steps import CachedSteps, ReadAhead, StoredSteps
 from nbtasks.store.contract import Store
@@ -110,7 +110,7 @@ class Reader:
         call = read_call(record.call)
         name = call.shadow or f"{record.task}{method_of(call)}"
         try:
-            args, kwargs = self.codec.load_arguments(record.args, preview=True)
+            args, kwargs = shown_arguments_of(record, self.codec)
         except Exception:
             return f"{name}(?)"
         text = format_call(name, args, kwargs)

@@ -1,40 +1,56 @@
 """Stopping a run or a step, pruning a group's member, and forgetting."""
 
 import json
+import signal
 import time
-from typing import Final
+from typing import Any, Final
 
 from nbtasks.core.calls import read_call
 from nbtasks.core.plan import REVOKED, SUCCESS
-from nbtasks.exceptions import CanvasError
+from nbtasks.exceptions import CanvasError, ConfigurationError
 from nbtasks.results import doubt
 from nbtasks.results.connection import Connection
 from nbtasks.results.dependencies import Dependencies
 from nbtasks.results.members import head_of_member, joins_of_callbacks, steps_of_member
 from nbtasks.results.reader import Reader
+from nbtasks.results.revoked_steps import announcing
 from nbtasks.store.records import Outcome
 
 KILL_TIMEOUT: Final = 10.0
 
 
-def revoke(connection: Connection, run: str, number: int, terminate: bool) -> None:
+def signal_number(given: Any) -> int | None:
+    """From a number or a name, such as "SIGINT" or "INT"."""
+    if given is None:
+        return None
+    try:
+        if isinstance(given, str):
+            return signal.Signals[f"SIG{given.upper().removeprefix('SIG')}"].value
+        return signal.Signals(given).value
+    except (KeyError, ValueError):
+        raise ConfigurationError(f"There is no signal {given!r}. Give a name such as 'SIGINT', or a number.") from None
+
+
+def revoke(connection: Connection, run: str, number: int, terminate: bool, signum: int | None = None) -> None:
     """The run's head stands for the whole run."""
     if number != connection.reader(run).info().head:
-        revoke_steps(connection, run, number, terminate)
+        revoke_steps(connection, run, number, terminate, signum)
         return
     abandoned = _is_abandoned(connection, run)
-    connection.store.cancel(run)
+    with announcing(connection.reader(run), None):
+        connection.store.cancel(run)
     if terminate or abandoned:
-        _kill(connection, run, None, abandoned)
+        _kill(connection, run, None, abandoned, signum)
 
 
-def revoke_steps(connection: Connection, run: str, number: int, terminate: bool) -> None:
+def revoke_steps(connection: Connection, run: str, number: int, terminate: bool, signum: int | None = None) -> None:
     """Stop a step or a group, and skip what depends on it."""
     doubt.refuse_if_held(connection.reader(run).info())
     numbers, abandoned = connection.reader(run).steps_of(number), _is_abandoned(connection, run)
-    connection.store.revoke(run, numbers)
+    with announcing(connection.reader(run), numbers):
+        connection.store.revoke(run, numbers)
     if terminate or abandoned:
-        _kill(connection, run, set(numbers), abandoned)
+        _kill(connection, run, set(numbers), abandoned, signum)
 
 
 def forget(connection: Connection, run: str, number: int) -> None:
@@ -96,7 +112,9 @@ def _is_abandoned(connection: Connection, run: str) -> bool:
     return connection.is_interrupted(connection.reader(run).info())
 
 
-def _kill(connection: Connection, run: str, numbers: set[int] | None, abandoned: bool) -> None:
+def _kill(
+    connection: Connection, run: str, numbers: set[int] | None, abandoned: bool, signum: int | None = None
+) -> None:
     """Ask again until they have ended: a step that is claimed but not yet started is not killed by the first."""
     store, deadline = connection.store, time.monotonic() + KILL_TIMEOUT
     while time.monotonic() < deadline:
@@ -112,7 +130,10 @@ def _kill(connection: Connection, run: str, numbers: set[int] | None, abandoned:
             return
         for holder, expired, claims in running:
             if not abandoned:
-                order = {"command": "terminate", "run": run, "steps": [claim.number for claim in claims]}
+                steps = [claim.number for claim in claims]
+                if signum:  # so that they end as revoked, whatever they make of the signal
+                    store.revoke(run, steps)
+                order = {"command": "terminate", "run": run, "steps": steps, "signal": signum}
                 store.post(holder.rpartition("/")[0], json.dumps(order))
             if abandoned or expired:  # nobody is left to say that they have ended
                 store.finish_and_claim(holder, [Outcome(run, claim.number, claim.token, REVOKED) for claim in claims])

@@ -10,7 +10,7 @@ from nbtasks.core.plan import SUCCESS
 from nbtasks.results.nodes import join_of
 from nbtasks.results.reader import Reader
 from nbtasks.results.reference import StepReference
-from nbtasks.store.records import HELD, OUTPUT, Record, Value
+from nbtasks.store.records import HELD, OUTPUT, PROGRESS, Record, Value
 
 
 def state_of(reference: StepReference) -> str:
@@ -23,6 +23,9 @@ def state_of(reference: StepReference) -> str:
     reader = reference.reader
     if record.state >= SUCCESS:
         origin = reader.origin(record)
+        if origin.flags & plan.IGNORED:
+            own = _own_state(reader, record)
+            return own.state if own else "IGNORED"
         return "IGNORED" if origin.state == plan.UNUSED else plan.State(origin.state).name
     run = reader.info()
     if reference.place.connection.is_interrupted(run):
@@ -34,6 +37,15 @@ def state_of(reference: StepReference) -> str:
     return "RETRY" if record.retries else "PENDING"
 
 
+def _own_state(reader: Reader, record: Record) -> Progress | None:
+    """What a step last gave `update_state`, if it then raised `Ignore`."""
+    if not record.flags & plan.IGNORED:
+        return None
+    notes = [event.data for event in reader.notes([record.number]) if event.kind == PROGRESS]
+    latest = Progress.unpack(notes[-1], reader.codec) if notes else None
+    return latest if latest and latest.meta and latest.state not in ("PROGRESS", "SUCCESS") else None
+
+
 def result_of(reference: StepReference) -> Any:
     record = reference.known_record()
     if record is None:
@@ -42,7 +54,8 @@ def result_of(reference: StepReference) -> Any:
     if record.state == SUCCESS:
         return reader.value(record.number, Value(record.state, record.flags, record.value))
     if record.state > SUCCESS:
-        return reader.error_result(record)
+        own = _own_state(reader, record)
+        return reader.codec.load(RESULT, own.meta) if own else reader.error_result(record)
     if not record.value or record.flags & plan.NO_CODE:
         return None
     if record.state != plan.STARTED:

@@ -5,6 +5,7 @@ Sending
     compiler           from a canvas to a plan
     graph_compiler     the same for one with nodes, after `graph_survey`; `graph_starts` says when inputs may start
     snapshots          gives the plan its sender's snapshot and seeds
+    publishing         tells `before_task_publish` and `after_task_publish` of each step
     scopes             keeps the limits of a notebook's own tasks apart from other notebooks'
     ticks              marks a run with the schedule entry that sent it, and names it by that
     extending          a group that its sender goes on adding members to

@@ -1,19 +1,17 @@
 """A canvas becomes a flat plan. All that chains, groups, chords and callbacks mean is decided here."""
 
-import json
-import time
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from typing import Any, Final, NamedTuple
 
+from nbtasks import signals
 from nbtasks.canvas import Canvas, Signature, chain, chord, group, is_call
 from nbtasks.canvas.composites import check_complete
 from nbtasks.canvas.nodes import Node, NodeFound, encoding_arguments, hidden_node_error
-from nbtasks.canvas.options import OF_A_RUN, WHOLE, timestamp
+from nbtasks.canvas.options import OF_A_RUN, WHOLE, deadline, timestamp
 from nbtasks.codec.parameter_names import pack_names
-from nbtasks.codec.values import HEADERS, SHARED_SIZE, Packer
+from nbtasks.codec.values import SHARED_SIZE, Packer
 from nbtasks.core import needs, quantities
-from nbtasks.core.calls import RESULT_OF, SAME_VALUE, amend_call, write_call
+from nbtasks.core.calls import RESULT_OF, SAME_VALUE, amend_call, read_call, write_call
 from nbtasks.core.plan import (
     ALONE,
     AT_MOST_ONCE,
@@ -32,11 +30,15 @@ from nbtasks.core.plan import (
 from nbtasks.core.reprs import format_call
 from nbtasks.core.routing import Router, overlay
 from nbtasks.core.settings import Settings
+from nbtasks.core.shown import shown_arguments
 from nbtasks.exceptions import CanvasError, DuplicateIdError, EncodeError, LimitExceededError
 from nbtasks.runs.scopes import is_of_a_cell
+from nbtasks.tasks import models
 from nbtasks.tasks.internals import argument_error, parameters_of, positional_names
+from nbtasks.tasks.options import check_time_limits
 from nbtasks.tasks.registry import Registry
 from nbtasks.tasks.remote import RemoteTask
+from nbtasks.tasks.request import pack_headers
 from nbtasks.tasks.shipping import code_fields
 from nbtasks.tasks.task import Task
 
@@ -106,6 +108,7 @@ class Compiler:
         self.members: dict[int, list[int]] = {}
         self.arguments: dict[int, tuple[tuple[Any, ...], Mapping[str, Any]]] = {}
         self.has_needs = False
+        self._is_published = any(signals.PUBLISH_RECEIVERS)  # their receivers are given `arguments`
         self._templates: dict[Any, tuple[Template, Any]] = {}
         self._code: dict[int, dict[str, Any]] = {}
         self._names: dict[int, dict[str, list[str]]] = {}  # by join and task: its positional parameters
@@ -288,6 +291,8 @@ class Compiler:
         number = self.first + len(self.steps)
         step = Step(template.name, template.call, b"", template.queue, template.priority, entry.source, 0, [])
         step.flags, step.interval, step.delay, step.eta = template.flags, template.interval, entry.delay, entry.eta
+        if entry.delay or entry.eta:
+            step.call = amend_call(step.call, delayed=True)
         if template.cap:
             step.cap = template.cap
         if template.needs:
@@ -303,17 +308,23 @@ class Compiler:
         if self.packer:
             if (template.task and argument_error(template.task, given + len(args), tuple(kwargs))) or signature.over:
                 _check_call(template.task, signature.over, step, given, args, kwargs)
+            if template.as_json and template.task and template.task.pydantic and not signature.over:
+                args, kwargs = models.as_json(template.task, given, args, kwargs)
+            if self._is_published:
+                self.arguments[number] = args, kwargs
             try:
                 step.args = self.packer.arguments(args, kwargs, template.as_json)
             except (EncodeError, LimitExceededError) as error:
-                call = format_call(template.name, args, kwargs)
+                call = format_call(template.name, *_shown(step, args, kwargs))
                 raise type(error)(f"An argument of {call} cannot be sent: {error}") from None
             except NodeFound as found:
                 if self.expects_nodes:  # and those that it could find have been taken out
-                    raise hidden_node_error(format_call(template.name, args, kwargs), found.node) from None
+                    raise hidden_node_error(
+                        format_call(template.name, *_shown(step, args, kwargs)), found.node
+                    ) from None
                 raise
         else:
-            self.arguments[number] = args, kwargs
+            self.arguments[number] = _shown(step, args, kwargs)
         self.steps.append(step)
         return number
 
@@ -353,25 +364,22 @@ class Compiler:
         fields.update(
             immutable=entry.immutable, over=signature.over, join=around.join, locals=self.settings.capture_locals
         )
+        if fields["locals"] is None and ("argsrepr" in options or "kwargsrepr" in options):
+            fields["locals"] = False  # a failure's variables would show the arguments
         if signature.over == "each":
             _check_each(task)
             fields.update(over=None, each=True)
         if (route.exchange, route.routing_key) != (route.queue, route.queue):
             fields.update(exchange=route.exchange, routing_key=route.routing_key)
         if (expires := options.get("expires", task and task.expires)) is not None:
-            late = (
-                timestamp(expires, self.settings.naive_zone())
-                if isinstance(expires, datetime)
-                else time.time() + expires
-            )
-            fields["expires"] = late
+            fields["expires"] = deadline(expires, self.settings.naive_zone())
         if "needs" in options or (task and task.needs):
             sent = options.get("needs")
             fields.update(needs=needs.combined(task.needs if task else None, sent), sent_needs=sent)
         as_json = False
         if self.packer:
-            if "headers" in fields and self.packer.codec.cipher:
-                fields["headers"] = self.packer.codec.encrypt(HEADERS, json.dumps(fields["headers"]).encode()).hex()
+            if "headers" in fields:
+                fields["headers"] = pack_headers(fields["headers"], self.packer.codec)
             fields["json"] = as_json = self.packer.wants_json(option("serializer", "task_serializer"))
             if task:
                 fields.update(self._code_fields(task, self.packer))
@@ -382,8 +390,11 @@ class Compiler:
         flags = TRANSIENT if option("ignore_result", "task_ignore_result") else 0
         if not option("acks_late", "task_acks_late"):
             flags |= AT_MOST_ONCE | ALONE
-        if option("time_limit", "task_time_limit"):
+        hard = option("time_limit", "task_time_limit")
+        if hard:
             flags |= ALONE
+            if "soft_time_limit" in options or "time_limit" not in options:  # one send may cut a task short
+                check_time_limits(name, option("soft_time_limit", "task_soft_time_limit"), hard)
         calls_task = signature.over != "each"  # an `each` only makes the steps that do
         cap = (task.concurrency or 0) if task and calls_task else 0
         if cap:  # that keeps it out of batches too, and ALONE would keep it from sharing an executor
@@ -405,7 +416,12 @@ class Compiler:
         return template
 
 
-_PASSED_ON: Final = ("time_limit", "soft_time_limit", "headers", "shadow")
+_PASSED_ON: Final = ("time_limit", "soft_time_limit", "headers", "shadow", "argsrepr", "kwargsrepr")
+
+
+def _shown(step: Step, args: Any, kwargs: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+    call = read_call(step.call)
+    return shown_arguments(args, kwargs, call.argsrepr, call.kwargsrepr)
 
 
 def _check_call(
@@ -424,7 +440,7 @@ def _check_call(
         why = argument_error(task, given + len(args), tuple(kwargs))
     if why:
         hint = " It is given the result before it as its first argument; .si() would leave that out." if given else ""
-        call = format_call(f"{task.name}.{over}" if over else task.name, args, kwargs)
+        call = format_call(f"{task.name}.{over}" if over else task.name, *_shown(step, args, kwargs))
         raise CanvasError(f"{call} does not fit {task.name}{parameters_of(task)}: {why}.{hint}")
 
 

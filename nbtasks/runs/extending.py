@@ -8,6 +8,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
+from nbtasks import signals
 from nbtasks.canvas import Signature, group
 from nbtasks.codec.values import Packer
 from nbtasks.core.calls import read_call
@@ -15,6 +16,7 @@ from nbtasks.core.diversion import Diversion
 from nbtasks.core.plan import MAX_STEPS, Plan, Step
 from nbtasks.core.run_context import read_context
 from nbtasks.exceptions import CanvasError, UnknownResultError
+from nbtasks.runs import publishing
 from nbtasks.runs.compiler import Compiler, most_steps
 from nbtasks.runs.sender import Sender
 from nbtasks.runs.snapshots import add_named_tasks, add_snapshot
@@ -30,6 +32,7 @@ class Addition(NamedTuple):
 
     plan: Plan
     growths: list[Growth]
+    publications: Sequence[publishing.Publication]
 
     @property
     def members(self) -> list[int]:
@@ -66,7 +69,7 @@ class ExtensibleRun:
         if not self._reserve(sum(most_steps(signature, app.conf) for signature in signatures)):
             return None
         packer = self.connection.packer()
-        plan, growths = self._compile(signatures, packer)
+        plan, growths, publications = self._compile(signatures, packer)
         pool.admit(plan)
         if self._diversion:
             self._diversion.apply(plan)
@@ -78,7 +81,7 @@ class ExtensibleRun:
             add_snapshot(plan, packer)
         plan.blobs = {digest: blob for digest, blob in packer.blobs().items() if digest not in self._stored_blobs}
         self._free_numbers = self._free_numbers[len(plan.steps) :]
-        return Addition(plan, growths)
+        return Addition(plan, growths, publications)
 
     def add(self, addition: Addition) -> bool:
         """False if the run has been cancelled, or is gone."""
@@ -88,6 +91,7 @@ class ExtensibleRun:
             return False
         if is_added:
             self._stored_blobs.update(addition.plan.blobs)
+            publishing.after(addition.publications)
             self.connection.pool.start(self.id)
         return is_added
 
@@ -113,7 +117,10 @@ class ExtensibleRun:
             _refuse_nodes(head)
             head.next.append(self._join)
             growths.append(Growth(first + begins, len(plan.steps) - begins, plan.head, self._join))
-        return Addition(plan, growths)
+        if not any(signals.PUBLISH_RECEIVERS):
+            return Addition(plan, growths, ())
+        context = self._context
+        return Addition(plan, growths, publishing.before_plan(compiler, plan, self.id, context.root, context.parent))
 
 
 def _refuse_nodes(step: Step) -> None:

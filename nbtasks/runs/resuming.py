@@ -28,7 +28,7 @@ from nbtasks.store.records import GROWN, HELD, Change, Record, Run, is_reserved
 from nbtasks.tasks.registry import Registry
 
 logger = logging.getLogger("nbtasks")
-_OF_THE_LAST_TRY: Final = plan.DOOMED | plan.RAN_AGAIN | plan.CACHED | plan.STALE | plan.FORGOTTEN
+_OF_THE_LAST_TRY: Final = plan.DOOMED | plan.RAN_AGAIN | plan.CACHED | plan.STALE | plan.FORGOTTEN | plan.IGNORED
 
 
 def resume(
@@ -340,7 +340,7 @@ class Revision:
                 change = change._replace(cap=0)
         new["snapshot"] = self.snapshots.successor(step.task, call)
         if change.state is not None:
-            new.update(expires=None, retry_args=None, retry_kwargs=None)
+            new.update(expires=None, retry_args=None, retry_kwargs=None, requeues=0)
             new["needs"] = self.code.needs(step.task, call)
             if new["needs"] != call.needs and not call.each:
                 change = change._replace(needs=needs.to_text(new["needs"]))

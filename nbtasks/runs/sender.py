@@ -1,20 +1,22 @@
 """Sending: follow `send` to see a canvas become a run."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any, Final, NamedTuple
 
-from nbtasks.canvas import Canvas, is_call
+from nbtasks import signals
+from nbtasks.canvas import Canvas, Signature, is_call, overrides
 from nbtasks.core import current
 from nbtasks.core.calls import read_call
 from nbtasks.core.ids import new_id, step_id
-from nbtasks.core.plan import JOIN, Plan
+from nbtasks.core.plan import JOIN, Plan, Step
 from nbtasks.core.reprs import short_name
 from nbtasks.core.run_context import RunContext
 from nbtasks.core.settings import BY_STORE
 from nbtasks.results import AsyncResult, detaching, handle_for
 from nbtasks.results.connection import Connection
 from nbtasks.results.reference import Place
-from nbtasks.runs import notebooks, scopes
+from nbtasks.runs import notebooks, publishing, scopes
 from nbtasks.runs.compiler import Compiler, most_steps
 from nbtasks.runs.snapshots import add_snapshot
 from nbtasks.store.records import CHILD, NewRun, is_reserved
@@ -32,6 +34,7 @@ class PreparedRun(NamedTuple):
     run: NewRun
     plan: Plan
     is_detached: bool = False
+    publications: Sequence[publishing.Publication] = ()  # for `after_task_publish`
 
 
 class Sender:
@@ -42,12 +45,22 @@ class Sender:
         self.connection = connection
 
     def send(self, canvas: Canvas[Any]) -> AsyncResult[Any]:
-        prepared = self.prepare(canvas)
+        prepared = self.prepare(canvas, is_direct=True)
         self.submit(prepared)
         return self.handle(prepared)
 
-    def prepare(self, canvas: Canvas[Any], run_id: str | None = None, scheduled_at: str | None = None) -> PreparedRun:
-        """Everything that can refuse a send happens here. Large buffers are referred to, not copied."""
+    def prepare(
+        self,
+        canvas: Canvas[Any],
+        run_id: str | None = None,
+        scheduled_at: str | None = None,
+        is_direct: bool = False,
+        is_trial: bool = False,
+    ) -> PreparedRun:
+        """Everything that can refuse a send happens here. Large buffers are referred to, not copied.
+
+        A direct send comes from `apply_async`, `apply` or `send_task`. A trial is never submitted.
+        """
         app, pool = self.app, self.connection.pool
         run_id = run_id or new_id()
         most_steps(canvas, app.conf)
@@ -56,6 +69,13 @@ class Sender:
         compiler = Compiler(app.tasks, app.router, app.conf, packer, known_tasks_only=known_tasks_only, scope=scope)
         plan = compiler.plan(canvas)
         pool.admit(plan)
+        root, parent = _ancestors(run_id, plan)
+        if overrides.are_in_use:
+            is_lone = is_direct and type(canvas) is Signature
+            mention_overrides(app, plan.steps[1:] if is_lone else plan.steps)
+        publications: Sequence[publishing.Publication] = ()
+        if any(signals.PUBLISH_RECEIVERS) and not is_trial:
+            publications = publishing.before_plan(compiler, plan, run_id, root, parent)
         diversion = pool.diversion()
         if diversion:
             diversion.apply(plan)
@@ -66,7 +86,6 @@ class Sender:
             add_snapshot(plan, packer)
         if compiler.has_needs:
             pool.admit_needs({it.needs: it.task for it in plan.steps if it.needs and not is_reserved(it.queue)})
-        root, parent = _ancestors(run_id, plan)
         context = RunContext(
             root=root,
             parent=parent,
@@ -86,7 +105,7 @@ class Sender:
         given_name = canvas.options.get("name")
         name = given_name or _name(canvas, plan)
         run = NewRun(run_id, name, pool.owner_for(run_id), context.dumps(), *self._times_to_keep(), bool(given_name))
-        return PreparedRun(run, plan, context.detached)
+        return PreparedRun(run, plan, context.detached, publications)
 
     def _times_to_keep(self) -> tuple[float, float]:
         """After a success, and after a failure."""
@@ -97,6 +116,8 @@ class Sender:
 
     def submit(self, prepared: PreparedRun) -> None:
         self.connection.store.submit(prepared.run, prepared.plan)
+        if prepared.publications:
+            publishing.after(prepared.publications)
         parent = running_request()
         if parent and parent.attempt and parent.attempt.connection is self.connection:
             parent.attempt.notes.append((CHILD, prepared.run.id.encode()))
@@ -108,6 +129,12 @@ class Sender:
         run, plan = prepared.run, prepared.plan
         head = plan.steps[plan.head]
         return handle_for(self.app, Place(self.connection, run.id, plan.head), head.flags, head.call)
+
+
+def mention_overrides(app: TaskApp, steps: Iterable[Step]) -> None:
+    """For steps that are sent with no call of their task's `apply_async`."""
+    for name in dict.fromkeys(step.task for step in steps if step.task):
+        overrides.say_if_passed_over(app.tasks.resolve(name))
 
 
 def _notebook() -> str | None:

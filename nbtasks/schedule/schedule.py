@@ -105,7 +105,7 @@ class Schedule(current.Shown):
         entry_name = repr(read_canvas(self._app, definition)) if name is None else name
         entry = read_entry(self._app, entry_name, definition, self._zone)
         if self._runs_in_thread():
-            engine_of(self._app).sender().prepare(entry.canvas)  # so that a mistake raises in the cell
+            engine_of(self._app).sender().prepare(entry.canvas, is_trial=True)  # so that a mistake raises in the cell
         with self._lock:
             if name is None:
                 self._replace_unnamed(entry.name)

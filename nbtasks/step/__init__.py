@@ -2,6 +2,8 @@
 
 runner    from a claim to an outcome; start here
 loading   finds the task, and `inputs` its arguments
+wrapping  a class's `__call__` and `autoretry_for`, around the task's function
+hooks     tells hooks and signals
 calling   coroutines, soft time limits and forks
 caching/  `@task(cache=True)`
 growing   a replacement, more members for a group, or a retry with other arguments

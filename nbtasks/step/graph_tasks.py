@@ -55,6 +55,8 @@ def _options(request: Request) -> dict[str, Any]:
         "expires": call.expires and datetime.fromtimestamp(call.expires, UTC),
         "headers": request.headers or None,
         "shadow": call.shadow,
+        "argsrepr": call.argsrepr,
+        "kwargsrepr": call.kwargsrepr,
         "ignore_result": bool(claim.flags & TRANSIENT),
         "serializer": "json" if call.json else "pickle",
     }

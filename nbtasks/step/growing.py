@@ -1,22 +1,31 @@
 """Changing a run from inside a step: a replacement, more members for its group, or a retry with other arguments."""
 
 import json
-from typing import Any
+from typing import Any, Final
 
-from nbtasks.canvas import Canvas, group
+from nbtasks import signals
+from nbtasks.canvas import Canvas, group, overrides
 from nbtasks.canvas.nodes import NodeFound, encoding_arguments
+from nbtasks.canvas.options import deadline
+from nbtasks.codec.values import Codec, Packer
 from nbtasks.core import needs
 from nbtasks.core.calls import amend_call, write_call
 from nbtasks.core.current import current_app
 from nbtasks.core.ids import step_id
-from nbtasks.core.plan import HAS_NEEDS, NO_STEP, QUEUED, TRANSIENT
+from nbtasks.core.plan import HAS_NEEDS, NO_STEP, QUEUED, TRANSIENT, Step
 from nbtasks.core.routing import DESTINATION
-from nbtasks.exceptions import CanvasError
+from nbtasks.exceptions import CanvasError, Retry
+from nbtasks.runs import publishing
 from nbtasks.runs.compiler import Compiler, check_size, most_steps
+from nbtasks.runs.sender import mention_overrides
 from nbtasks.runs.snapshots import add_named_tasks, add_snapshot
 from nbtasks.store.records import Growth, Outcome, Resend
-from nbtasks.tasks.request import Attempt
+from nbtasks.tasks import models
+from nbtasks.tasks.request import Attempt, Request, pack_headers, running_request
+from nbtasks.tasks.retries import has_same_items
 from nbtasks.tasks.task import Task
+
+_KEPT_AS_GIVEN: Final = ("time_limit", "soft_time_limit", "shadow", "argsrepr", "kwargsrepr")
 
 
 def replacement(attempt: Attempt, canvas: Canvas[Any]) -> Growth:
@@ -53,6 +62,12 @@ def _stage(attempt: Attempt, canvas: Canvas[Any], target: int, head_id: str | No
         if len(plan.steps) <= count:
             break
         count = len(plan.steps)  # a graph's size is known only once it is compiled
+    if overrides.are_in_use:
+        mention_overrides(app, plan.steps)
+    publications = []
+    request = running_request()
+    if request and any(signals.PUBLISH_RECEIVERS):
+        publications = publishing.before_plan(compiler, plan, run, request.root_id, request.id)
     diversion = connection.pool.diversion()
     if diversion:
         diversion.apply(plan)
@@ -65,13 +80,27 @@ def _stage(attempt: Attempt, canvas: Canvas[Any], target: int, head_id: str | No
     if attempt.call.allow_failures and head.waits:
         head.floor = plan.head
     connection.store.stage(run, plan)
+    publishing.after(publications)
     return Growth(first, len(plan.steps), plan.head, target)
 
 
-def resend(task: Task[Any, Any], attempt: Attempt, changes: dict[str, Any]) -> Resend:
-    """A retry keeps the step's route and arguments, except for what it names."""
+def requeue(attempt: Attempt) -> Resend:
+    """After a `Reject`."""
+    claim = attempt.claim
+    return Resend(amend_call(claim.call, requeues=attempt.call.requeues + 1), claim.args, claim.queue, claim.priority)
+
+
+def resend(task: Task[Any, Any], attempt: Attempt, retry: Retry) -> Resend | None:
+    """A retry keeps the step's route, options and arguments, except for what it names."""
+    changes, is_published = dict(retry.changes or {}), any(signals.PUBLISH_RECEIVERS)
+    if not (changes or is_published):
+        return None
     claim, request, packer = attempt.claim, task.request, attempt.connection.packer(attempt.claim)
-    fields: dict[str, Any] = {name: changes[name] for name in ("time_limit", "soft_time_limit") if name in changes}
+    fields: dict[str, Any] = {name: changes[name] for name in _KEPT_AS_GIVEN if name in changes}
+    if "expires" in changes:
+        fields["expires"] = deadline(changes["expires"], task.app.conf.naive_zone())
+    if "headers" in changes:
+        fields["headers"] = pack_headers(changes["headers"], packer.codec)
     queue, priority = claim.queue, changes.get("priority", claim.priority)
     if destination := {name: changes[name] for name in DESTINATION if name in changes}:
         route = task.app.router.resolve(task.name, task, destination, request.args, request.kwargs)
@@ -79,19 +108,44 @@ def resend(task: Task[Any, Any], attempt: Attempt, changes: dict[str, Any]) -> R
     diversion = attempt.connection.pool.diversion()
     if diversion and diversion.takes(queue):
         queue, fields["routed_to"] = diversion.to, queue
-    # New arguments go beside the step's own, which a resume goes back to.
+    step = Step(claim.task, write_call(json.loads(claim.call) | fields), b"", queue, priority, claim.source, 0, [])
+    step.flags, step.delay = claim.flags, retry.when
+    publications = [_publish_retry(step, request, changes, packer.codec)] if is_published else []
+    call = amend_call(step.call, **_new_arguments(task, attempt, changes, packer))
+    attempt.connection.store.put_blobs(claim.run, NO_STEP, packer.blobs())
+    publishing.after(publications)
+    return Resend(call, claim.args, queue, priority)
+
+
+def _publish_retry(step: Step, request: Request, changes: dict[str, Any], codec: Codec) -> publishing.Publication:
+    """Keywords that a receiver changes are added to `changes`."""
+    assert request.id
+    lineage = publishing.Lineage(request.id, request.root_id, request.parent_id, request.group)
+    before = changes.get("kwargs", request.kwargs)
+    args, kwargs = changes.get("args", request.args), dict(before)
+    publication = publishing.before_step(step, lineage, request.retries + 1, args, kwargs, codec)
+    if not has_same_items(kwargs, before):
+        changes["kwargs"] = kwargs
+    return publication
+
+
+def _new_arguments(task: Task[Any, Any], attempt: Attempt, changes: dict[str, Any], packer: Packer) -> dict[str, str]:
+    """They go beside the step's own, which a resume goes back to."""
+    fields = {}
+    args, kwargs = changes.get("args", ()), changes.get("kwargs", {})
+    if task.pydantic and attempt.call.json:
+        args, kwargs = models.as_json(task, 0, args, kwargs)
     token = encoding_arguments.set(True)
     try:
         if "args" in changes:
-            fields["retry_args"] = packer.arguments(changes["args"], {}, attempt.call.json).hex()
+            fields["retry_args"] = packer.arguments(args, {}, attempt.call.json).hex()
         if "kwargs" in changes:
-            fields["retry_kwargs"] = packer.arguments((), changes["kwargs"], attempt.call.json).hex()
+            fields["retry_kwargs"] = packer.arguments((), kwargs, attempt.call.json).hex()
     except NodeFound as found:
         raise CanvasError(f"retry() cannot wait for the node {found.node!r}. Use self.replace(...).") from None
     finally:
         encoding_arguments.reset(token)
-    attempt.connection.store.put_blobs(claim.run, NO_STEP, packer.blobs())
-    return Resend(amend_call(claim.call, **fields), claim.args, queue, priority)
+    return fields
 
 
 def wait_for_needs(task: Task[Any, Any], attempt: Attempt, outcome: Outcome) -> bool:

@@ -92,7 +92,7 @@ class TaskLoader:
         if call.home and self._codec.trusts(HOME, call.home.encode(), bytes.fromhex(call.seal or "")):
             task = import_object(call.home)
             if isinstance(task, Task):
-                self._imported[call.home] = task
+                task = self._imported[call.home] = self._app.tasks.copy_of(task)
                 self.on_import(task)
                 return task
         elif call.seal:

@@ -1,11 +1,9 @@
 """From a claimed step to its outcome."""
 
+import contextlib
 import contextvars
-import logging
 import os
 import time
-import traceback
-import types
 from collections.abc import Callable
 from typing import Any, Final, Protocol
 
@@ -15,51 +13,37 @@ from nbtasks.codec import classes, shared
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.core import current
 from nbtasks.core.calls import read_call
-from nbtasks.core.plan import DELAYED, FAILURE, RAN_AGAIN, REVOKED, SUCCESS, TRANSIENT, WAITING
+from nbtasks.core.plan import DELAYED, DOOMED, FAILURE, IGNORED, RAN_AGAIN, REVOKED, SUCCESS, TRANSIENT, WAITING
 from nbtasks.exceptions import (
     EncodeError,
+    Ignore,
     LimitExceededError,
+    Reject,
     Replace,
     Retry,
     TaskRevokedError,
     WorkerLostError,
 )
 from nbtasks.results.connection import Connection
-from nbtasks.step import failures, growing
+from nbtasks.step import failures, growing, hooks
 from nbtasks.step.calling import Coroutines, end_forked_child, soft_limit
 from nbtasks.step.inputs import arguments_of
 from nbtasks.step.loading import TaskLoader
+from nbtasks.step.wrapping import Wait, call_once
 from nbtasks.store.records import ATTEMPT, Claim, Outcome
 from nbtasks.tasks.files.usage import note_usage
 from nbtasks.tasks.files.watching import Watch, listen, watches
 from nbtasks.tasks.internals import is_cached
 from nbtasks.tasks.protocols import TaskApp
 from nbtasks.tasks.request import Attempt, Request
-from nbtasks.tasks.retries import automatic_retry
 from nbtasks.tasks.task import Task
 
-logger = logging.getLogger("nbtasks.task")
-HOOKS: Final = ("before_start", "on_success", "on_failure", "on_retry", "after_return")
+REQUEUE_DELAY: Final = 0.1  # so that a step which is rejected again and again leaves room for others
 
 # Set only where steps share a process.
 task_of_step: Final[contextvars.ContextVar[Task[Any, Any] | None]] = contextvars.ContextVar(
     "nbtasks_task", default=None
 )
-
-
-class ExceptionInfo:
-    """The `einfo` of hooks and signals."""
-
-    def __init__(self, error: BaseException) -> None:
-        self.exception, self.type, self.tb = error, type(error), error.__traceback__
-        self.exc_info = self.type, error, self.tb
-
-    @property
-    def traceback(self) -> str:
-        return "".join(traceback.format_exception(self.exception))
-
-    def __str__(self) -> str:
-        return self.traceback
 
 
 class Setup(Protocol):
@@ -136,6 +120,7 @@ class Runner:
         except BaseException as error:
             self._fail(attempt, outcome, error)
         finally:
+            attempt.arguments, attempt.retry = ((), {}), None
             if self.after_call:
                 self.after_call()
             self.running = None
@@ -156,21 +141,58 @@ class Runner:
         if call.expires is not None and call.expires < outcome.started:
             outcome.state = REVOKED
             outcome.value = plain_error(TaskRevokedError(f"{claim.task} expired before it could start."))
+            if signals.task_revoked.receivers:
+                self._announce_from_outside(request, None, None, expired=True)
             return None
         if self.setup:
             self.setup.before_loading()
         task = self.task = self.loader.load(claim.task, call)
-        request.app, request.task = task._internals.app or self.app, task.name
+        request.app, request.task, request.definition = task._internals.app or self.app, task.name, task
         if claim.flags & RAN_AGAIN and not task.acks_late:  # the sender knew it only by its name
-            raise WorkerLostError(f"The worker that ran {task.name} was lost, and it has acks_late=False.")
+            lost = WorkerLostError(f"The worker that ran {task.name} was lost, and it has acks_late=False.")
+            self._announce_from_outside(request, lost, None)
+            raise lost
         if task.needs and self.setup and growing.wait_for_needs(task, attempt, outcome):
             return None
-        request.args, request.kwargs = arguments_of(task, attempt, used)
+        args, kwargs = request.args, request.kwargs = arguments_of(task, attempt, used)
+        attempt.arguments = args, kwargs.copy()
         only_computes = self.setup is not None and self.setup.before_calling(task, request, outcome)
         if not (only_computes or self._sees_files):  # listening slows the whole process, and cannot be undone
             listen(self.connection.store.location)
             self._sees_files = True
         return task
+
+    def announce(self, claim: Claim, error: BaseException | None, signum: int | None) -> None:
+        """Tell hooks and signals of a step that another process ran: it failed with `error`, or was terminated."""
+
+        def in_its_context() -> None:
+            request = self._enter(Attempt(self.connection, self.holder, claim, read_call(claim.call)))
+            self._announce_from_outside(request, error, signum)
+
+        if error or signals.task_revoked.receivers:
+            contextvars.copy_context().run(in_its_context)
+
+    def _announce_from_outside(
+        self, request: Request, error: BaseException | None, signum: int | None, expired: bool = False
+    ) -> None:
+        """For a step whose task is not called here."""
+        attempt = request.attempt
+        assert attempt
+        try:
+            if self.setup:
+                self.setup.before_loading()
+            task = request.definition or self.loader.load(attempt.claim.task, attempt.call)
+        except Exception:  # with no task, there is no sender for the signal
+            return
+        request.app, request.task, request.definition = task._internals.app or self.app, task.name, task
+        if error and not (signals.task_failure.receivers or hooks.has_hooks(task)):
+            return
+        with contextlib.suppress(Exception):  # a receiver is still told which step it was
+            request.args, request.kwargs = arguments_of(task, attempt, [])
+        if error:
+            hooks.announce_kill(task, request, error)
+        else:
+            hooks.announce_revoked(task, request, signum, expired)
 
     def _carry_out(self, task: Task[Any, Any], request: Request, attempt: Attempt, outcome: Outcome) -> None:
         """`worker/sharing/runner.py` has its twin for coroutines that share a loop."""
@@ -181,15 +203,15 @@ class Runner:
             cached = caching.look_up(task, request, attempt)
         if cached and cached.recall(outcome):
             return
-        observed = has_hooks(task) or any(signals.RECEIVERS)
+        observed = hooks.has_hooks(task) or any(signals.RECEIVERS)
         if observed:
-            announce_start(task, request)
+            hooks.announce_start(task, request)
         error: BaseException | None = None
         files = cached.watch if cached else Watch()
         try:
             self.watches.append(files)
             try:
-                value = self._call(task, request, attempt)
+                value = self._call(task, request, attempt, observed)
             finally:
                 self.watches.remove(files)
             if os.getpid() != self.pid:
@@ -202,42 +224,54 @@ class Runner:
                 end_forked_child(raised)
             value = error = self._end_early(task, attempt, outcome, raised)
         if observed:
-            announce_end(task, request, outcome.state, value, error)
+            self._announce_end(task, request, outcome, value, error)
         if cached:
-            cached.finish(outcome)
+            cached.finish(outcome, is_ignored=isinstance(error, Ignore))
         elif files.is_used:
             note_usage(attempt, files.usage())
         del value, error  # an error's traceback holds this frame, and with it all of the task's variables
 
-    def _call(self, task: Task[Any, Any], request: Request, attempt: Attempt) -> Any:
+    def _call(self, task: Task[Any, Any], request: Request, attempt: Attempt, observed: bool) -> Any:
         call = attempt.call
         hard = task.time_limit if call.time_limit is None else call.time_limit
         soft = task.soft_time_limit if call.soft_time_limit is None else call.soft_time_limit
         self.batchable = not hard and task.acks_late
         if hard and self.watch:
             self.watch(attempt.claim, hard)
+        wait = self._waiter(task)
+        if not (soft or call.over or observed):
+            return call_once(task, request, request.args, request.kwargs, wait)
 
         def once(*args: Any, **kwargs: Any) -> Any:
-            if type(task).__call__ is Task.__call__:
-                value = task.run(*args, **kwargs)
-            else:
-                request.entered = False
-                value = task(*args, **kwargs)
-            if isinstance(value, types.CoroutineType):
-                value = self.coroutines.run(value)
-            if isinstance(value, Retry):  # from retry(throw=False)
-                raise value
+            value = call_once(task, request, args, kwargs, wait)
+            if attempt.retry:  # a map goes no further
+                raise attempt.retry
             return value
 
-        if not (soft or call.over):
-            return once(*request.args, **request.kwargs)
-
         def whole() -> Any:
+            if observed:
+                hooks.before_start(task, request)
             return call_over(once, call.over, request.args[0]) if call.over else once(*request.args, **request.kwargs)
 
         return soft_limit(soft, task.name, whole) if soft else whole()
 
+    def _waiter(self, task: Task[Any, Any]) -> Wait:
+        return self.coroutines.run
+
+    def _announce_end(
+        self, task: Task[Any, Any], request: Request, outcome: Outcome, value: Any, error: BaseException | None
+    ) -> None:
+        attempt = request.attempt
+        assert attempt
+        hooks.announce_end(task, request, outcome, value, error)
+        if attempt.retry and outcome.state != DELAYED:  # a hook has asked for it
+            outcome.growths, outcome.flags = (), outcome.flags & ~IGNORED
+            self._end_early(task, attempt, outcome, attempt.retry)
+        attempt.retry = None
+
     def _succeed(self, task: Task[Any, Any], attempt: Attempt, outcome: Outcome, value: Any) -> None:
+        if attempt.retry:  # from retry(throw=False), or one that the task has caught
+            raise attempt.retry
         claim = attempt.claim
         if claim.flags & TRANSIENT and not claim.uses:
             outcome.value = b""
@@ -252,24 +286,38 @@ class Runner:
     def _end_early(
         self, task: Task[Any, Any], attempt: Attempt, outcome: Outcome, error: BaseException
     ) -> BaseException:
-        """End in a retry, a replacement or a failure. Returns the exception that hooks are told of."""
+        """End in anything but a plain result. Returns the exception that hooks are told of."""
+        error, attempt.retry = attempt.retry or error, None
         try:
-            error = automatic_retry(task, error) or error
             if isinstance(error, Replace):
                 outcome.growths = [*growing.additions(attempt), growing.replacement(attempt, error.canvas)]
                 outcome.state = WAITING
                 return error
             if isinstance(error, Retry):
-                outcome.resend = growing.resend(task, attempt, error.changes) if error.changes else None
-                outcome.state, outcome.delay = DELAYED, error.when
-                outcome.value = self._saved(attempt, error.reason, is_final=False)
-                attempt.notes.append((ATTEMPT, outcome.value))
+                outcome.resend = growing.resend(task, attempt, error)
+                self._delay(attempt, outcome, error.when, error.reason)
+                return error
+            if isinstance(error, Reject) and error.requeue and task.acks_late:
+                outcome.resend = growing.requeue(attempt)
+                self._delay(attempt, outcome, REQUEUE_DELAY, error)
+                return error
+            if isinstance(error, Ignore):
+                _ignore(task, attempt, outcome)
+                return error
+            if not isinstance(error, Exception) and _is_revoked(attempt):  # by a signal, such as SIGINT
+                outcome.state = REVOKED
                 return error
         except Exception as refusal:
             error = refusal.with_traceback(error.__traceback__)  # shown at the line that asked for it
             error.__suppress_context__ = True
+        attempt.is_expected = isinstance(error, tuple(task.throws))
         self._fail(attempt, outcome, error)
         return error
+
+    def _delay(self, attempt: Attempt, outcome: Outcome, seconds: float, reason: BaseException) -> None:
+        outcome.state, outcome.delay = DELAYED, seconds
+        outcome.value = self._saved(attempt, reason, is_final=False)
+        attempt.notes.append((ATTEMPT, outcome.value))
 
     def _fail(self, attempt: Attempt, outcome: Outcome, error: BaseException) -> None:
         outcome.state, outcome.growths, outcome.value = FAILURE, (), self._saved(attempt, error, is_final=True)
@@ -283,39 +331,15 @@ class Runner:
             return failures.bare_error(attempt, error)
 
 
-def has_hooks(task: Task[Any, Any]) -> bool:
-    kind = type(task)
-    if kind is not Task and any(getattr(kind, name) is not getattr(Task, name) for name in HOOKS):
-        return True
-    return not vars(task).keys().isdisjoint(HOOKS)
+def _ignore(task: Task[Any, Any], attempt: Attempt, outcome: Outcome) -> None:
+    """A lone step that has set its own state to SUCCESS has that value, since nothing follows that has to stop."""
+    own = attempt.own_state
+    if own and own.state == "SUCCESS" and attempt.connection.reader(attempt.claim.run).info().total == 1:
+        outcome.state, outcome.value = SUCCESS, own.meta
+        return
+    outcome.state, outcome.flags = REVOKED, outcome.flags | IGNORED
+    outcome.value = plain_error(Ignore(f"{task.name} raised Ignore, so it has no result."))
 
 
-def _hook(hook: Callable[..., None], *args: Any) -> None:
-    try:
-        hook(*args)
-    except Exception:
-        logger.exception("The hook %s failed. The step's outcome stands.", getattr(hook, "__name__", hook))
-
-
-def announce_start(task: Task[Any, Any], request: Request) -> None:
-    signals.task_prerun.send(task, task_id=request.id, task=task, args=request.args, kwargs=request.kwargs)
-    _hook(task.before_start, request.id, request.args, request.kwargs)
-
-
-def announce_end(task: Task[Any, Any], request: Request, state: int, value: Any, error: BaseException | None) -> None:
-    about = request.id, request.args, request.kwargs
-    named = {"task_id": request.id, "args": request.args, "kwargs": request.kwargs}
-    info = None if error is None else ExceptionInfo(error)
-    if state == SUCCESS:
-        _hook(task.on_success, value, *about)
-        signals.task_success.send(task, result=value)
-    elif state == FAILURE:
-        _hook(task.on_failure, error, *about, info)
-        signals.task_failure.send(task, exception=error, traceback=info and info.tb, einfo=info, **named)
-    elif isinstance(error, Retry):
-        _hook(task.on_retry, error.reason, *about, ExceptionInfo(error.reason))
-        signals.task_retry.send(task, request=request, reason=error, einfo=info)
-    status = {SUCCESS: "SUCCESS", FAILURE: "FAILURE", DELAYED: "RETRY"}.get(state, "IGNORED")
-    if state in (SUCCESS, FAILURE):
-        _hook(task.after_return, status, value, *about, info)
-    signals.task_postrun.send(task, task=task, retval=value, state=status, **named)
+def _is_revoked(attempt: Attempt) -> bool:
+    return bool(attempt.connection.reader(attempt.claim.run).record(attempt.claim.number).flags & DOOMED)

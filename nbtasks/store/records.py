@@ -237,7 +237,8 @@ class Outcome:
     """How a claim ends. `state` is one of:
 
     - SUCCESS, FAILURE, REVOKED: the step ends with `value`. The last two pass on the step's own number as
-      the cause (a REVOKED outcome is an expiry; a step that a user revoked is DOOMED).
+      the cause (a REVOKED outcome is an expiry; a step that a user revoked is DOOMED). With the flag IGNORED, the
+      cause is that of a revocation.
     - QUEUED: handed back, keeping its place in the queue. With `lost`, that counts as a loss.
     - DELAYED: a retry, queued again after `delay` seconds; `value` is the error that led to it.
     - WAITING: replaced by the growth that targets it. It gets REPLACED, and that head's number as its value.

@@ -26,10 +26,17 @@ class TaskInternals:
     cache_seconds: float | None = None  # the greatest age of a hit
     cache_ignore: tuple[str, ...] = ()
     inputs: Inputs | None = None
+    hooks: dict[str, Any] | None = None  # given to the decorator; they are not bound to the task yet
+    models: dict[str, Any] | None = None  # see `tasks.models`
 
     app: "TaskApp | None" = None  # None for a shared task, which belongs to the current app
     travelled: bool = False  # loaded from a pickle
     shared_from: "Task[Any, Any] | None" = None  # the shared task that this is one app's copy of
+
+    follows_app: bool = False  # it was given no `base=`, so its class is its app's `Task`
+    from_class: tuple[str, ...] = ()  # the attributes that it has only because of that class
+    idle_request: Any = None  # its `request` outside any call
+    has_told_of_override: bool = False
 
     # Noted by the registry.
     serial: int = 0
@@ -45,7 +52,16 @@ class TaskInternals:
 
     def definition(self) -> tuple[Any, ...]:
         """The fields that travel, and that each app's copy of a shared task has."""
-        return self.function, self.bind, self.cache, self.cache_seconds, self.cache_ignore, self.inputs
+        return (
+            self.function,
+            self.bind,
+            self.cache,
+            self.cache_seconds,
+            self.cache_ignore,
+            self.inputs,
+            self.hooks,
+            self.models,
+        )
 
     def __reduce__(self) -> Any:
         return arrived, self.definition()
@@ -61,11 +77,28 @@ def internals_of(task: "Task[Any, Any]") -> TaskInternals:
     return task._internals
 
 
+class RunInStep:
+    """Stands in for a task's `run`, so that a step has a part in what an overridden `__call__` gets from it."""
+
+    def __init__(self, own: Callable[..., Any], around: Callable[..., Any]) -> None:
+        self.own = own
+        self._around = around
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._around(self.own, args, kwargs)
+
+
+def body_of(task: "Task[Any, Any]") -> Callable[..., Any]:
+    """The function, or else the `run` method, that the user wrote."""
+    body = task._internals.function or task.run
+    return body.own if isinstance(body, RunInStep) else body
+
+
 def parameters_of(task: "Task[Any, Any]") -> inspect.Signature | None:
     """What a call has to fit, if Python can tell."""
     internals = task._internals
     if internals.parameters is _UNKNOWN:
-        function = internals.function or task.run
+        function = body_of(task)
         try:
             internals.parameters = signature_of(types.MethodType(function, task) if internals.bind else function)
         except ValueError:
@@ -96,12 +129,12 @@ def argument_error(task: "Task[Any, Any]", count: int, names: tuple[str, ...] = 
 
 def is_async(task: "Task[Any, Any]") -> bool:
     """Also where a plain decorator hands on the coroutine."""
-    function = task._internals.function or task.run
+    function = body_of(task)
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
 
 
 def overrides_call(task: "Task[Any, Any]") -> bool:
-    return type(task).__call__.__module__ != "nbtasks.tasks.task"
+    return type(task).__call__.__module__ not in ("nbtasks.tasks.task", "nbtasks.tasks.shared")
 
 
 def home_of(task: "Task[Any, Any]") -> str | None:
@@ -124,7 +157,10 @@ def is_cached(task: "Task[Any, Any]") -> bool:
 
 def attributes_of(task: "Task[Any, Any]") -> dict[str, Any]:
     """Its options, and whatever its own class has put on it."""
-    return {name: value for name, value in vars(task).items() if name not in ("_internals", "__wrapped__", "__doc__")}
+    attributes = {name: it for name, it in vars(task).items() if name not in ("_internals", "__wrapped__", "__doc__")}
+    if isinstance(attributes.get("run"), RunInStep):
+        del attributes["run"]
+    return attributes
 
 
 def own_attributes(task: "Task[Any, Any]") -> dict[str, Any]:

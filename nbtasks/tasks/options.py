@@ -7,9 +7,12 @@ from typing import Any, Final, TypeAlias
 from nbtasks.core import quantities, routing
 from nbtasks.core.needs import GivenAmounts, read_amounts
 from nbtasks.core.quantities import Duration
+from nbtasks.exceptions import ConfigurationError
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]  # files, folders or patterns
 Inputs: TypeAlias = tuple[str, ...] | Callable[..., Paths]
+
+HOOKS: Final = ("before_start", "on_success", "on_failure", "on_retry", "after_return")
 
 
 def _exception_classes(value: Any) -> tuple[type[BaseException], ...]:
@@ -17,6 +20,12 @@ def _exception_classes(value: Any) -> tuple[type[BaseException], ...]:
     if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
         raise ValueError("exception classes")
     return classes
+
+
+def _hook(value: Any) -> Any:
+    if not callable(value) and not isinstance(value, classmethod):
+        raise ValueError("a function that takes the task and the hook's arguments")
+    return value
 
 
 def _cache(value: Any) -> bool | float:
@@ -84,6 +93,17 @@ class TaskOptions(routing.RouteOptions, total=False):
     retry_backoff: Duration
     retry_backoff_max: Duration
     retry_jitter: bool
+    reject_on_worker_lost: bool | None
+    throws: type[BaseException] | Iterable[type[BaseException]]
+    pydantic: bool
+    pydantic_strict: bool
+    pydantic_context: Mapping[str, Any] | None
+    pydantic_dump_kwargs: Mapping[str, Any] | None
+    before_start: Callable[..., Any]
+    on_success: Callable[..., Any]
+    on_failure: Callable[..., Any]
+    on_retry: Callable[..., Any]
+    after_return: Callable[..., Any]
 
 
 TASK_OPTIONS: Final[Mapping[str, Callable[[Any], Any]]] = {
@@ -112,6 +132,13 @@ TASK_OPTIONS: Final[Mapping[str, Callable[[Any], Any]]] = {
     "retry_backoff": quantities.seconds,
     "retry_backoff_max": quantities.seconds,
     "retry_jitter": quantities.flag,
+    "reject_on_worker_lost": quantities.flag,
+    "throws": _exception_classes,
+    "pydantic": quantities.flag,
+    "pydantic_strict": quantities.flag,
+    "pydantic_context": dict,
+    "pydantic_dump_kwargs": dict,
+    **dict.fromkeys(HOOKS, _hook),
 }
 TIME_OPTIONS: Final = [name for name, reader in TASK_OPTIONS.items() if reader is quantities.seconds]
 
@@ -120,4 +147,12 @@ def is_option(name: str, value: Any) -> bool:
     """Whether a task's attribute is one of its options. Some are likely names for a user's own."""
     if name in ("cache", "threads"):
         return isinstance(value, bool)
-    return name in TASK_OPTIONS and name not in ("inputs", "cache_ignore")
+    return name in TASK_OPTIONS and name not in ("inputs", "cache_ignore", *HOOKS)
+
+
+def check_time_limits(task: str, soft: float | None, hard: float | None) -> None:
+    if soft and hard and soft > hard:
+        raise ConfigurationError(
+            f"{task} has a soft_time_limit of {soft:g} s, above its time_limit of {hard:g} s, so it would be killed "
+            "with no chance to clean up. Lower the first, or raise the second."
+        )

@@ -24,6 +24,9 @@ class TaskApp(Protocol):
     main: str | None
 
     @property
+    def Task(self) -> Any: ...
+
+    @property
     def conf(self) -> Settings: ...
 
     @property

@@ -13,10 +13,11 @@ from nbtasks.exceptions import NotRegistered, suggestion
 from nbtasks.tasks import naming
 from nbtasks.tasks.files.watching import is_importing
 from nbtasks.tasks.internals import TaskInternals, parameters_of
-from nbtasks.tasks.making import Base, BindingDecorator, Decorator, make_task
+from nbtasks.tasks.making import Base, BindingDecorator, Decorator, change_class, check_base, make_task
 from nbtasks.tasks.options import TaskOptions
 from nbtasks.tasks.protocols import TaskApp
 from nbtasks.tasks.remote import RemoteTask
+from nbtasks.tasks.shared import SharedTask, copies
 from nbtasks.tasks.shipping import task_sent_along
 from nbtasks.tasks.task import P, R, Task
 
@@ -64,9 +65,23 @@ def shared_task(function: Any = None, /, **options: Any) -> Any:
     """
     if function is None:
         return functools.partial(shared_task, **options)
-    task = make_task(function, options)
+    # An option that the app's base class declares can be checked only if that app is there already.
+    task = make_task(function, options, current.latest_app.Task if current.latest_app else Task)
+    if task._internals.follows_app:
+        change_class(task, Task)
+        task.__class__ = SharedTask
     _shared.append(task)
     return task
+
+
+class DefaultBase:
+    """`app.Task`: the class of tasks with no `base=`. An app factory sets it after they are defined."""
+
+    def __get__(self, app: TaskApp | None, owner: type) -> type[Task[Any, Any]]:
+        return Task if app is None else app.tasks._base
+
+    def __set__(self, app: TaskApp, base: type[Task[Any, Any]]) -> None:
+        app.tasks._change_base(base)
 
 
 def _numbered(family: str, count: int) -> str:
@@ -97,6 +112,9 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         self._newest: dict[str, tuple[Task[Any, Any], int]] = {}  # of each family, with the number in its name
         self._unnamed: list[Task[Any, Any]] = []
         self._shared_seen = 0
+        self._copies: dict[int, Task[Any, Any]] = {}  # by the id of each shared task, which is never freed
+        self._base: type[Task[Any, Any]] = Task
+        self._followers: weakref.WeakSet[Task[Any, Any]] = weakref.WeakSet()  # tasks whose class is that
         self._serials = itertools.count()
         self._lock = fork_safe_lock()
 
@@ -104,6 +122,33 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         task._internals.app = self._app
         task._internals.is_of_a_module = is_importing()  # a worker that imports it too may be sent only its name
         self._unnamed.append(task)
+        if task._internals.follows_app:
+            self._followers.add(task)
+
+    def _change_base(self, base: type[Task[Any, Any]]) -> None:
+        check_base(base)
+        self._base = base
+        for task in list(self._followers):
+            change_class(task, base)
+
+    def copy_of(self, task: Task[Any, Any]) -> Task[Any, Any]:
+        """This app's own, if the task is a shared one."""
+        self.finalize()
+        return self._copies.get(id(task), task)
+
+    def _make_copy(self, shared: Task[Any, Any]) -> Task[Any, Any]:
+        follows_app = isinstance(shared, SharedTask)
+        own = object.__new__(Task if follows_app else type(shared))
+        vars(own).update(vars(shared))
+        own._internals = TaskInternals(*shared._internals.definition())
+        own._internals.app, own._internals.shared_from = self._app, shared
+        self._copies[id(shared)] = own
+        if follows_app:
+            own._internals.from_class = shared._internals.from_class
+            change_class(own, self._app.Task)
+            self._followers.add(own)
+            copies.setdefault(shared, weakref.WeakSet()).add(own)
+        return own
 
     def unregister(self, name: str) -> None:
         """Remove a task from the app.
@@ -126,19 +171,17 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
             return
         with self._lock:
             for shared in _shared[self._shared_seen :]:
-                own = object.__new__(type(shared))
-                vars(own).update(vars(shared))
-                own._internals = TaskInternals(*shared._internals.definition())
-                own._internals.app, own._internals.shared_from = self._app, shared
+                own = self._make_copy(shared)
                 self._add(own)
-                shared.name = own.name
+                vars(shared)["name"] = own.name
                 self._shared_seen += 1
             while self._unnamed:
                 self._add(self._unnamed[0])
                 del self._unnamed[0]
 
     def _add(self, task: Task[Any, Any]) -> None:
-        task.name = vars(task).get("name") or type(task).name or self._name_for(task)
+        of_class = None if task._internals.function else type(task).name  # a base's name is not for all its tasks
+        task.name = vars(task).get("name") or of_class or self._name_for(task)
         task._internals.serial = next(self._serials)
         self._tasks[task.name] = task
         self._released.pop(task.name, None)
@@ -247,7 +290,9 @@ class Registry(current.Shown, Mapping[str, Task[Any, Any]]):
         return len(self.names())
 
     def __dir__(self) -> list[str]:
-        return names_without(self, "current", "family", "finalize", "names", "register", "registered", "resolve")
+        return names_without(
+            self, "copy_of", "current", "family", "finalize", "names", "register", "registered", "resolve"
+        )
 
     def __repr__(self) -> str:
         return "\n".join(f"{name}{parameters_of(task) or '(…)'}" for name, task in self.items()) or "<no tasks>"

@@ -2,9 +2,9 @@
 
 import copy
 import json
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Final, Generic, NoReturn, TypeVar, cast
 
 from nbtasks.canvas import Canvas
 from nbtasks.canvas.stored import rest_of_chain
@@ -14,17 +14,31 @@ from nbtasks.core import current
 from nbtasks.core.calls import Call, read_call
 from nbtasks.core.completion import names_without
 from nbtasks.core.ids import step_id
-from nbtasks.core.plan import NO_STEP
+from nbtasks.core.plan import NO_STEP, TRANSIENT
 from nbtasks.core.run_context import RunContext, read_context
-from nbtasks.exceptions import CanvasError
+from nbtasks.exceptions import CanvasError, ConfigurationError, Retry
 from nbtasks.results.connection import Connection
 from nbtasks.store.records import PROGRESS, Claim
 
 if TYPE_CHECKING:
     from nbtasks.tasks.recorder import Recorder
+    from nbtasks.tasks.task import Task
 
 T = TypeVar("T")
-CHAIN_IS_FIXED = "request.chain cannot be changed: the run's plan is fixed. To stop what follows, raise an exception."
+CHAIN_IS_FIXED = "What follows a step cannot be changed: the run's plan is fixed. To stop it, raise Ignore()."
+_NO_ARGUMENTS: Final[tuple[tuple[Any, ...], Mapping[str, Any]]] = (), {}
+_INTERNAL: Final = ("app", "attempt", "definition", "entered", "outer", "take_changes_from")
+
+
+def pack_headers(headers: dict[str, Any], codec: Codec) -> dict[str, Any] | str:
+    """As a `Call` holds them."""
+    return codec.encrypt(HEADERS, json.dumps(headers).encode()).hex() if codec.cipher else headers
+
+
+def unpack_headers(call: Call, codec: Codec) -> dict[str, Any] | None:
+    if isinstance(call.headers, str):
+        return dict(json.loads(codec.decrypt(HEADERS, bytes.fromhex(call.headers))))
+    return copy.deepcopy(call.headers)
 
 
 class Attempt:
@@ -32,15 +46,20 @@ class Attempt:
 
     __slots__ = (
         "additions",
+        "arguments",
         "call",
         "claim",
         "connection",
         "displayed",
         "holder",
+        "is_expected",
         "load_task",
         "notes",
+        "own_state",
         "progress",
         "recorder",
+        "retry",
+        "wait",
     )
 
     def __init__(self, connection: Connection, holder: str, claim: Claim, call: Call) -> None:
@@ -54,6 +73,11 @@ class Attempt:
         self.recorder: Recorder | None = None  # made by the first `record()`
         self.load_task: Callable[[str, Call], Any] | None = None  # for the tasks that were sent along with its run
         self.additions: list[Canvas[Any]] = []  # from add_to_chord
+        self.arguments: tuple[tuple[Any, ...], Mapping[str, Any]] = _NO_ARGUMENTS  # as they were loaded
+        self.own_state: Progress | None = None  # from the last `update_state`
+        self.retry: Retry | None = None  # it ends in this, even if the task does not let it pass
+        self.wait: Callable[[Any], Any] | None = None  # runs a coroutine for `step.wrapping`
+        self.is_expected = False  # it has failed with one of its task's `throws`
 
     @property
     def codec(self) -> Codec:
@@ -65,10 +89,7 @@ class Attempt:
         return read_context(self.claim.context)
 
     def headers(self) -> dict[str, Any] | None:
-        headers = self.call.headers
-        if isinstance(headers, str):
-            headers = dict(json.loads(self.connection.codec.decrypt(HEADERS, bytes.fromhex(headers))))
-        return copy.deepcopy(headers)
+        return unpack_headers(self.call, self.connection.codec)
 
     def take_notes(self) -> list[tuple[int, bytes]]:
         """The notes and the progress that are not saved yet. The step's thread may be adding more."""
@@ -81,10 +102,38 @@ class Attempt:
         return notes
 
 
+class _Field(Generic[T]):
+    """What a step's attempt says. It can be set only outside a step, as a test does."""
+
+    def __init__(self, read: Callable[["Request"], T]) -> None:
+        self.__func__ = read
+        self.__doc__ = read.__doc__
+        self._name = read.__name__
+
+    def __get__(self, request: "Request | None", owner: type) -> T:
+        if request is None:
+            return cast(T, self)
+        if self._name in vars(request):
+            return cast(T, vars(request)[self._name])
+        return self.__func__(request)
+
+    def __set__(self, request: "Request", value: T) -> None:
+        if request.attempt and self._name != "headers":
+            raise ConfigurationError(
+                f"A step cannot change request.{self._name}, only its args, kwargs, headers and names of your own. "
+                "retry() takes the options of the next attempt."
+            )
+        vars(request)[self._name] = value
+
+
+def _refuse_change(request: "Request", value: Any) -> NoReturn:
+    raise CanvasError(CHAIN_IS_FIXED)
+
+
 class Request:
     """The call that a task is in: `self.request`. It has the call's `task`, `args` and `kwargs`.
 
-    Outside a step, and in a task that is called as a function, it has no id.
+    Each of its headers is an attribute too. Outside a step, and in a task that is called as a function, it has no id.
 
     Example:
         >>> @app.task(bind=True)
@@ -95,8 +144,10 @@ class Request:
     """
 
     app: Any = None
+    definition: "Task[Any, Any] | None" = None  # the task itself, once it is loaded
     entered = True  # False until an overridden `Task.__call__` has reached the task's function
     _chain: list[dict[str, Any]] | None = None
+    callbacks = errbacks = chord = property(fset=_refuse_change)  # Celery's tasks clear these to stop a workflow
 
     def __init__(self, task: str, args: Any = (), kwargs: Any = None, attempt: Attempt | None = None) -> None:
         self.task = task
@@ -106,19 +157,53 @@ class Request:
         self.outer = current_request()
 
     def get(self, name: str, default: Any = None) -> Any:
-        """An attribute by its name.
+        """An attribute or a header by its name.
 
         Args:
-            name: The attribute's name.
-            default: What to return if there is no such attribute.
+            name: Its name.
+            default: What to return if there is none.
 
         Example:
             >>> add.request.get("retries")
             0
         """
+        if name in _INTERNAL:
+            return (self.headers or {}).get(name, default)
         return getattr(self, name, default)
 
-    @property
+    def __getattr__(self, name: str) -> Any:
+        if name in ("shadow", "argsrepr", "kwargsrepr"):  # as it was sent
+            return getattr(self.attempt.call, name) if self.attempt else None
+        headers = {} if name.startswith("__") else self.headers or {}
+        if name not in headers:
+            raise AttributeError(f"The request has no attribute or header {name!r}.")
+        return headers[name]
+
+    def update(self, values: Any = (), /, **more: Any) -> None:
+        """Set attributes, for hooks and the task to read. A retry keeps changed `args`, `kwargs` and `headers`.
+
+        Args:
+            values: A dict, or pairs of a name and a value.
+            **more: The same by keyword.
+
+        Example:
+            >>> @app.task(bind=True)
+            ... def probe(self):
+            ...     self.request.update(tenant="acme")
+            ...     return self.request.tenant
+            >>> probe.delay().get()
+            'acme'
+        """
+        for name, value in dict(values, **more).items():
+            if name in _INTERNAL or (name == "task" and value != self.task):
+                raise ConfigurationError(f"request.{name} belongs to nbtasks. Use another name.")
+            setattr(self, name, value)
+
+    def take_changes_from(self, other: "Request") -> None:
+        for name, value in vars(other).items():
+            vars(self).setdefault(name, value)
+
+    @_Field
     def called_directly(self) -> bool:
         """Whether the task was called as a function, and not as a step.
 
@@ -131,7 +216,7 @@ class Request:
         """
         return self.attempt is None
 
-    @property
+    @_Field
     def is_eager(self) -> bool:
         """Whether the step runs in its sender's process, as under `apply()`.
 
@@ -144,7 +229,7 @@ class Request:
         """
         return bool(self.attempt and self.attempt.connection.pool.is_eager)
 
-    @property
+    @_Field
     def id(self) -> str | None:
         """The step's id, which its handle has too.
 
@@ -159,7 +244,7 @@ class Request:
             return None
         return step_id(self.attempt.claim.run, self.attempt.claim.number, self.attempt.call.id)
 
-    @property
+    @_Field
     def retries(self) -> int:
         """How many times the step has been retried.
 
@@ -170,9 +255,9 @@ class Request:
             >>> probe.delay().get()
             0
         """
-        return self.attempt.claim.retries if self.attempt else 0
+        return self.attempt.claim.retries - self.attempt.call.requeues if self.attempt else 0
 
-    @property
+    @_Field
     def hostname(self) -> str | None:
         """The worker that runs the step.
 
@@ -185,7 +270,7 @@ class Request:
         """
         return self.attempt.holder if self.attempt else None
 
-    @property
+    @_Field
     def headers(self) -> dict[str, Any] | None:
         """The `headers` that the step was sent with.
 
@@ -196,9 +281,12 @@ class Request:
             >>> probe.apply_async(headers={"user": "ada"}).get()
             {'user': 'ada'}
         """
-        return self.attempt.headers() if self.attempt else None
+        if self.attempt:
+            self.headers = self.attempt.headers()  # kept, so that a change to them lasts
+            return self.headers
+        return None
 
-    @property
+    @_Field
     def delivery_info(self) -> dict[str, Any] | None:
         """The step's `queue`, `exchange`, `routing_key`, `priority` and `redelivered`.
 
@@ -218,7 +306,7 @@ class Request:
             "exchange": claim.queue if call.exchange is None else call.exchange,
             "routing_key": claim.queue if call.routing_key is None else call.routing_key,
             "priority": claim.priority,
-            "redelivered": claim.losses > 0,
+            "redelivered": claim.losses > 0 or call.requeues > 0,
         }
 
     def _id_of(self, number: int) -> str | None:
@@ -228,7 +316,7 @@ class Request:
         [record] = self.attempt.connection.store.records(run, [number])
         return step_id(run, number, read_call(record.call).id)
 
-    @property
+    @_Field
     def root_id(self) -> str | None:
         """The id of the first step of the run that began it all.
 
@@ -243,7 +331,7 @@ class Request:
             return None
         return self.attempt.context.root or self.attempt.claim.run
 
-    @property
+    @_Field
     def parent_id(self) -> str | None:
         """The id of the step before this one, or else of the step that sent this run.
 
@@ -258,7 +346,7 @@ class Request:
             return None
         return self._id_of(self.attempt.claim.source) or self.attempt.context.parent
 
-    @property
+    @_Field
     def group(self) -> str | None:
         """The id of the nearest group around the step.
 
@@ -271,7 +359,7 @@ class Request:
         """
         return self._id_of(self.attempt.call.join) if self.attempt else None
 
-    @property
+    @_Field
     def scheduled_at(self) -> datetime | None:
         """The tick of the schedule that sent this run, or None.
 
@@ -285,7 +373,7 @@ class Request:
         tick = self.attempt and self.attempt.context.scheduled_at
         return datetime.fromisoformat(tick) if tick else None
 
-    @property
+    @_Field
     def expires(self) -> datetime | None:
         """The time past which the step would not have started, or None.
 
@@ -298,6 +386,83 @@ class Request:
         """
         moment = self.attempt and self.attempt.call.expires
         return datetime.fromtimestamp(moment, UTC) if moment else None
+
+    @_Field
+    def eta(self) -> str | None:
+        """When a countdown, an eta or a retry let the step start, in ISO 8601; or None.
+
+        Example:
+            >>> probe = app.task(lambda self: self.request.eta, bind=True)
+            >>> probe.apply_async(eta="2020-01-01T12:00+00:00").get()
+            '20...'
+        """
+        attempt = self.attempt
+        if not (attempt and (attempt.call.delayed or self.retries)):
+            return None
+        [record] = attempt.connection.store.records(attempt.claim.run, [attempt.claim.number])
+        return datetime.fromtimestamp(record.due, UTC).isoformat()
+
+    def _limit(self, name: str) -> float | None:
+        if not self.attempt:
+            return None
+        sent: float | None = getattr(self.attempt.call, name)
+        return (getattr(self.definition, name, None) if sent is None else sent) or None
+
+    @_Field
+    def time_limit(self) -> float | None:
+        """The step's hard limit in seconds, from its send, its task or the settings; or None.
+
+        Example:
+            >>> @app.task(bind=True, time_limit="1min")
+            ... def probe(self):
+            ...     return self.request.time_limit
+            >>> probe.delay().get()
+            60.0
+        """
+        return self._limit("time_limit")
+
+    @_Field
+    def soft_time_limit(self) -> float | None:
+        """The step's soft limit in seconds, or None.
+
+        Example:
+            >>> print(add.request.soft_time_limit)
+            None
+        """
+        return self._limit("soft_time_limit")
+
+    @_Field
+    def timelimit(self) -> list[float | None] | None:
+        """The hard limit and the soft one. None outside a step.
+
+        Example:
+            >>> @app.task(bind=True, time_limit="1min")
+            ... def probe(self):
+            ...     return self.request.timelimit
+            >>> probe.delay().get()
+            [60.0, None]
+        """
+        return [self.time_limit, self.soft_time_limit] if self.attempt else None
+
+    @_Field
+    def correlation_id(self) -> str | None:
+        """The same as `id`.
+
+        Example:
+            >>> add.request.correlation_id == add.request.id
+            True
+        """
+        return self.id
+
+    @_Field
+    def ignore_result(self) -> bool:
+        """Whether the step's result is not kept.
+
+        Example:
+            >>> add.request.ignore_result
+            False
+        """
+        return bool(self.attempt and self.attempt.claim.flags & TRANSIENT)
 
     @property
     def chain(self) -> list[dict[str, Any]] | None:
@@ -326,7 +491,7 @@ class Request:
         return dict, ([(name, getattr(self, name)) for name in names],)
 
     def __dir__(self) -> list[str]:
-        return names_without(self, "app", "attempt", "entered", "outer")
+        return names_without(self, *_INTERNAL, "callbacks", "errbacks", "chord")
 
     def __repr__(self) -> str:
         return f"<Request {self.task} {self.id or '(called directly)'}>"

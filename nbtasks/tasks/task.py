@@ -2,9 +2,9 @@
 
 import functools
 import inspect
-import sys
 import types
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any, Final, Generic, NoReturn, ParamSpec, TypeVar, Unpack, cast, overload
 
 from nbtasks.canvas import Canvas, Signature, group
@@ -12,16 +12,17 @@ from nbtasks.canvas.base import as_canvas, bounded
 from nbtasks.canvas.celery_form import chunks
 from nbtasks.canvas.grids import combinations
 from nbtasks.canvas.nodes import Each, Node
-from nbtasks.canvas.options import RunOptions, SignatureOptions
+from nbtasks.canvas.options import AsyncOptions, RunOptions, SignatureOptions
 from nbtasks.canvas.signatures import argument_tuples, item_list, listed
 from nbtasks.codec import format_1
 from nbtasks.codec.notes import Progress, as_number
 from nbtasks.core import current
 from nbtasks.core.ids import new_id
+from nbtasks.core.quantities import Duration
 from nbtasks.core.settings import import_object
-from nbtasks.exceptions import CanvasError, ConfigurationError, Replace, Retry
+from nbtasks.exceptions import CanvasError, ConfigurationError, MaxRetriesExceededError, Replace, Retry
 from nbtasks.results import AsyncResult as Handle
-from nbtasks.tasks import retries
+from nbtasks.tasks import models, retries
 from nbtasks.tasks.internals import TaskInternals, arrived, attributes_of, home_of, own_attributes, parameters_of
 from nbtasks.tasks.protocols import TaskApp
 from nbtasks.tasks.request import Attempt, Request, current_request, running_request
@@ -64,6 +65,10 @@ class Task(current.Shown, Generic[P, R]):
 
     With `needs={"gpu": 1, "memory": "8GB", "cpu": 4}` a step waits until its worker has that much to spare.
 
+    With `pydantic=True` arguments that are annotated with a model are validated, and a returned model is dumped.
+    `throws=[KeyError]` names failures that are expected, which a worker logs as INFO. Hooks such as `on_failure=` can
+    be given as options too.
+
     Example:
         >>> add(1, 2)  # here and now
         3
@@ -98,6 +103,13 @@ class Task(current.Shown, Generic[P, R]):
     retry_backoff: float = 0
     retry_backoff_max: float = 600
     retry_jitter = True
+    reject_on_worker_lost: bool | None = None
+    throws: tuple[type[BaseException], ...] = ()
+    pydantic = False
+    pydantic_strict = False
+    pydantic_context: Mapping[str, Any] | None = None
+    pydantic_dump_kwargs: Mapping[str, Any] | None = None
+    MaxRetriesExceededError = MaxRetriesExceededError
 
     @functools.cached_property
     def _internals(self) -> TaskInternals:
@@ -116,6 +128,8 @@ class Task(current.Shown, Generic[P, R]):
         """
         internals = self._internals
         assert internals.function, f"{type(self).__name__} needs a run() method"
+        if self.pydantic:
+            return models.call(self, args, kwargs)
         if internals.bind:
             return internals.function(self, *args, **kwargs)
         return internals.function(*args, **kwargs)
@@ -127,7 +141,9 @@ class Task(current.Shown, Generic[P, R]):
             request.entered = True
             return self.run(*args, **kwargs)  # type: ignore[no-any-return]
         request = Request(self.name, args, kwargs)
-        request.app = self.app
+        if self._internals.idle_request:
+            request.take_changes_from(self._internals.idle_request)
+        request.app, request.definition = self.app, self
         token = current.request.set(request)
         try:
             value = self.run(*args, **kwargs)
@@ -159,7 +175,10 @@ class Task(current.Shown, Generic[P, R]):
         request = current_request() or running_request()
         while request and request.task != self.name:
             request = request.outer
-        return request or Request(self.name)
+        if request is None:  # kept, so that a test can `update` it and then call the task
+            request = self._internals.idle_request = self._internals.idle_request or Request(self.name)
+            request.outer = None
+        return request
 
     # Signatures and sending
 
@@ -336,23 +355,26 @@ class Task(current.Shown, Generic[P, R]):
         return self.apply_async(args, kwargs)
 
     def apply_async(
-        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
+        self, args: Any = None, kwargs: Mapping[str, Any] | None = None, *more: Any, **options: Unpack[AsyncOptions]
     ) -> Handle[R]:
         """Send the task with options, and return its handle at once.
 
         Args:
             args: The task's positional arguments, as a tuple or a list.
             kwargs: The task's keyword arguments, as a dict.
+            *more: Options by position, in Celery's order: `task_id`, `producer`, `link`, `link_error`, `shadow`.
             **options: `countdown`, `eta`, `expires`, `queue`, `exchange`, `routing_key`, `priority`, `time_limit`,
                 `soft_time_limit`, `link`, `link_error`, `task_id`, `headers`, `shadow`, `ignore_result`, `needs`
-                and `serializer`. `detach=True` lets the run outlive this kernel. With a `name` it never expires, and
-                is found as `app.runs()[name]`.
+                and `serializer`. `argsrepr` and `kwargsrepr` are shown in the place of the arguments. `detach=True`
+                lets the run outlive this kernel. With a `name` it never expires, and is found as `app.runs()[name]`.
+                `throw` is for an eager send, as in `apply`.
 
         Example:
             >>> add.apply_async((1, 2), priority=0).get()
             3
         """
-        return self.app._engine.send(Signature(self, args, kwargs, options))
+        given = _by_position(more, options) if more else options
+        return self.app._engine.send(Signature(self, args, kwargs, given))
 
     def apply(
         self,
@@ -452,6 +474,9 @@ class Task(current.Shown, Generic[P, R]):
         kwargs: Mapping[str, Any] | None = None,
         exc: BaseException | None = None,
         throw: bool = True,
+        eta: datetime | str | None = None,
+        countdown: Duration | None = None,
+        max_retries: int | None = None,
         **options: Unpack[retries.RetryOptions],
     ) -> Retry:
         """End this attempt and queue another. With no retries left, raise `exc` or `MaxRetriesExceededError`.
@@ -459,10 +484,13 @@ class Task(current.Shown, Generic[P, R]):
         Args:
             args: New positional arguments. By default they stay.
             kwargs: New keyword arguments. By default they stay.
-            exc: The reason. By default, the exception that is being handled.
-            throw: With False, return the `Retry` for the caller to raise.
-            **options: `countdown`, `eta`, `max_retries`, `queue`, `exchange`, `routing_key`, `priority`,
-                `time_limit` and `soft_time_limit`.
+            exc: The reason, which is raised if no retry is left.
+            throw: With False, return the `Retry`. The step goes on, and is retried however it ends.
+            eta: The time of the next attempt.
+            countdown: Or the time until then. The default is `default_retry_delay`.
+            max_retries: In the place of the task's own.
+            **options: `queue`, `exchange`, `routing_key`, `priority`, `time_limit`, `soft_time_limit`, `expires`,
+                `headers`, `shadow`, `argsrepr` and `kwargsrepr`.
 
         Example:
             >>> @app.task(bind=True)
@@ -473,7 +501,7 @@ class Task(current.Shown, Generic[P, R]):
             >>> flaky.delay().get()
             'done'
         """
-        retry = retries.next_try(self, args, kwargs, sys.exception() if exc is None else exc, options)
+        retry = retries.next_try(self, args, kwargs, exc, max_retries, {"eta": eta, "countdown": countdown, **options})
         if throw:
             raise retry
         return retry
@@ -543,7 +571,7 @@ class Task(current.Shown, Generic[P, R]):
             raise ConfigurationError("update_state() changes only the step that calls it. Leave out task_id.")
         attempt = request.attempt
         fields = meta if isinstance(meta, Mapping) else {}
-        attempt.progress = Progress(
+        attempt.progress = attempt.own_state = Progress(
             str(state or "PROGRESS"),
             as_number(fields.get("current")),
             as_number(fields.get("total")),
@@ -551,10 +579,10 @@ class Task(current.Shown, Generic[P, R]):
             attempt.connection.save_value(attempt.claim, meta, attempt.call.json),
         )
 
-    # Hooks. One that raises is logged, and changes nothing.
+    # Hooks. One that raises after the task has run is logged, and changes nothing.
 
     def before_start(self, task_id: str, args: Any, kwargs: Any) -> None:
-        """Override it to act before each attempt.
+        """Override it to act before each attempt. If it raises or retries, the task's function is not called.
 
         Args:
             task_id: The step's id.
@@ -647,13 +675,19 @@ class Task(current.Shown, Generic[P, R]):
         """
 
     def _fingerprint_parts_(self) -> Any:
-        return type(self), self._internals.function, self._internals.bind, sorted(own_attributes(self).items())
+        internals = self._internals
+        parts = type(self), internals.function, internals.bind, sorted(own_attributes(self).items())
+        if internals.hooks or self.pydantic:
+            return *parts, internals.hooks, self.pydantic and models.fingerprint_parts(self)
+        return parts
 
     def __reduce__(self) -> Any:
         home = home_of(self)
         if home:
             return import_object, (home,)
-        options = {name: getattr(self, name) for name in _FROM_SETTINGS}
+        if self.pydantic:
+            models.models_of(self)  # the names in its annotations are known only here
+        options = {name: getattr(self, name) for name in FROM_SETTINGS}
         state = {**attributes_of(self), **options, "name": self.name, "_internals": self._internals}
         return object.__new__, (type(self),), state
 
@@ -666,7 +700,14 @@ class Task(current.Shown, Generic[P, R]):
         return f"<task {self.name}{parameters_of(self) or '(…)'}>"
 
 
-_FROM_SETTINGS: Final = [name for name, value in vars(Task).items() if isinstance(value, FromSettings)]
+FROM_SETTINGS: Final = [name for name, value in vars(Task).items() if isinstance(value, FromSettings)]
+_BY_POSITION: Final = ("task_id", "producer", "link", "link_error", "shadow")
+
+
+def _by_position(values: tuple[Any, ...], options: Mapping[str, Any]) -> dict[str, Any]:
+    if len(values) > len(_BY_POSITION):
+        raise CanvasError("apply_async() takes the task's arguments as one tuple, as in apply_async((1, 2)).")
+    return dict(**dict(zip(_BY_POSITION, values, strict=False)), **options)
 
 
 async def _within(request: Request, coroutine: Any) -> Any:

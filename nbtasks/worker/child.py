@@ -7,13 +7,14 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
 from nbtasks.core.cpus import usable_cores
 from nbtasks.core.needs import VISIBLE_GPUS
 from nbtasks.local import processes
 from nbtasks.worker import output
+from nbtasks.worker.endings import Ending
 from nbtasks.worker.journal import JournalReader
 from nbtasks.worker.launching import ExecutorProcess
 from nbtasks.worker.startup import Startup
@@ -70,6 +71,7 @@ class Child:
         inbox: "queue.SimpleQueue[Any]",
         spare: ExecutorProcess | None = None,
         dedication: Dedication | None = None,
+        endings: Sequence[Ending] = (),
     ) -> None:
         self.dedication = dedication
         self.holder = f"{config.name}/{serial}"
@@ -80,6 +82,8 @@ class Child:
         self.rescue_at = math.inf  # when its batch has taken too long
         self.limit: tuple[float, float, Any] | None = None  # its step's deadline, time limit and ticket
         self.verdict: tuple[int, Exception] | None = None  # why it was killed: its step's state and error
+        self.signalled: tuple[Ending, float] | None = None  # a step that was sent a signal, and when to kill it
+        self.has_farewell = False  # it has receivers of `worker_process_shutdown`
         self._pinned = dedication.variables() if dedication else {}
         caps = thread_caps(config.concurrency, environment) | self._pinned
         self._thread_counts = {caps.get(name) or environment[name] for name in THREAD_CAPS}  # all that a step may see
@@ -88,7 +92,9 @@ class Child:
         self.process = self._launched.process
         self.journal = JournalReader(self._launched.journal)
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._outbox.put(Startup(config, self.holder, self._launched.handles, caps, sys.path, began, bool(dedication)))
+        self._outbox.put(
+            Startup(config, self.holder, self._launched.handles, caps, sys.path, began, bool(dedication), [*endings])
+        )
         self._heard_out = threading.Event()
         for job in (self._write, self._read, self._wait):
             threading.Thread(target=job, args=(inbox,), daemon=True).start()

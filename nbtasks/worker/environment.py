@@ -11,18 +11,25 @@ import time
 from typing import Any
 
 from nbtasks import signals
+from nbtasks.app import App
 from nbtasks.codec.sources import user_file
 from nbtasks.core.run_context import read_context
 from nbtasks.core.settings import HIDDEN, SETTINGS, Settings
 from nbtasks.local.environment import SenderEnvironment
 from nbtasks.tasks.discovery import set_up_django
+from nbtasks.worker.base_class import SendersBaseClass
+from nbtasks.worker.logs import ExecutorLogging
 from nbtasks.worker.modules import is_from_a_snapshot
 from nbtasks.worker.step_setup import StepSetup, follow_time_zone
 
 
 class EnvironmentSwitcher:
-    def __init__(self, settings: Settings, fixed_environment: dict[str, str], began: float, setup: StepSetup) -> None:
-        self._settings = [settings]  # of each app that it has met
+    def __init__(
+        self, app: App, fixed_environment: dict[str, str], began: float, setup: StepSetup, logs: ExecutorLogging
+    ) -> None:
+        self.base_class = SendersBaseClass(app)
+        self._logs = logs
+        self._settings = [app.conf]  # of each app that it has met
         self.began = began
         self._setup = setup
         self._fixed = fixed_environment  # such as the caps on threads, unless the sender has set them
@@ -97,6 +104,7 @@ class EnvironmentSwitcher:
         for settings in self._settings:
             self.configure(settings)
         set_up_django()
+        self.base_class.learn(*new.task_class)
         self._connect_receivers(new)
         return True
 
@@ -123,3 +131,7 @@ class EnvironmentSwitcher:
             if signal is signals.worker_process_init and data not in self._initialised:
                 self._initialised.add(data)
                 signal.send_to(receiver, None)
+            elif signal is signals.setup_logging and data not in self._initialised:
+                self._initialised.add(data)
+                with self._logs.left_to_receivers() as details:
+                    signal.send_to(receiver, None, **details)

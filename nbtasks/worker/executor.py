@@ -7,6 +7,7 @@ import gc
 import logging
 import math
 import os
+import signal
 import sys
 import threading
 import time
@@ -16,13 +17,14 @@ from typing import IO, TYPE_CHECKING, Any, Final
 from nbtasks import engine, signals
 from nbtasks.app import App
 from nbtasks.codec.containers import LoadedContainers
+from nbtasks.codec.errors import StoredError
 from nbtasks.codec.notes import pack_output
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.core import current
 from nbtasks.core.diversion import Diversion
 from nbtasks.core.plan import ALONE, CAPPED, FAILURE, QUEUED
 from nbtasks.core.settings import import_object
-from nbtasks.exceptions import DecodeError, NbtasksError, StoreError, StoreUnavailableError
+from nbtasks.exceptions import DecodeError, NbtasksError, SoftTimeLimitExceeded, StoreError, StoreUnavailableError
 from nbtasks.local import processes, spawning
 from nbtasks.results.connection import Connection
 from nbtasks.results.pools import WorkerPool
@@ -36,6 +38,7 @@ from nbtasks.tasks.task import Task
 from nbtasks.worker import lifeline, logs, peak_memory, prompts, rich_output
 from nbtasks.worker.asking import RoomAsker
 from nbtasks.worker.blob_cache import BlobCache
+from nbtasks.worker.endings import Ending
 from nbtasks.worker.environment import EnvironmentSwitcher
 from nbtasks.worker.journal import JournalWriter, note_output_position
 from nbtasks.worker.main_module import MainModule
@@ -93,7 +96,10 @@ class Executor:
         self._shared: SharedProcess | None = None
         self.serve(self.config.queues)
         self.log_descriptor = os.dup(2)
-        self.log = logs.set_up_executor(self.config, self.log_descriptor)
+        self.logging = logs.ExecutorLogging(self.config, self.log_descriptor)
+        self.log = self.logging.step_log
+        self._endings = startup.endings
+        self._has_farewell = False
         self.app = self._load_app()
         store = patient_store(patiently(open_store, math.inf)(self.config.address), math.inf)
         self.connection = engine.executor_connection = Connection(store, self.app.conf, OwnWorkers(self.config.owner))
@@ -106,7 +112,7 @@ class Executor:
         self.runner.loader.is_senders = self.setup.supplies
         self.switcher = None
         if self.config.owner:
-            self.switcher = EnvironmentSwitcher(self.app.conf, startup.thread_caps, startup.began, self.setup)
+            self.switcher = EnvironmentSwitcher(self.app, startup.thread_caps, startup.began, self.setup, self.logging)
         current.in_executor = True
         request.request_of_process = self._request_of_process
         self.runner.after_call = rich_output.after_step
@@ -130,6 +136,7 @@ class Executor:
     def _configure_app_of(self, task: Task[Any, Any]) -> None:
         if self.switcher and task.app.main == self.app.main:
             self.switcher.configure(task.app.conf)
+            self.switcher.base_class.after_import(task)
 
     def _request_of_process(self) -> request.Request | None:
         session = self.session
@@ -156,6 +163,8 @@ class Executor:
             self.serve(*details)
         elif command == "silence":
             lifeline.silence(self.log_descriptor)
+        elif command == "endings":
+            self._endings.extend(*details)
         elif command == "stop":
             self.stopping = True
         elif command == "terminate" and (session := self.session):
@@ -168,6 +177,14 @@ class Executor:
         store, limit = self.connection.store, self.config.max_tasks_per_child or math.inf
         outcomes: list[Outcome] = []
         while not self.stopping and self.steps_done < limit:
+            if self._endings:
+                store.finish_and_claim(self.holder, outcomes)  # they must not wait for a user's receivers
+                outcomes = []
+                self._announce(self._endings.pop(0))
+                continue
+            if signals.worker_process_shutdown.receivers and not self._has_farewell:
+                self._has_farewell = True
+                self.tell("farewell")
             lanes = self.lanes
             if len(lanes) > 1:
                 lanes.append(lanes.pop(0))  # each queue is asked first in turn
@@ -182,6 +199,24 @@ class Executor:
                 outcomes = []
                 self.garbage.when_idle()
         store.finish_and_claim(self.holder, outcomes)
+        while self._endings:
+            self._announce(self._endings.pop(0))
+
+    def _announce(self, ending: Ending) -> None:
+        if self.enter(ending.claim):
+            return
+        error = StoredError(ending.error, self.connection.codec).exception() if ending.error else None
+        self.runner.announce(ending.claim, error, ending.signum)
+        with self.capture.lock:
+            printed = self.capture.finish()
+        if self.log:
+            self.log.output(ending.claim, printed)
+
+    def on_soft_signal(self, number: int, frame: Any) -> None:
+        """As in Celery, `revoke(terminate=True, signal="SIGUSR1")` lets a step clean up."""
+        running = self.runner.running
+        if running:
+            raise SoftTimeLimitExceeded(f"{running.task} was sent SIGUSR1.")
 
     def _run_batch(self, claims: list[Claim]) -> list[Outcome]:
         outcomes: list[Outcome] = []
@@ -264,7 +299,7 @@ class Executor:
             peak_memory.note(outcome)
         self.steps_done += 1
         if self.log:
-            self.log(self.connection, claim, outcome)
+            self.log(self.connection, claim, outcome, bool(attempt and attempt.is_expected))
         return outcome
 
     def count_step(self, task: str, most: int) -> None:
@@ -356,8 +391,15 @@ def _serve(startup: Startup, commands: Any, to_supervisor: IO[bytes]) -> None:
     executor.setup.install()
     prompts.install()
     gc.freeze()  # what is loaded by now stays, and full collections need not go through it
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a worker in the background inherits it as ignored
+    if hasattr(signal, "SIGUSR1"):
+        signal.signal(signal.SIGUSR1, executor.on_soft_signal)
     with executor.setup.setting_up():
+        if signals.setup_logging.receivers:
+            with executor.logging.left_to_receivers() as details:
+                signals.setup_logging.send(None, **details)
         signals.worker_process_init.send()
     threading.Thread(target=executor.report_forever, daemon=True).start()
     executor.tell("ready")
     executor.work()
+    signals.worker_process_shutdown.send(startup.config.name, pid=os.getpid(), exitcode=0)

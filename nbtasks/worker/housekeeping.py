@@ -12,6 +12,7 @@ from nbtasks.local.processes import WorkerConfig
 from nbtasks.results import doubt, owners
 from nbtasks.store.contract import Store
 from nbtasks.worker import losses
+from nbtasks.worker.endings import Ending
 
 logger = logging.getLogger("nbtasks.worker")
 BEATS_PER_LEASE: Final = 10
@@ -38,6 +39,7 @@ class Housekeeper:
         self._holders = holders
         self._after_beat = after_beat
         self._on_failure = on_failure
+        self.endings: list[Ending] = []  # of steps that it took back; the supervisor takes them from here
         self._tidy_error = ""
         self._doubts = doubt.Reporter(store)
         self._wake = threading.Event()
@@ -101,7 +103,7 @@ class Housekeeper:
                 if expired.claims:
                     logger.warning("Executor %s was lost; its steps are taken back.", expired.holder)
                 with contextlib.suppress(StoreUnavailableError):  # one paused run must not hold up the rest
-                    losses.take_back(store, expired)
+                    self.endings.extend(losses.take_back(store, expired))
             self._doubts.report()
         until = time.monotonic() + TIDY_TIME * lease / BEATS_PER_LEASE
         while (store.drain() | self._tidy()) and time.monotonic() < until:

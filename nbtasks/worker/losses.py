@@ -8,6 +8,7 @@ from nbtasks.core.plan import ALONE, AT_MOST_ONCE, CAPPED, FAILURE, QUEUED, RAN_
 from nbtasks.exceptions import WorkerLostError
 from nbtasks.store.contract import Store
 from nbtasks.store.records import ATTEMPT, Claim, ClaimRequest, Lease, Outcome
+from nbtasks.worker.endings import Ending, endings_among
 
 MOST_LOSSES: Final = 3
 
@@ -48,10 +49,12 @@ def after_expiry(lease: Lease) -> list[Outcome]:
     ]
 
 
-def take_back(store: Store, lease: Lease) -> None:
-    if lease.claims:
-        store.finish_and_claim(lease.holder, after_expiry(lease))
+def take_back(store: Store, lease: Lease) -> list[Ending]:
+    outcomes = after_expiry(lease)
+    if outcomes:
+        store.finish_and_claim(lease.holder, outcomes)
     store.retire(lease.holder)
+    return endings_among(lease.claims, outcomes)
 
 
 def fail_queued(store: Store, holder: str, lanes: Sequence[str], error_for: Callable[[str], Exception]) -> None:

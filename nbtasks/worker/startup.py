@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from nbtasks.local.processes import WorkerConfig
+from nbtasks.worker.endings import Ending
 from nbtasks.worker.launching import Handles
 
 
@@ -14,3 +15,4 @@ class Startup(NamedTuple):
     path: list[str]  # the supervisor's `sys.path`
     began: float  # a module that was edited after this may be stale in the executor
     is_dedicated: bool  # it runs only steps that its supervisor grants it room for
+    endings: list[Ending]  # for it to tell hooks and signals of, before anything else

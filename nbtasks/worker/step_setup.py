@@ -189,7 +189,11 @@ class StepSetup:
             if len(self._computing) > MOST_TASKS:
                 self._computing.clear()
             is_bare = type(task) is Task and not (
-                task._internals.bind or is_cached(task) or any(map(callable, own_attributes(task).values()))
+                task._internals.bind
+                or task._internals.hooks
+                or task.pydantic
+                or is_cached(task)
+                or any(map(callable, own_attributes(task).values()))
             )
             self._computing[key] = is_bare and not any(signals.RECEIVERS) and only_computes(task._internals.function)
         return self._computing[key] and are_plain(request.args) and are_plain(request.kwargs.values())

@@ -7,6 +7,7 @@ import logging
 import math
 import os
 import queue
+import signal
 import socket
 import threading
 import time
@@ -23,7 +24,9 @@ from nbtasks.store.records import BACKLOG_LETTER, OUTPUT, Claim, Outcome
 from nbtasks.worker import losses, shared_steps
 from nbtasks.worker.backlogs import Reading, read_backlogs
 from nbtasks.worker.child import Child, Dedication
+from nbtasks.worker.endings import Ending, endings_among
 from nbtasks.worker.housekeeping import Housekeeper
+from nbtasks.worker.journal import Ticket
 from nbtasks.worker.launching import ExecutorProcess
 
 if TYPE_CHECKING:
@@ -32,6 +35,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("nbtasks.worker")
 RESCUE_AFTER: Final = 0.025  # a batch that is still running then has met a slow step
 STOP_PATIENCE: Final = 2.0
+SIGNAL_PATIENCE: Final = 5.0  # for a step that `revoke` has sent a signal
+KILL: Final = getattr(signal, "SIGKILL", signal.SIGTERM)
 MOST_FAILED_STARTS: Final = 3  # for each executor, before local workers fail what waits for them
 
 
@@ -61,6 +66,7 @@ class Supervisor:
         self._housekeeper = Housekeeper(
             self.store, config, self.describe, self.holders, self._look_for_needs, self._fail_soon
         )
+        self._endings = self._housekeeper.endings  # that no executor has been given yet
 
     def soon(self, action: Callable[..., None], *args: Any) -> None:
         self._inbox.put((action, args))
@@ -115,7 +121,7 @@ class Supervisor:
         """Its executors get the names of its dead predecessor's, and would be handed their steps with no loss noted."""
         for lease in self.store.leases():
             if lease.holder.rpartition("/")[0] == self.config.name:
-                losses.take_back(self.store, lease)
+                self._endings.extend(losses.take_back(self.store, lease))
 
     def _turn(self) -> None:
         due = [child.rescue_at for child in self.children] + [child.limit[0] for child in self.children if child.limit]
@@ -133,6 +139,8 @@ class Supervisor:
                 self._rescue(child)
             if child.limit and child.limit[0] <= now:
                 self._enforce_limit(child)
+            if child.signalled and child.signalled[1] <= now:
+                self._kill_signalled(child)
             if child.is_shared:
                 shared_steps.enforce_deadline(child)
         for child in self._unburied[:]:
@@ -147,6 +155,18 @@ class Supervisor:
             self._unburied.remove(child)
             child.clean_up()
         self._staff()
+        if self._endings:
+            self._pass_on_endings()
+
+    def _take_endings(self) -> list[Ending]:
+        return [self._endings.pop(0) for _ in range(len(self._endings))]  # the housekeeper may be adding more
+
+    def _pass_on_endings(self) -> None:
+        """Where no new executor is on its way to be given them, one that is there gets to them between two steps."""
+        staying = self._staying()
+        if staying and self._vacancies() <= 0:
+            idle = [child for child in staying if _is_idle(child)]
+            (idle or staying)[0].tell("endings", self._take_endings())
 
     def _hear(self, child: Child, what: str, *details: Any) -> None:
         if child not in self.children:
@@ -165,6 +185,8 @@ class Supervisor:
             self._fail(StoreError(*details))
         elif what == "batch":
             child.rescue_at = time.monotonic() + RESCUE_AFTER
+        elif what == "farewell":
+            child.has_farewell = True
         elif what == "shared":
             child.is_shared = True
         elif what == "leaving":  # once its shared steps have ended; a few such are replaced at once
@@ -237,9 +259,11 @@ class Supervisor:
         return child
 
     def _start(self, spare: ExecutorProcess | None, dedication: Dedication | None) -> Child | None:
+        endings = self._take_endings()
         try:
-            child = Child(self.config, next(self._serials), self.environment, self._inbox, spare, dedication)
+            child = Child(self.config, next(self._serials), self.environment, self._inbox, spare, dedication, endings)
         except OSError as error:
+            self._endings.extend(endings)
             self._could_not_start(str(error))
             return None
         self.children.append(child)
@@ -292,18 +316,38 @@ class Supervisor:
             self._give_up_at = time.monotonic() + STOP_PATIENCE
             for child in self.children:
                 child.verdict = child.verdict or (QUEUED, TaskRevokedError())
-                child.kill()
+                if not (child.has_farewell and _is_idle(child)):  # such a one is asked to stop, and has until then
+                    child.kill()
 
-    def terminate(self, run: str, steps: Collection[int]) -> None:
+    def terminate(self, run: str, steps: Collection[int], signum: int | None = None) -> None:
         for child in self.children:
             if child.journal.sharing():
                 shared_steps.terminate(child, self.store, run, steps)
                 continue
             with child.suspended():
                 running = child.journal.read().running
-                if running and running.run == run and running.number in steps:
+                if not (running and running.run == run and running.number in steps):
+                    continue
+                if signum is None:
                     child.verdict = REVOKED, TaskRevokedError("The step was terminated. resume() runs it again.")
                     child.kill()
+            if signum is not None and not child.signalled:
+                self._signal(child, running, signum)
+
+    def _signal(self, child: Child, ticket: Ticket, signum: int) -> None:
+        """The executor ends after that step, since a signal may have left it in any state."""
+        claims = [claim for lease in self.store.leases(holder=child.holder) for claim in lease.claims]
+        with child.suspended():
+            for claim in claims:
+                if (claim.run, claim.number, claim.token) == ticket == child.journal.read().running:
+                    child.signalled = Ending(claim, b"", signum), time.monotonic() + SIGNAL_PATIENCE
+                    child.tell("stop")
+                    child.process.send_signal(signum)
+
+    def _kill_signalled(self, child: Child) -> None:
+        with child.suspended():
+            if child.signalled and _is_about(child.signalled[0], child.journal.read().running):
+                child.kill()
 
     def _collect_mail(self) -> None:
         while True:
@@ -329,7 +373,7 @@ class Supervisor:
         try:
             order = json.loads(letter)
             if order["command"] == "terminate":
-                self.terminate(order["run"], set(order["steps"]))
+                self.terminate(order["run"], set(order["steps"]), order.get("signal"))
             elif self.on_mail:
                 self.on_mail(self, order)
         except Exception as error:
@@ -377,6 +421,7 @@ class Supervisor:
             first = outcomes[0]
             first.notes = [self._last_words(claims[first.run, first.number], words), *first.notes]
         self.store.finish_and_claim(child.holder, outcomes)
+        self._endings.extend(endings_among(list(claims.values()), outcomes))
         self.store.retire(child.holder)
 
     def _bury(self, child: Child) -> None:
@@ -385,12 +430,18 @@ class Supervisor:
             return
         batch = child.journal.read()
         outcomes = {(outcome.run, outcome.number, outcome.token): outcome for outcome in batch.done}
+        stopped: list[Claim] = []
         for claim in (claim for lease in self.store.leases(holder=child.holder) for claim in lease.claims):
             ticket = claim.run, claim.number, claim.token
             if ticket not in (batch.running, batch.unrecorded):
                 outcomes.setdefault(ticket, Outcome(*ticket, QUEUED))
                 continue
-            if child.verdict and child.verdict[0] != QUEUED:
+            is_signalled = child.signalled and _is_about(child.signalled[0], ticket)
+            if not is_signalled:
+                stopped.append(claim)
+            if is_signalled:
+                outcome = Outcome(*ticket, REVOKED)
+            elif child.verdict and child.verdict[0] != QUEUED:
                 outcome = Outcome(*ticket, child.verdict[0], plain_error(child.verdict[1]))
             elif child.verdict and not claim.flags & AT_MOST_ONCE:
                 awaits_resume = self.config.owner and not self._failure
@@ -404,4 +455,16 @@ class Supervisor:
                 outcome.notes = [self._last_words(claim, words), *outcome.notes]
             outcomes[ticket] = outcome
         self.store.finish_and_claim(child.holder, list(outcomes.values()))
+        self._endings.extend(endings_among(stopped, list(outcomes.values()), KILL))
+        if child.signalled:
+            self._endings.append(child.signalled[0])
+            child.signalled = None
         self.store.retire(child.holder)
+
+
+def _is_idle(child: Child) -> bool:
+    return child.ready and not child.journal.sharing() and child.journal.read().running is None
+
+
+def _is_about(ending: Ending, ticket: tuple[str, int, int] | None) -> bool:
+    return (ending.claim.run, ending.claim.number, ending.claim.token) == ticket

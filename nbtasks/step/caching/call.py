@@ -159,7 +159,7 @@ class CachedCall:
         except LimitExceededError:
             return None
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: Outcome, is_ignored: bool) -> None:
         """After the step has run, however it ended."""
         usage, others = self.evidence.after_step(self.watch, self.entries)
         note_usage(self.attempt, usage)
@@ -174,7 +174,7 @@ class CachedCall:
             reason += f" It was not cached, since it used more than {MOST_FILES:,} files."
         elif self.evidence.too_large:
             reason += f" It was not cached: {_too_many(self.evidence.too_large)}."
-        elif outcome.state == SUCCESS and outcome.value and not self.attempt.additions:
+        elif outcome.state == SUCCESS and outcome.value and not (self.attempt.additions or is_ignored):
             entry = Entry(
                 value=outcome.value,
                 made=time.time(),

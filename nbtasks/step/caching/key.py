@@ -43,6 +43,8 @@ class Key:
             "the working folder": digest(os.getcwd()),
             "the way it is called": digest([attempt.call.over, attempt.call.json]),
         }
+        if request.headers:  # they may say whose data it works on
+            self.parts["a header"] = digest(sorted(request.headers.items()))
 
     @property
     def whole(self) -> str:

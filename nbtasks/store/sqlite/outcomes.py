@@ -4,7 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
-from nbtasks.core.plan import CAPPED, DELAYED, DOOMED, GREW, NO_CAUSE, REPLACED, STARTED, SUCCESS, TO_PRUNE, WAITING
+from nbtasks.core.plan import (
+    CAPPED,
+    DELAYED,
+    DOOMED,
+    GREW,
+    IGNORED,
+    NO_CAUSE,
+    REPLACED,
+    STARTED,
+    SUCCESS,
+    TO_PRUNE,
+    WAITING,
+)
 from nbtasks.store.deferred import Deferred
 from nbtasks.store.pieces import NARROW, pieces
 from nbtasks.store.records import CANCELLED, GROWN, Outcome, lane
@@ -57,6 +69,8 @@ def save_outcomes(tx: Transaction, outcomes: Sequence[Outcome]) -> list[int]:
             _go_on(tx, run, outcome)
             continue
         cause = NO_CAUSE if outcome.state == SUCCESS else number
+        if outcome.flags & IGNORED:
+            cause = ~number
         flags |= outcome.flags
         endings.append((outcome.state, flags, cause, outcome.value, outcome.started, outcome.ended or tx.now, key))
         tx.ended(run, number, outcome.state, cause, successors)

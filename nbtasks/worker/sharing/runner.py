@@ -1,7 +1,9 @@
 """From a claimed step to its outcome, beside other steps. `step/runner.py` has all that is the same for any step."""
 
 import asyncio
+import concurrent.futures
 import contextvars
+import functools
 import os
 import threading
 import types
@@ -10,10 +12,13 @@ from concurrent.futures import Executor
 from typing import Any
 
 from nbtasks import signals
-from nbtasks.core.plan import SUCCESS, WAITING
-from nbtasks.exceptions import Retry, SoftTimeLimitExceeded
+from nbtasks.core import current
+from nbtasks.core.plan import FAILURE, SUCCESS, WAITING
+from nbtasks.exceptions import Ignore, SoftTimeLimitExceeded
+from nbtasks.step import hooks
 from nbtasks.step.calling import Coroutines, end_forked_child
-from nbtasks.step.runner import Runner, announce_end, announce_start, has_hooks, task_of_step
+from nbtasks.step.runner import Runner, task_of_step
+from nbtasks.step.wrapping import Wait, call_once, waits_inside_call
 from nbtasks.store.records import Outcome
 from nbtasks.tasks.files.usage import note_usage
 from nbtasks.tasks.files.watching import StepWatches, Watch, own_watches
@@ -23,7 +28,7 @@ from nbtasks.tasks.task import Task
 from nbtasks.worker.output import own_output
 from nbtasks.worker.sharing.slices import Slices
 from nbtasks.worker.sharing.step import SharedStep, StepStopped, current_step
-from nbtasks.worker.sharing.watchdog import Watchdog, soft_limit_message
+from nbtasks.worker.sharing.watchdog import LOOK_EVERY, Watchdog, soft_limit_message
 from nbtasks.worker.step_setup import SetupBesideOthers, StepSetup
 
 
@@ -54,6 +59,7 @@ class SharedRunner(Runner):
         self._slices = slices
         self._watchdog = watchdog
         self._threads = threads
+        self._loop = base.coroutines.loop()
 
     async def attempt(self, step: SharedStep) -> None:
         """In the step's own context."""
@@ -67,7 +73,7 @@ class SharedRunner(Runner):
             if task is None:
                 return
             task_of_step.set(task)
-            if task.threads is True:
+            if task.threads is True or waits_inside_call(task):
                 step.thread = 0  # none yet; from here on, the loop must not seed the generators for it again
                 work = self._threads.submit(
                     contextvars.copy_context().run, self._carry_out_in_thread, task, request, attempt, outcome
@@ -92,14 +98,30 @@ class SharedRunner(Runner):
         self._beside_others.before_loading()
         self._carry_out(task, request, attempt, outcome)
 
-    def _call(self, task: Task[Any, Any], request: Request, attempt: Attempt) -> Any:
+    def announce_verdict(self, step: SharedStep) -> None:
+        """Tell hooks and signals of a step that was stopped."""
+        request, verdict = step.request, step.verdict
+        if not (request and request.definition and verdict):
+            return
+        context = contextvars.copy_context()
+        context.run(current.request.set, request)
+        if verdict.state == FAILURE:
+            context.run(hooks.announce_kill, request.definition, request, verdict.error)
+        else:
+            context.run(hooks.announce_revoked, request.definition, request, None)
+
+    def _waiter(self, task: Task[Any, Any]) -> Wait:
+        """Only the plain `__call__` around an async task is in a thread. Its coroutine shares the loop."""
+        return self.coroutines.run if task.threads is True else functools.partial(_wait_on, self._loop)
+
+    def _call(self, task: Task[Any, Any], request: Request, attempt: Attempt, observed: bool) -> Any:
         """In a thread, where an interruption can arrive at any line until `end_call` is through."""
         step = current_step.get()
         assert step
         try:
             try:
                 self._begin_call(step, task, threading.get_ident())
-                return super()._call(task, request, attempt)
+                return super()._call(task, request, attempt, observed)
             finally:
                 step.end_call()
         except SoftTimeLimitExceeded as error:
@@ -129,15 +151,15 @@ class SharedRunner(Runner):
             cached = caching.look_up(task, request, attempt)
         if cached and cached.recall(outcome):
             return
-        observed = has_hooks(task) or any(signals.RECEIVERS)
+        observed = hooks.has_hooks(task) or any(signals.RECEIVERS)
         if observed:
-            announce_start(task, request)
+            hooks.announce_start(task, request)
         error: BaseException | None = None
         files = cached.watch if cached else Watch()
         try:
             self.watches.append(files)
             try:
-                value = await self._call_on_loop(task, request, attempt)
+                value = await self._call_on_loop(task, request, attempt, observed)
             finally:
                 self.watches.remove(files)
             if os.getpid() != self.pid:
@@ -150,19 +172,21 @@ class SharedRunner(Runner):
                 end_forked_child(raised)
             value = error = self._end_early(task, attempt, outcome, raised)
         if observed:
-            announce_end(task, request, outcome.state, value, error)
+            self._announce_end(task, request, outcome, value, error)
         if cached:
-            cached.finish(outcome)
+            cached.finish(outcome, is_ignored=isinstance(error, Ignore))
         elif files.is_used:
             note_usage(attempt, files.usage())
         del value, error  # an error's traceback holds this frame, and with it all of the task's variables
 
-    async def _call_on_loop(self, task: Task[Any, Any], request: Request, attempt: Attempt) -> Any:
+    async def _call_on_loop(self, task: Task[Any, Any], request: Request, attempt: Attempt, observed: bool) -> Any:
         step, over = current_step.get(), attempt.call.over
         assert step
         self._slices.begin_anew(step)
         try:
             self._begin_call(step, task, None)
+            if observed:
+                hooks.before_start(task, request)
             if over == "map":
                 return [await _once(task, request, item) for item in request.args[0]]
             if over:
@@ -180,13 +204,20 @@ def _limit(of_call: float | None, of_task: float | None) -> float:
 
 
 async def _once(task: Task[Any, Any], request: Request, /, *args: Any, **kwargs: Any) -> Any:
-    if type(task).__call__ is Task.__call__:
-        value = task.run(*args, **kwargs)
-    else:
-        request.entered = False
-        value = task(*args, **kwargs)
+    value = call_once(task, request, args, kwargs, None)
     if isinstance(value, types.CoroutineType):
         value = await value
-    if isinstance(value, Retry):  # from retry(throw=False)
-        raise value
+    if request.attempt and request.attempt.retry:  # a map goes no further
+        raise request.attempt.retry
     return value
+
+
+def _wait_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """In a step's thread, which wakes now and then since only so can it be interrupted."""
+    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    try:
+        while not concurrent.futures.wait([future], LOOK_EVERY).done:
+            pass
+        return future.result()
+    finally:
+        future.cancel()

@@ -280,6 +280,7 @@ class Session:
         host, outcome = self._host, step.outcome
         if step.verdict:
             outcome = Outcome(*step.ticket, step.verdict.state, plain_error(step.verdict.error), outcome.started)
+            self._runner.announce_verdict(step)
         outcome.ended = time.time()
         self._share_out_unknown_output(step)
         outcome.notes = step.take_notes(self._log_output, is_last=True)
@@ -291,7 +292,7 @@ class Session:
         self._has_outcomes.set()
         host.steps_done += 1
         if host.log:
-            host.log(host.connection, step.attempt.claim, outcome)
+            host.log(host.connection, step.attempt.claim, outcome, step.attempt.is_expected)
         if not self._is_closed and host.setup.has_moved():  # it is put back once those that have seen it are gone
             self._is_closed = True
 

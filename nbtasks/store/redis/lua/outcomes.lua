@@ -58,7 +58,11 @@ local function save_outcome(step, _run, _id, _token, state, flags, lost, started
     if started ~= 0 then
       step[STARTED_AT] = started
     end
-    return finish(step, state, state == SUCCESS and NO_CAUSE or tonumber(step[ID], 16), ended ~= 0 and ended or now)
+    local cause = state == SUCCESS and NO_CAUSE or tonumber(step[ID], 16)
+    if band(flags, IGNORED) ~= 0 then
+      cause = -cause - 1
+    end
+    return finish(step, state, cause, ended ~= 0 and ended or now)
   end
   if extras and extras.resend then
     step[PRIORITY], step[QUEUE], run.fields['d' .. step[ID]] = unpack(extras.resend)
