@@ -402,9 +402,10 @@ class Compiler:
         rate = option("rate_limit", "task_default_rate_limit")
         interval = quantities.interval(rate) if rate and calls_task else 0
         wanted = ""
-        if fields.get("needs") and calls_task:
-            flags, wanted = flags | HAS_NEEDS, needs.to_text(fields["needs"])
+        if fields.get("needs"):
             self.has_needs = True
+            if calls_task:
+                flags, wanted = flags | HAS_NEEDS, needs.to_text(fields["needs"])
         scope = ""
         if self.scope and task and is_of_a_cell(task):
             flags, scope = flags | SCOPED, self.scope

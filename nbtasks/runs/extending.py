@@ -18,7 +18,7 @@ from nbtasks.core.run_context import read_context
 from nbtasks.exceptions import CanvasError, UnknownResultError
 from nbtasks.runs import publishing
 from nbtasks.runs.compiler import Compiler, most_steps
-from nbtasks.runs.sender import Sender
+from nbtasks.runs.sender import Sender, needs_of
 from nbtasks.runs.snapshots import add_named_tasks, add_snapshot
 from nbtasks.store.records import Growth, is_reserved
 from nbtasks.tasks.mentions import mentioned_tasks
@@ -76,6 +76,9 @@ class ExtensibleRun:
         reserved = {step.queue for step in plan.steps if is_reserved(step.queue)}
         if not reserved.issubset(self._context.reserved):
             return None
+        wanted = needs_of(plan)
+        if wanted:
+            pool.admit_needs(wanted)
         add_named_tasks(plan, mentioned_tasks(app.tasks, packer))
         if not pool.is_eager:
             add_snapshot(plan, packer)

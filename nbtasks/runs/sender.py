@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 
 from nbtasks import signals
 from nbtasks.canvas import Canvas, Signature, is_call, overrides
-from nbtasks.core import current
+from nbtasks.core import current, needs
 from nbtasks.core.calls import read_call
 from nbtasks.core.ids import new_id, step_id
 from nbtasks.core.plan import JOIN, Plan, Step
@@ -85,7 +85,7 @@ class Sender:
         if not pool.is_eager:
             add_snapshot(plan, packer)
         if compiler.has_needs:
-            pool.admit_needs({it.needs: it.task for it in plan.steps if it.needs and not is_reserved(it.queue)})
+            pool.admit_needs(needs_of(plan))
         context = RunContext(
             root=root,
             parent=parent,
@@ -135,6 +135,13 @@ def mention_overrides(app: TaskApp, steps: Iterable[Step]) -> None:
     """For steps that are sent with no call of their task's `apply_async`."""
     for name in dict.fromkeys(step.task for step in steps if step.task):
         overrides.say_if_passed_over(app.tasks.resolve(name))
+
+
+def needs_of(plan: Plan) -> dict[str, str]:
+    """As `WorkerPool.admit_needs` takes them. The call of an `each` has those of the members that it will make."""
+    tasks = {step.call: step.task for step in plan.steps if step.task and not is_reserved(step.queue)}
+    wanted = {needs.to_text(read_call(call).needs): task for call, task in tasks.items()}
+    return {text: task for text, task in wanted.items() if text}
 
 
 def _notebook() -> str | None:

@@ -5,19 +5,33 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable, Collection
-from typing import Final
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Final, NamedTuple
 
-from nbtasks.core.plan import DELAYED, NO_CODE, QUEUED, STARTED, THROTTLED, WAITING
+from nbtasks.core import needs
+from nbtasks.core.calls import read_call
+from nbtasks.core.plan import DELAYED, HAS_NEEDS, NO_CODE, QUEUED, STARTED, THROTTLED, WAITING
 from nbtasks.exceptions import StoreError, UnknownResultError
 from nbtasks.store.contract import Store
-from nbtasks.store.records import Run, served_queues
+from nbtasks.store.records import Run, Shape, split_lane
 from nbtasks.worker.supervisor import Supervisor
 
 logger = logging.getLogger("nbtasks.worker")
 LOOK_EVERY: Final = 0.25  # seconds
 LOOKING_SHARE: Final = 0.05  # of the time, at most, however many runs there are
 STEPS_AT_ONCE: Final = 5000
+
+
+class Offer(NamedTuple):
+    """Which steps a worker can run."""
+
+    queues: Collection[str]
+    capacity: Mapping[str, float]
+
+    def covers(self, step: Shape) -> bool:
+        if step.queue not in self.queues:
+            return False
+        return not (step.flags & HAS_NEEDS and needs.lacking(read_call(step.call).needs or {}, self.capacity))
 
 
 def stop_when_idle(supervisor: Supervisor, seconds: float, stop: Callable[[], None]) -> None:
@@ -38,7 +52,7 @@ def _watch(supervisor: Supervisor, seconds: float, stop: Callable[[], None]) -> 
             if last_batches != before or _holds_steps(supervisor):
                 busy_at = began
             elif began - busy_at >= seconds:
-                if not _expects_steps(supervisor.store, supervisor.config.queues):
+                if not _expects_steps(supervisor.store, Offer(supervisor.config.queues, supervisor.granter().capacity)):
                     logger.info("Idle for %g s, and no step is on its way.", seconds)
                     stop()
                     return
@@ -63,26 +77,34 @@ def _holds_steps(supervisor: Supervisor) -> bool:
     return any(lease.claims and lease.holder in holders for lease in supervisor.store.leases())
 
 
-def _expects_steps(store: Store, queues: Collection[str]) -> bool:
-    if not store.queues().keys().isdisjoint(queues):
+def _has_queued_steps(store: Store, ours: Offer) -> bool:
+    backlogs = store.backlogs(list(ours.queues))
+    if not backlogs:
+        return not store.queues().keys().isdisjoint(ours.queues)
+    wanted = [needs.from_text(split_lane(backlog.lane)[1]) for backlog in backlogs]
+    return any(not needs.lacking(amounts, ours.capacity) for amounts in wanted)
+
+
+def _expects_steps(store: Store, ours: Offer) -> bool:
+    if _has_queued_steps(store, ours):
         return True
-    served = served_queues(store.workers())
+    offers = [Offer(it.details.get("queues", ()), it.details.get("capacity", {})) for it in store.workers()]
     for run in store.runs(-1, owner=""):
         with contextlib.suppress(UnknownResultError):
-            if _will_need(store, run, queues, served):
+            if _will_need(store, run, ours, offers):
                 return True
     return False
 
 
-def _will_need(store: Store, run: Run, queues: Collection[str], served: Collection[str]) -> bool:
-    """Whether it has a step in these queues that waits only for a time, or for steps that some worker will run."""
+def _will_need(store: Store, run: Run, ours: Offer, offers: Sequence[Offer]) -> bool:
+    """Whether it has a step for this worker that waits only for a time, or for steps that some worker will run."""
     has_waiting_step = is_moving = False
     for first in range(0, run.size, STEPS_AT_ONCE):
         for step in store.shapes(run.id, first, first + STEPS_AT_ONCE).values():
-            is_ours, is_ready = step.queue in queues, step.state in (DELAYED, THROTTLED, QUEUED)
+            is_ours, is_ready = ours.covers(step), step.state in (DELAYED, THROTTLED, QUEUED)
             if is_ours and step.state == WAITING and not step.flags & NO_CODE:
                 has_waiting_step = True
-            if step.state == STARTED or (is_ready and step.queue in served):
+            if step.state == STARTED or (is_ready and any(offer.covers(step) for offer in offers)):
                 is_moving = True
             if (is_ours and is_ready) or (has_waiting_step and is_moving):
                 return True

@@ -1,5 +1,6 @@
 """Once its owner has gone, a local supervisor finishes the detached runs, and interrupts the others."""
 
+import contextlib
 import math
 import os
 import time
@@ -8,7 +9,7 @@ from typing import Final
 
 from nbtasks.core.plan import QUEUED
 from nbtasks.core.run_context import read_context
-from nbtasks.exceptions import StoreError, TaskRevokedError
+from nbtasks.exceptions import StoreError, StoreUnavailableError, TaskRevokedError
 from nbtasks.results import detaching, owners
 from nbtasks.store.opening import patient_store
 from nbtasks.store.records import Run, is_reserved
@@ -26,7 +27,9 @@ def finish_detached_runs(supervisor: Supervisor, on_staying: Callable[[], None])
     """
     try:
         runs = _OwnersRuns(supervisor)
-        if not runs.look():
+        with contextlib.suppress(StoreUnavailableError):  # a full store can still be read, and the next look waits
+            runs.look()
+        if not runs.has_detached:
             return
         supervisor.soon(_let_go_of_standard_error, supervisor)
         supervisor.soon(on_staying)
@@ -47,6 +50,7 @@ class _OwnersRuns:
         self.supervisor = supervisor
         self.owner = supervisor.config.owner
         self.store = patient_store(supervisor.store, STOP_PATIENCE)
+        self.has_detached = False  # that are unfinished, at the last look
         self._noted_with = ""  # the run that this process's note in the store goes with
         self._interrupted: set[str] = set()
 
@@ -56,6 +60,7 @@ class _OwnersRuns:
         going_on = {run.id: run for run in runs if run in detached}
         for stuck in self._needing_the_owner(list(going_on.values())):
             del going_on[stuck.id]
+        self.has_detached = bool(going_on)
         if not going_on:
             return False
         for run in runs:

@@ -1,6 +1,6 @@
 """The faults. Each does its harm, yields for how long it lasts, and then undoes it.
 
-One that finds nothing to hit returns without yielding, and is not counted.
+Processes are hit while they run steps. One that finds nothing to hit returns without yielding, and is not counted.
 """
 
 import contextlib
@@ -12,13 +12,25 @@ import apsw
 import psutil
 import redis
 
-from tests.faults.ground import family, send
+from nbtasks.control.control import plain_name
+from tests.faults import sender
+from tests.faults.ground import VETERAN, family, send
 from tests.store.inspecting import connect
 
 
-def _free_worker(ground, rng):
-    free = [worker for worker in ground.workers if worker not in ground.busy and len(family(worker)) > 1]
-    return rng.choice(free) if free else None
+def _mortal_worker(ground, rng):
+    workers = [worker for worker in ground.workers_at_work() if worker.worker_name != VETERAN]
+    return rng.choice(workers) if workers else None
+
+
+def _mortal_executor(ground, rng):
+    """Also of a detached run's workers."""
+    executions = ground.at_work()
+    for execution in rng.sample(executions, len(executions)):
+        is_spared = plain_name(execution.worker) == VETERAN and execution.holder.endswith("/1")
+        if not is_spared and (process := ground.process(execution.executor)):
+            return process
+    return None
 
 
 @contextlib.contextmanager
@@ -29,58 +41,93 @@ def _holding(ground, thing):
 
 
 def kill_an_executor(ground, rng):
-    if (worker := _free_worker(ground, rng)) and (executors := family(worker)[1:]):
-        ground.kill(rng.choice(executors))
+    if executor := _mortal_executor(ground, rng):
+        ground.kill(executor)
         yield 0
 
 
+def kill_an_executor_and_the_next_as_it_starts(ground, rng):
+    executor, supervisor = _mortal_executor(ground, rng), None
+    with contextlib.suppress(psutil.Error):
+        supervisor = executor and executor.parent()
+    if supervisor and ground.process(supervisor.pid):
+        known = family(supervisor)
+        ground.kill(executor)
+        for _ in range(10):
+            yield rng.uniform(0.02, 0.15)
+            if starting := [process for process in family(supervisor) if process not in known]:
+                ground.kill(starting[0])
+                return
+
+
+def stall_an_executor(ground, rng):
+    """Its supervisor takes its batch apart meanwhile. This is no excuse for running a step again."""
+    if (executor := _mortal_executor(ground, rng)) and executor not in ground.busy:
+        with _holding(ground, executor):
+            send([executor], signal.SIGSTOP)
+            yield rng.uniform(0.03, 0.15)
+            send([executor], signal.SIGCONT)
+
+
 def kill_a_supervisor(ground, rng):
-    if worker := _free_worker(ground, rng):
+    if worker := _mortal_worker(ground, rng):
         ground.kill(worker)
         yield 0
 
 
 def kill_a_whole_worker(ground, rng):
-    if worker := _free_worker(ground, rng):
+    if worker := _mortal_worker(ground, rng):
         ground.kill(*family(worker))
         yield 0
 
 
-def _is_sending(ground):
-    return "sender" not in ground.busy and (ground.folder / "ledgers" / str(ground.sender.pid)).exists()
+def _order(ground, order):
+    if "sender" not in ground.busy:
+        with _holding(ground, "sender"):
+            file, draft = ground.folder / sender.ORDER, ground.folder / "draft"
+            draft.write_text(order.__name__)
+            draft.rename(file)
+            while file.exists():
+                yield 0.01
 
 
 def kill_a_sender(ground, rng):
-    if _is_sending(ground):
-        ground.kill(ground.sender)
-        ground.sender.wait()
-        yield 0
+    return _order(ground, sender.die_at_any_moment)
 
 
 def kill_a_sender_within_a_send(ground, rng):
-    if _is_sending(ground):
-        with _holding(ground, "sender"):
-            send([sender := ground.sender], signal.SIGUSR1)
-            while sender.poll() is None:
-                yield 0.05
+    return _order(ground, sender.die_within_a_send)
+
+
+def kill_a_kernel_with_detached_runs(ground, rng):
+    return _order(ground, sender.die_with_detached_runs)
+
+
+def _freeze(ground, rng, with_executors):
+    if workers := ground.workers_at_work():
+        with _holding(ground, worker := rng.choice(workers)):
+            began = time.time()
+            send([worker], signal.SIGSTOP)  # first, so that it starts no executor unseen
+            send(frozen := family(worker) if with_executors else [worker], signal.SIGSTOP)
+            yield ground.lease * rng.uniform(1.2, 2)
+            send(frozen, signal.SIGCONT)
+            ground.note_loss(worker, began, time.time())
 
 
 def freeze_a_worker(ground, rng):
-    if worker := _free_worker(ground, rng):
-        with _holding(ground, worker):
-            began = time.time()
-            send([worker], signal.SIGSTOP)  # first, so that it starts no executor unseen
-            send(frozen := family(worker), signal.SIGSTOP)
-            yield ground.lease * rng.uniform(1.2, 2)
-            send(frozen, signal.SIGCONT)
-            ground.losses[worker.pid].append((began, time.time()))
+    return _freeze(ground, rng, with_executors=True)
+
+
+def freeze_a_supervisor(ground, rng):
+    """Its executors go on, with leases that have ended."""
+    return _freeze(ground, rng, with_executors=False)
 
 
 def freeze_everything(ground, rng):
     """As a laptop's sleep does, and no excuse for running a step again."""
     if ground.busy.isdisjoint(ground.servers):
-        others = [process for process in (*ground.workers, ground.sender) if process not in ground.busy]
-        frozen = [member for process in others for member in family(process)]
+        held = {member for worker in ground.workers if worker in ground.busy for member in family(worker)}
+        frozen = [process for process in ground.processes() if process not in held]
         frozen += [member for server in ground.servers for member in family(psutil.Process(server.process.pid))]
         send(frozen, signal.SIGSTOP)
         time.sleep(ground.lease * 1.2)
@@ -106,14 +153,21 @@ def restart_rabbitmq(ground, rng):
     return _restart(ground, rng, ground.rabbit)
 
 
+def _working_proxy(ground, rng):
+    server, proxy = rng.choice(list(zip(ground.servers, ground.proxies, strict=True)))
+    return proxy if server.process and not proxy.replies_to_lose else None
+
+
 def cut_connections(ground, rng):
-    rng.choice(ground.proxies).cut()
-    yield 0
+    if proxy := _working_proxy(ground, rng):
+        proxy.cut()
+        yield 0
 
 
 def cut_before_a_reply(ground, rng):
-    rng.choice(ground.proxies).replies_to_lose = rng.randint(1, 6)
-    yield 0
+    if proxy := _working_proxy(ground, rng):
+        proxy.replies_to_lose = rng.randint(1, 6)
+        yield 0
 
 
 def fill_the_disk(ground, rng):
@@ -134,15 +188,22 @@ def fill_redis(ground, rng):
             client.config_set("maxmemory", 0)
 
 
-# How often each comes, against the others.
+# How often each comes, against the others. Those that stop everything for a lease, or start much, are the rarest.
 ANYWHERE = {
-    kill_an_executor: 40,
-    kill_a_supervisor: 5,
-    kill_a_whole_worker: 5,
-    kill_a_sender: 3,
-    kill_a_sender_within_a_send: 7,
-    freeze_a_worker: 5,
-    freeze_everything: 2,
+    kill_an_executor: 115,
+    kill_an_executor_and_the_next_as_it_starts: 8,
+    stall_an_executor: 120,
+    kill_a_supervisor: 8,
+    kill_a_whole_worker: 8,
+    kill_a_sender: 60,
+    kill_a_sender_within_a_send: 140,
+    freeze_a_worker: 10,
+    freeze_a_supervisor: 10,
+    freeze_everything: 3,
 }
-WITH_REDIS = ANYWHERE | {restart_redis: 4, fill_redis: 4, cut_connections: 12, cut_before_a_reply: 25}
-FAULTS = {"sqlite": ANYWHERE | {fill_the_disk: 6}, "redis": WITH_REDIS, "rabbitmq": WITH_REDIS | {restart_rabbitmq: 1}}
+WITH_REDIS = ANYWHERE | {restart_redis: 10, fill_redis: 15, cut_connections: 120, cut_before_a_reply: 300}
+FAULTS = {
+    "sqlite": ANYWHERE | {fill_the_disk: 20, kill_a_kernel_with_detached_runs: 10},
+    "redis": WITH_REDIS,
+    "rabbitmq": WITH_REDIS | {restart_rabbitmq: 1},
+}

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-import math
+import os
 import signal
 import subprocess
 import sys
@@ -11,11 +11,21 @@ from collections import defaultdict
 
 import psutil
 
+from nbtasks.control.control import plain_name
+from nbtasks.core.needs import VISIBLE_GPUS, to_text
+from tests.faults import traces
+from tests.faults.limited_tasks import CAPACITY
 from tests.faults.rigging import Disk, Proxy
 from tests.support.servers import RabbitServer, RedisServer
 from tests.support.workers import Fleet
 
 WORKERS, EXECUTORS = 3, 2
+# A leak shows only in a long life, so this worker's supervisor and its first executor are never killed. It alone has
+# GPUs, since each new worker would spend its short life starting executors for them.
+VETERAN = "w0"
+AT_WORK = 0.2  # seconds: an executor whose last step began this long before anyone's latest is taken for idle
+# Redis writes each change before it replies, which is all that a kill calls for. The audit reads what it wrote.
+REDIS_OPTIONS = "--appendonly yes --appendfsync no --auto-aof-rewrite-min-size 8mb --rdbcompression no"
 
 
 class Ground:
@@ -23,20 +33,23 @@ class Ground:
         self.kind, self.folder, self.seed, self.lease = kind, folder, seed, lease
         self.workers, self.logs, self.sender, self.proxies, self.servers = [], [], None, [], []
         self.busy = set()  # what a fault that is still going on has hold of
-        self.losses = defaultdict(list)  # by process id: when it was killed or frozen, and until when
+        self.losses = defaultdict(list)  # by executor's pid or worker's name: from when until when
         self._serials = itertools.count()
-        for name in "traces", "ledgers", "capped":
+        for name in "traces", "ledgers", "capped", "locks":
             (folder / name).mkdir()
+        self.tail = traces.Tail(folder)
         with contextlib.ExitStack() as self._stack:
             self.disk = self._closing(Disk(folder / "disk", megabytes))
             self.temporary = self.disk.folder / "tmp"
             self.temporary.mkdir()
-            self.redis = self._serve(RedisServer(append_only=True)) if kind != "sqlite" else None
+            self.redis = self._serve(RedisServer(options=REDIS_OPTIONS.split())) if kind != "sqlite" else None
             self.rabbit = self._serve(RabbitServer()) if kind == "rabbitmq" else None
-            self.fleet = self._closing(Fleet(kind, self.disk.folder, redis=self.redis, rabbit=self.rabbit))
+            secret = {"secret": os.urandom(24).hex()} if self.redis else {}
+            self.fleet = self._closing(Fleet(kind, self.disk.folder, redis=self.redis, rabbit=self.rabbit, **secret))
             self._stack.callback(self._kill_all)
             self.environment = self.fleet.environment(worker_lease=lease, **self._through_proxies())
-            self.environment["TMPDIR"] = str(self.temporary)
+            self.environment.update(TMPDIR=str(self.temporary), NBTASKS_HOME=str(self.disk.folder / "home"))
+            self.environment.pop(VISIBLE_GPUS, None)
             self._stack = self._stack.pop_all()
 
     def _closing(self, thing):
@@ -74,28 +87,54 @@ class Ground:
             assert said is None or (said.count("\n") == 1 and "for now" in said), f"It ended by itself:\n{said}"
         self.workers = [worker for worker in self.workers if worker.returncode is None]
         while len(self.workers) < WORKERS:
-            options = "-n", f"w{next(self._serials)}", "-c", EXECUTORS, "-l", "warning"
-            self.workers.append(self._start("nbtasks", "-A", "tests.faults.project", "worker", *options))
-        if sending and (not self.sender or self.sender.returncode is not None):
-            self.sender = self._start("tests.faults.sender", f"{self.seed}.{next(self._serials)}")
+            self._start_worker(f"w{next(self._serials)}")
+        if sending and not self.sender:
+            self.sender = self._start("tests.faults.sender", self.seed)
+
+    def _start_worker(self, name):
+        capacity = to_text(CAPACITY if name == VETERAN else CAPACITY | {"gpu": 0})
+        options = "-n", name, "-c", EXECUTORS, "--capacity", capacity, "-l", "warning"
+        self.workers.append(self._start("nbtasks", "-A", "tests.faults.project", "worker", *options))
+        self.workers[-1].worker_name = name
+
+    def at_work(self):
+        """The last executions of the executors that are running steps, or were when the store went away."""
+        latest = self.tail.latest
+        newest = max((execution.began for execution in latest.values()), default=0)
+        for pid in [pid for pid, execution in latest.items() if execution.began < newest - AT_WORK]:
+            del latest[pid]
+        return list(latest.values())
+
+    def workers_at_work(self):
+        names = {plain_name(execution.worker) for execution in self.at_work()}
+        return [worker for worker in self.workers if worker.worker_name in names and worker not in self.busy]
+
+    def process(self, pid):
+        """None if it has ended, or is not one of this ground's."""
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.readlink(f"/proc/{pid}/cwd") == str(self.folder):
+                return psutil.Process(pid)
+        return None
 
     def processes(self):
-        return [member for process in filter(None, [*self.workers, self.sender]) for member in family(process)]
+        """All that are at work in its folder, whoever their parent is by now."""
+        return [process for process in map(self.process, psutil.pids()) if process]
+
+    def note_loss(self, process, since, until):
+        self.losses[getattr(process, "worker_name", process.pid)].append((since, until))
 
     def kill(self, *processes):
-        for process in processes:
-            self.losses[process.pid].append((time.time(), math.inf))
+        began = time.time()
         send(processes, signal.SIGKILL)
+        for process in processes:
+            self.note_loss(process, began, time.time())  # and no longer, since its process id will be used again
+            self.tail.latest.pop(process.pid, None)
 
     def _kill_all(self):
-        send(self.processes(), signal.SIGKILL)
-        for process in filter(None, [*self.workers, self.sender]):
+        started = [process for process in [*self.workers, self.sender] if process]
+        send(started + self.processes(), signal.SIGKILL)
+        for process in started:
             process.wait()
-
-    def strays(self):
-        """Processes that are at work in its folder, whoever their parent is by now."""
-        everyone = psutil.process_iter(["cwd", "status"])
-        return [it for it in everyone if it.info["cwd"] == str(self.folder) and it.info["status"] != "zombie"]
 
 
 def family(process):

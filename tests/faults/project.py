@@ -1,26 +1,23 @@
-"""The app of the harness's workers. Each execution is traced, and a few are slow enough to be hit by a fault."""
+"""The app of the harness's workers. Each execution is traced, and a few are slow enough to hold up a batch."""
 
 import os
-import random
 import time
+import zlib
 
-import tests.faults.capped
-import tests.support.canvas_tasks
-import tests.support.tasks  # noqa: F401
+import tests.faults.limited_tasks  # noqa: F401
 from nbtasks import App, signals
+from tests.faults import traces
 
 app = App("project", set_as_current=False)
-SUPERVISOR = os.getppid()
+SLOW_ONE_IN, SLOW_TIME = 400, 0.04
 
 
 @signals.task_prerun.connect
 def trace(task, kwargs, **details):
-    if "spec" not in kwargs:
+    attempt = task.request.attempt
+    if "spec" not in kwargs or attempt.call.each:
         return
-    attempt, label, now = task.request.attempt, kwargs["spec"]["label"][:8], time.time()
-    claim = attempt.claim
-    words = claim.run, claim.number, claim.retries, label, attempt.holder, os.getpid(), SUPERVISOR, now
-    with open(f"traces/{os.getpid()}-{now // 10}", "a") as file:  # small files, which a limit on their size spares
-        file.write(" ".join(map(str, words)) + "\n")
-    if random.Random(f"{claim.run}{claim.number}").random() < 0.05:
-        time.sleep(0.05)
+    claim, label = attempt.claim, kwargs["spec"]["label"][: traces.LABEL_LENGTH]
+    traces.write(claim.run, claim.number, claim.retries, claim.task, label, attempt.holder, os.getpid())
+    if zlib.crc32(f"{claim.run}{claim.number}".encode()) % SLOW_ONE_IN == 0:
+        time.sleep(SLOW_TIME)

@@ -16,6 +16,7 @@ from nbtasks.exceptions import WorkerLostError
 from tests.faults.bad_tasks import hold_the_gil, mostly_tiny
 from tests.faults.ground import family, send
 from tests.faults.rigging import Disk
+from tests.store.inspecting import connect
 from tests.support import eventually, is_running
 from tests.support.servers import RedisServer, shared
 from tests.support.tasks import add, gated
@@ -60,6 +61,24 @@ def test_workers_go_on_when_their_temporary_folder_is_full(tmp_path, monkeypatch
                 assert app.task(lambda data: len(data), name="size").delay(bytes(17 << 20)).get(60) == 17 << 20
                 talker = app.task(lambda: print("unheard") or 1, name="talk").delay()
                 assert talker.get(60) == 1 and "temporary folder is full" in talker.output
+
+
+def test_a_detached_run_goes_on_though_the_disk_was_full_as_its_sender_ended(make_app, tmp_path, gate):
+    with contextlib.closing(Disk(tmp_path / "disk", 8)) as disk:
+        if not disk.is_mounted:
+            pytest.skip("this user cannot mount a file system")
+        app = make_app(home=disk.folder / "home", worker_concurrency=1)
+        add.apply_async([1, 2], countdown=3600)  # to interrupt this one takes a write
+        run = gated.apply_async([5, gate.path], detach=True)
+        [executor] = gate.arrived()
+        with connect(app._engine.address.folder) as database:  # so that the very next change needs room
+            database.set_busy_timeout(10_000)
+            database.execute("PRAGMA wal_checkpoint(truncate)").fetchall()
+        with disk.full():
+            app._engine.connection.pool.stop()
+        gate.open()
+        assert (run.get(60), gate.arrivals()) == (5, [executor])
+        eventually(lambda: not is_running(executor))
 
 
 @pytest.fixture

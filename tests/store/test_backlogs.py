@@ -36,6 +36,18 @@ def test_an_owners_queues_share_a_lane_for_each_need_unless_they_run_elsewhere(s
     assert drive.claim("a", from_lane("me@far")).number == 2
 
 
+@with_owners
+def test_a_run_that_is_handed_over_takes_its_steps_with_needs_along(store, drive, clock):
+    drive.send([needing("gpu=1"), needing("gpu=1"), needing("gpu=1", delay=5)], owner="old.")
+    running = drive.claim("a", from_lane("old.\tgpu=1"))
+    store.hand_over("r", "old.", "new.")
+    drive.finish(running, QUEUED)
+    clock.ahead += 6
+    assert store.finish_and_claim("a", [], from_lane("new.")) == []
+    assert (store.backlogs(["old."]), store.queues("old.")) == ([], {})
+    assert (store.backlogs(["new."]), store.queues("new.")) == ([Backlog("new.\tgpu=1", 5, 3)], {"default": 3})
+
+
 def test_workers_are_told_each_time_that_such_a_lane_gets_its_first_step(store, drive, clock):
     drive.send([step(1), needing("gpu=1", waits=1)])
     assert store.collect("worker", 0) == []

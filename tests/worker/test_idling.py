@@ -22,3 +22,13 @@ def test_a_worker_stays_for_steps_that_are_on_their_way_to_it_and_then_exits(mak
     assert (first.wait(), second.wait()) == (0, 0)
     assert (run.result, unreachable.state) == (3, "PENDING")
     eventually(lambda: not fleet.names())
+
+
+def test_a_worker_stays_only_for_steps_whose_needs_it_can_meet(make_fleet):
+    fleet = make_fleet("redis")
+    fleet.app()
+    unmet = (add.s(1, 1).set(needs={"db": 2}) | add.s(1)).delay()
+    later = add.apply_async([1, 1], needs={"db": 2}, countdown=3600)
+    met = (add.s(1, 1).set(needs={"db": 1}) | add.s(1).set(needs={"db": 1}, countdown=0.5)).delay()
+    assert fleet.worker("--capacity", "db=1", "--exit-when-idle", "0").wait() == 0
+    assert (met.result, unmet.state, later.state) == (3, "PENDING", "PENDING")

@@ -9,6 +9,9 @@ import pytest
 
 from nbtasks import App, group, resource
 from nbtasks.core import current
+from nbtasks.core.reprs import format_size
+from nbtasks.display.snapshot_reader import SnapshotReader
+from nbtasks.display.step_html import step_html
 from nbtasks.exceptions import ConfigurationError, TimeLimitExceeded
 from tests.display.reading import text_of
 from tests.support import Gate, eventually, in_cell, is_running
@@ -144,6 +147,12 @@ def test_needs_that_can_never_be_met_are_refused_at_the_send_or_where_a_step_add
     with pytest.raises(ConfigurationError, match="Did you mean 'db'"):
         fit.apply_async([-1], needs={"gpu": 0, "dbs": 1})
     assert fit.apply_async([-1], needs={"gpu": 0}).get(60) == 1
+    with pytest.raises(ConfigurationError, match="too_large needs gpu=3"):
+        fit.each(app.task(sorted).lazy([-1])).delay()
+    with app.executor() as pool:
+        pool.submit(abs, -1)
+        with pytest.raises(ConfigurationError, match="too_large needs gpu=3"):
+            pool.submit(fit, -1)
 
     @app.task(bind=True)
     def grow(self):
@@ -153,6 +162,49 @@ def test_needs_that_can_never_be_met_are_refused_at_the_send_or_where_a_step_add
         grow.delay().get(60)
     app.conf.task_always_eager = True
     assert fit.delay(-1).get() == grow.delay().get() == 1
+
+
+def test_an_each_over_a_node_needs_nothing_and_its_members_and_an_executors_wait_for_room(app, gate):
+    holding = app.task(surroundings).apply_async([gate.path], needs={"gpu": 2})
+    gate.arrived()
+    fit = app.task(lambda _: surroundings()[1], name="on_a_device", needs={"gpu": 1})
+    run = fit.each(app.task(sorted).lazy([2, 1])).delay()
+    eventually(lambda: states(run).count("queued") == 2 and "done" in states(run))
+    with app.executor() as pool:
+        futures = [pool.submit(abs, -1), pool.submit(fit, 0)]
+        assert futures[0].result(60) == 1
+        assert states(futures[1].handle).count("queued") == 1
+        gate.open()
+    assert {*run.get(60), futures[1].result()} <= {"4", "7"}
+    holding.get(60)
+
+
+def test_waiting_and_running_steps_can_be_pruned_and_purged_and_their_room_comes_back(app, gate):
+    task = app.task(surroundings, name="with_db", needs={"db": 1})
+    run = task.each([gate.path] * 4).delay()
+    gate.arrived()
+    assert run[3].prune() and run[0].prune()
+    gate.arrived(2)
+    assert app.control.purge() == 1
+    assert states(run) == ["cancelled", "pruned", "pruned", "running"]
+    gate.open()
+    assert len(run.resume().get(60)) == 2
+    task.delay().get(60)
+
+
+def test_a_detached_run_gets_the_devices_of_the_runs_that_were_interrupted(make_app, gate, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5")
+    app = make_app(worker_capacity={"gpu": 1})
+    task = app.task(surroundings, needs={"gpu": 1})
+    left = task.each([gate.path] * 2).delay()
+    gate.arrived()
+    detached = task.each([None] * 2).apply_async(detach=True)
+    app.close()
+    places = detached.get(60)
+    assert [devices for _, devices, _ in places] == ["5", "5"]
+    assert (left.state, len(gate.arrivals())) == ("INTERRUPTED", 1)
+    gate.open()
+    assert len(left.resume().get(60)) == 2
 
 
 def test_a_resume_takes_the_tasks_new_needs_and_keeps_the_sends(app, monkeypatch):
@@ -198,6 +250,9 @@ def test_each_steps_peak_memory_is_its_own(app):
     large, small = run.to_dataframe()["peak_memory"]
     assert large - small > 80 << 20
     assert small > 10 << 20
+    snapshots = SnapshotReader(run)
+    snapshots.run()
+    assert f"Peak memory {format_size(large)}" in text_of(step_html(snapshots.step(0)))
 
 
 @pytest.mark.parametrize("sharing", [{}, {"concurrency": 9, "threads": True}])
@@ -207,7 +262,8 @@ def test_a_task_can_retire_its_executor(app, sharing):
     assert sorted(map(found.count, set(found))) == [2, 2]
 
 
-def test_on_a_fleet_a_step_waits_for_a_worker_that_has_what_it_needs(fleet):
+def test_on_a_fleet_a_step_waits_for_a_worker_that_has_what_it_needs(fleet, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     fleet.worker("--capacity", "gpu=1")
     app = fleet.app()
     waiting = app.send_task("pid", needs={"gpu": 1, "licence": 1})
