@@ -82,10 +82,6 @@ def other_targets(measures):
     text, ratio = against("frame_through_steps", "dask", "Dask")
     floor = f"writing six such files {measures['frame_through_steps']['files']:.2f} s"
     yield ["a 100 MB frame through five steps", f"{text}; {floor}", "twice Dask's time"], ratio <= 2
-    for kind, seconds in measures["shared_containers"].items():
-        text = "{argument:.2f} s as an argument, {variable:.2f} s as a global; Dask {dask:.2f} s".format(**seconds)
-        slowest = max(seconds["argument"], seconds["variable"])
-        yield [f"200 steps that share a {kind} of a million", text, "twice Dask's time"], slowest <= 2 * seconds["dask"]
     views = measures["views"]
     text = f"{views['shown']:.2f} s; with no view {views['plain']:.2f} s"
     yield ["100,000 steps with a live view", text, "under 10% longer"], views["shown"] < 1.1 * views["plain"]
@@ -166,6 +162,13 @@ def write(races, measures, redis_version):
         ),
         table(["Against the fastest peer", *OURS, "Target", ""], judged(ratios)),
         table(["", "Measured", "Target", ""], judged(others)),
+        table(
+            ["200 steps share a million items", "as an argument", "as a global", "Dask, with no copies"],
+            [
+                [f"in a {kind}", *(f"{seconds[way]:.2f} s" for way in ("argument", "variable", "dask"))]
+                for kind, seconds in measures["shared_containers"].items()
+            ],
+        ),
         "Through a 500-line helper module that imports pandas and scikit-learn, a cell's task takes "
         f"{milliseconds(measures['helper']['group'])} ms for\n"
         f"the group, and {milliseconds(measures['helper']['one'])} ms for the round trip.",

@@ -15,7 +15,11 @@ def start(
     It inherits `handles`, which come from `handle_of`.
     """
     # -P and the order of the path keep a user's `queue.py` from hiding Python's own while it starts.
-    code = f"import sys; sys.path += sys.argv[1:]; del sys.argv[1:]; from {module} import main; main()"
+    # Imports leave next to no garbage, so the collector would only make the first result later.
+    code = (
+        "import gc, sys; sys.path += sys.argv[1:]; del sys.argv[1:];"
+        f" gc.disable(); from {module} import main; gc.freeze(); gc.enable(); main()"
+    )
     paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
     arguments = ["-P", "-u", "-c", code, *paths]
     if sys.platform == "win32":

@@ -1,10 +1,7 @@
 """What a module's globals hold, down through its containers and the user's own objects, and what has changed there."""
 
-import argparse
 import collections
 import datetime
-import decimal
-import fractions
 import functools
 import hashlib
 import operator
@@ -27,9 +24,12 @@ LARGE: Final = 1 << 20  # bytes; see `State.is_current`
 
 MISSING: Final[Any] = object()
 _ATOMS: Final = frozenset(
-    {type(None), bool, int, float, complex, str, bytes, range, decimal.Decimal, fractions.Fraction}
+    {type(None), bool, int, float, complex, str, bytes, range}
     | {datetime.date, datetime.datetime, datetime.time, datetime.timedelta, type(pathlib.Path())}
 )
+# By name, since importing them would delay every executor's start.
+_NUMBERS: Final = frozenset({("decimal", "Decimal"), ("fractions", "Fraction")})
+_NAMESPACES: Final = frozenset({("types", "SimpleNamespace"), ("argparse", "Namespace")})
 _DICTS: Final = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 _PLAIN_CONTAINERS: Final = (dict, list, tuple, set, frozenset)
 _DATA_PROTOCOLS: Final = ("__array__", "__arrow_c_stream__", "get_params", "state_dict")
@@ -94,7 +94,7 @@ class State:
         return {name: self._node(value, depth) for name, value in list(names.items()) if not _is_pythons(name, value)}
 
     def _node(self, value: Any, depth: int) -> Node:
-        if type(value) in _ATOMS:
+        if _is_atom(value):
             return Node(value, is_plain=True)
         if id(value) not in self._seen:
             self._seen[id(value)] = Node(value)  # for a value that holds itself
@@ -163,7 +163,7 @@ class State:
             options = self._namespace(attributes, depth)
             options.pop("name", None)  # a task is given one some time after its import
             return Node(value, options)
-        is_record = kind in (types.SimpleNamespace, argparse.Namespace) or is_users(kind.__module__)
+        is_record = (kind.__module__, kind.__name__) in _NAMESPACES or is_users(kind.__module__)
         is_container = issubclass(kind, MutableMapping | MutableSequence) and value is not os.environ
         if is_container or any(hasattr(kind, name) for name in _DATA_PROTOCOLS) or (is_record and attributes is None):
             return self._data(value)
@@ -184,7 +184,7 @@ def _plain_defaults(function: types.FunctionType) -> dict[str, Node]:
     for name in DEFAULTS:
         defaults = getattr(function, name) or ()
         items = dict(defaults) if isinstance(defaults, dict) else dict(enumerate(defaults))
-        children = {key: Node(item, is_plain=type(item) in _ATOMS) for key, item in items.items()}
+        children = {key: Node(item, is_plain=_is_atom(item)) for key, item in items.items()}
         if children:
             found[name] = Node(defaults, children)
     return found
@@ -222,6 +222,11 @@ def _is_pythons(name: Any, value: Any) -> bool:
 class _BuiltinsPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         raise pickle.PicklingError
+
+
+def _is_atom(value: Any) -> bool:
+    kind = type(value)
+    return kind in _ATOMS or (kind.__module__, kind.__name__) in _NUMBERS
 
 
 def _digest_of_builtins(container: Any) -> bytes | None:
@@ -288,7 +293,7 @@ def _has_same_places(before: Node, now: Node) -> bool:
     """Whether a path can name each of a container's changed items, in another process too."""
     assert before.children is not None and now.children is not None
     kind = type(now.value)
-    if kind in _DICTS and all(type(key) in _ATOMS for key in (*before.children, *now.children)):
+    if kind in _DICTS and all(map(_is_atom, (*before.children, *now.children))):
         order_once_patched = [key for key in {**before.children, **now.children} if key in now.children]
         return order_once_patched == list(now.children)
     if kind not in _DICTS and kind not in _PLAIN_CONTAINERS:

@@ -45,6 +45,7 @@ class Session:
         self._is_woken_quickly = False
         self.db.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # or some statements are planned anew for each value
         self.rows("PRAGMA synchronous = normal")
+        self.rows("PRAGMA wal_autocheckpoint = 8000")  # pages of 1 kB; each checkpoint waits for the disk twice
         self.rows("PRAGMA temp_store = memory")
         self.rows("PRAGMA journal_size_limit = 16777216")
 

@@ -9,7 +9,6 @@ import fnmatch
 import os
 import pickle
 import re
-import tempfile
 from collections.abc import Iterable
 from typing import Any, Final
 
@@ -107,6 +106,8 @@ class Mentions:
         if not self.identifiers.isdisjoint(("home", "expanduser")):  # as in `Path.home() / "data"`
             starts.append(os.path.expanduser("~"))
         if "gettempdir" in self.identifiers:
+            import tempfile  # it is slow to import, and few tasks mention it
+
             starts.append(tempfile.gettempdir())
         if not self.identifiers.isdisjoint(("parent", "parents", "dirname", "pardir")):
             absolute = sorted(filter(os.path.isabs, self.paths))[:MOST_STARTS]
