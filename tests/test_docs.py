@@ -78,7 +78,7 @@ def test_the_readme_lists_every_page():
 
 def test_troubleshooting_is_headed_by_real_messages():
     source = re.sub(r'"\s*\n\s*f?"', "", "".join(file.read_text() for file in ROOT.glob("nbtasks/**/*.py")))
-    quoted = re.findall(r'^## "(.*)"', (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    quoted = re.findall(r'^### "(.*)"', (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     assert quoted
     assert [text for text in quoted if text not in source] == []
 
