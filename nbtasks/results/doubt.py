@@ -50,7 +50,7 @@ class Reporter:
         if run and is_first:
             logger.warning(
                 "Run %s (%r) is in doubt: its sender was lost around a database's commit. If the data was committed, "
-                "send it with `nbtasks resume %s`; if not, discard it with `nbtasks revoke %s`.",
+                "send it with `nbtasks resume %s`; if not, discard it with `nbtasks control revoke %s`.",
                 run.id,
                 run.name,
                 run.id,
