@@ -82,6 +82,7 @@ def local_refusal(task: str, wanted: Mapping[str, float], declared: DeclaredCapa
     present = needs.describe({name: has.get(name, 0) for name in lacking}, is_capacity=True)
     hint = "".join(suggestion(name, has) for name in lacking if name not in has)
     fix = f"declare more: app.conf.worker_capacity = {needs.as_typed({**declared.amounts, **lacking})}"
+    fix += " or, in a shell, NBTASKS_WORKER_CAPACITY"
     if GPU in lacking and declared.visible_gpus is not None:
         fix += f", within {needs.VISIBLE_GPUS}, which is {declared.visible_gpus!r}"
     return ConfigurationError(

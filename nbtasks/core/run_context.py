@@ -22,6 +22,7 @@ class RunContext:
     environment: str | None = None  # names the sender's environment among those that its local workers have
     resumed: float | None = None  # when, so that executors see a resumed run as a new one
     detached: bool = False  # its local workers go on with it after their owner has ended
+    awaited: Sequence[str] = ()  # the runs whose values it waits for, which are detached with it
     reserved: Sequence[str] = ()  # the queues of its steps that run elsewhere
     diversion: Sequence[Any] = ()  # the fields of the `Diversion` that it was sent with
     named: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # `Call` fields of tasks that it may send by name

@@ -24,7 +24,7 @@ from nbtasks.remote.protocol import AccessError, OutageError, RemoteSystem, Syst
 from nbtasks.remote.step import RemoteStep
 from nbtasks.remote.submissions import StepKey
 from nbtasks.results.connection import Connection
-from nbtasks.store.records import RESERVED, Claim, ClaimRequest, lane
+from nbtasks.store.records import BACKLOG_LETTER, RESERVED, Claim, ClaimRequest, lane
 
 BATCH_SIZE: Final = 100
 # All in seconds.
@@ -237,6 +237,8 @@ class Dispatcher:
     def _read_mail(self) -> None:
         self._heartbeat()
         for text in self._store.collect(self._name, self.connection.settings.worker_lease / 5):
+            if text == BACKLOG_LETTER:  # every worker gets it, and it is about steps that wait for a supervisor
+                continue
             message = json.loads(text)
             if message.get("command") == "terminate":
                 self._post(self._terminate, message["run"], message["steps"])

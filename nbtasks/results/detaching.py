@@ -30,10 +30,19 @@ def check_detachable(context: RunContext) -> None:
 
 def detach(connection: Connection, run: str) -> None:
     store, info = connection.store, connection.reader(run).info()
-    check_detachable(read_context(info.context))
+    context = read_context(info.context)
+    check_detachable(context)
     mark(store, info)
+    detach_awaited(connection, context)
     if info.owner and info.owner == connection.pool.owner:
         connection.pool.outlive_owner(run, store)
+
+
+def detach_awaited(connection: Connection, context: RunContext) -> None:
+    """The runs that a detached one waits for would otherwise stop with their sender, and fail it."""
+    for run in filter(None, map(connection.store.run, context.awaited)):
+        if run.open and run.owner and not read_context(run.context).detached:
+            detach(connection, run.id)
 
 
 def mark(store: Store, run: Run) -> None:

@@ -117,6 +117,16 @@ class AsyncResult(current.Shown, Generic[R]):
 
     status = state
 
+    @property
+    def unsent(self) -> str | None:
+        """Why a send on commit has not been made: it waits for the commit, or was rolled back. Otherwise None.
+
+        Example:
+            >>> add.delay(1, 2).unsent is None
+            True
+        """
+        return self._reference.unsent
+
     def ready(self) -> bool:
         """Whether it has ended, in any way.
 

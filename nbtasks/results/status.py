@@ -7,6 +7,7 @@ from nbtasks.codec.notes import Progress
 from nbtasks.codec.values import RESULT
 from nbtasks.core import plan
 from nbtasks.core.plan import SUCCESS
+from nbtasks.exceptions import CanvasError
 from nbtasks.results.nodes import join_of
 from nbtasks.results.reader import Reader
 from nbtasks.results.reference import StepReference
@@ -64,6 +65,16 @@ def result_of(reference: StepReference) -> Any:
     if progress.meta:
         return reader.codec.load(RESULT, progress.meta)
     return {"current": progress.current, "total": progress.total}
+
+
+def refuse_if_ignored(reference: StepReference) -> None:
+    """For a handle that is to be a step's input, which would get None."""
+    record = reference.known_record()
+    if record and record.flags & plan.TRANSIENT:
+        raise CanvasError(
+            f"{reference.reader.describe(record)} was sent with ignore_result, so its handle has no value to pass on. "
+            "Send it with ignore_result=False, or pass a node, as in task.lazy(...)."
+        )
 
 
 def traceback_of(reference: StepReference) -> str | None:

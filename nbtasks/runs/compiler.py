@@ -108,6 +108,7 @@ class Compiler:
         self.members: dict[int, list[int]] = {}
         self.arguments: dict[int, tuple[tuple[Any, ...], Mapping[str, Any]]] = {}
         self.has_needs = False
+        self.awaited_runs: set[str] = set()  # those of the handles among its inputs
         self._is_published = any(signals.PUBLISH_RECEIVERS)  # their receivers are given `arguments`
         self._templates: dict[Any, tuple[Template, Any]] = {}
         self._code: dict[int, dict[str, Any]] = {}

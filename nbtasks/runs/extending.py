@@ -76,7 +76,7 @@ class ExtensibleRun:
         reserved = {step.queue for step in plan.steps if is_reserved(step.queue)}
         if not reserved.issubset(self._context.reserved):
             return None
-        wanted = needs_of(plan)
+        wanted = needs_of(plan.steps)
         if wanted:
             pool.admit_needs(wanted)
         add_named_tasks(plan, mentioned_tasks(app.tasks, packer))

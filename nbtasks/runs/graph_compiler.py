@@ -15,6 +15,7 @@ from nbtasks.core.calls import RESULT_OF, SAME_VALUE, amend_call, read_call
 from nbtasks.core.plan import GREW, JOIN, NO_CAUSE, NO_STEP, TRANSIENT
 from nbtasks.exceptions import CanvasError
 from nbtasks.results import AsyncResult, reference_of
+from nbtasks.results.status import refuse_if_ignored
 from nbtasks.runs.compiler import Around, Compiler, Entry, Template, check_size, most_steps
 from nbtasks.runs.graph_starts import Part, Start, StartFinder, Use, within
 from nbtasks.runs.graph_survey import GraphSurvey
@@ -97,11 +98,17 @@ class GraphCompiler(Compiler):
             step.call = amend_call(step.call, keys=(*keys, key))
 
     def _step_for(self, handle: AsyncResult[Any]) -> Signature[Any]:
-        """Workers can wait only for a step in their own store. Any other has to have its value by now."""
-        if self.packer and not self._is_in_the_store(handle):
+        """A value that exists is copied, since its run may expire first. Workers can wait only in their own store."""
+        if not self.packer:
+            return Signature(RESULT_OF, (handle.id,))
+        reference = reference_of(handle)
+        refuse_if_ignored(reference)
+        if handle.successful() or not self._is_in_the_store(handle):
             if not handle.ready():
                 raise CanvasError(f"{handle!r} is in another store, and has not ended. Pass its get() instead.")
             return Signature(SAME_VALUE, (handle.get(disable_sync_subtasks=False),))
+        if reference.has_place():
+            self.awaited_runs.add(reference.place.run)
         return Signature(RESULT_OF, (handle.id,))
 
     def _is_in_the_store(self, handle: AsyncResult[Any]) -> bool:

@@ -22,6 +22,7 @@ from nbtasks.runs import notebooks
 from nbtasks.runs.changed_files import changed_files
 from nbtasks.runs.fixes import Fixes
 from nbtasks.runs.resumed_snapshots import ResumedSnapshots
+from nbtasks.runs.sender import needs_of
 from nbtasks.runs.staleness import CurrentCode, Difference
 from nbtasks.runs.stored_inputs import StoredInputs
 from nbtasks.store.records import GROWN, HELD, Change, Record, Run, is_reserved
@@ -77,6 +78,9 @@ def _send_in_doubt(connection: Connection, run: Run, before: RunContext) -> None
     if not connection.is_interrupted(run):
         raise ResumeError(f"Run {run.id} waits for a commit, and its sender is alive to send it. It needs no resume.")
     _check_folder(connection, run.id, before)
+    wanted = needs_of(connection.store.shapes(run.id, 0, run.size).values())
+    if wanted:
+        connection.pool.admit_needs(wanted)
     context = dataclasses.replace(before, environment=connection.pool.environment_token(before.folder))
     connection.store.release(run.id, connection.pool.owner_for(run.id), context.dumps())
     connection.pool.start(run.id)

@@ -11,7 +11,7 @@ from nbtasks.core.calls import read_call
 from nbtasks.core.ids import new_id, step_id
 from nbtasks.core.plan import JOIN, Plan, Step
 from nbtasks.core.reprs import short_name
-from nbtasks.core.run_context import RunContext
+from nbtasks.core.run_context import RunContext, read_context
 from nbtasks.core.settings import BY_STORE
 from nbtasks.results import AsyncResult, detaching, handle_for
 from nbtasks.results.connection import Connection
@@ -19,7 +19,7 @@ from nbtasks.results.reference import Place
 from nbtasks.runs import notebooks, publishing, scopes
 from nbtasks.runs.compiler import Compiler, most_steps
 from nbtasks.runs.snapshots import add_snapshot
-from nbtasks.store.records import CHILD, NewRun, is_reserved
+from nbtasks.store.records import CHILD, NewRun, Shape, is_reserved
 from nbtasks.tasks.mentions import mentioned_tasks
 from nbtasks.tasks.protocols import TaskApp
 from nbtasks.tasks.request import running_request
@@ -85,7 +85,7 @@ class Sender:
         if not pool.is_eager:
             add_snapshot(plan, packer)
         if compiler.has_needs:
-            pool.admit_needs(needs_of(plan))
+            pool.admit_needs(needs_of(plan.steps))
         context = RunContext(
             root=root,
             parent=parent,
@@ -96,6 +96,7 @@ class Sender:
             folder=pool.working_folder(),
             environment=pool.environment_token(),  # this starts the local workers
             reserved=sorted({step.queue for step in plan.steps if is_reserved(step.queue)}),
+            awaited=sorted(compiler.awaited_runs),
             diversion=diversion or (),
             named=named,
             detached=canvas.options.get("detach") or _is_sent_by_a_detached_step(),
@@ -115,6 +116,8 @@ class Sender:
         return expires, expires
 
     def submit(self, prepared: PreparedRun) -> None:
+        if prepared.is_detached:
+            detaching.detach_awaited(self.connection, read_context(prepared.run.context))
         self.connection.store.submit(prepared.run, prepared.plan)
         if prepared.publications:
             publishing.after(prepared.publications)
@@ -137,9 +140,9 @@ def mention_overrides(app: TaskApp, steps: Iterable[Step]) -> None:
         overrides.say_if_passed_over(app.tasks.resolve(name))
 
 
-def needs_of(plan: Plan) -> dict[str, str]:
+def needs_of(steps: Iterable[Step | Shape]) -> dict[str, str]:
     """As `WorkerPool.admit_needs` takes them. The call of an `each` has those of the members that it will make."""
-    tasks = {step.call: step.task for step in plan.steps if step.task and not is_reserved(step.queue)}
+    tasks = {step.call: step.task for step in steps if step.task and not is_reserved(step.queue)}
     wanted = {needs.to_text(read_call(call).needs): task for call, task in tasks.items()}
     return {text: task for text, task in wanted.items() if text}
 

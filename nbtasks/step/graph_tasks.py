@@ -10,6 +10,8 @@ from nbtasks.canvas.signatures import listed
 from nbtasks.core.calls import RESULT_OF, SAME_VALUE
 from nbtasks.core.plan import TRANSIENT
 from nbtasks.exceptions import CanvasError, Replace
+from nbtasks.results import reference_of
+from nbtasks.results.status import refuse_if_ignored
 from nbtasks.tasks.request import Request, running_request
 from nbtasks.tasks.task import Task
 
@@ -79,6 +81,7 @@ class ResultOf(Task[..., Any]):
         request = _request()
         assert request.attempt
         handle = request.app.AsyncResult(id)
+        refuse_if_ignored(reference_of(handle))  # it may not have been sent when this step was
         if handle.state in ("INTERRUPTED", "UNKNOWN") or handle.ready() or request.attempt.connection.pool.is_eager:
             return handle.get(disable_sync_subtasks=False)
         raise self.retry(countdown=min(FIRST_WAIT * WAIT_GROWTH ** min(request.retries, 100), LONGEST_WAIT))

@@ -87,7 +87,14 @@ def _stage(attempt: Attempt, canvas: Canvas[Any], target: int, head_id: str | No
 def requeue(attempt: Attempt) -> Resend:
     """After a `Reject`."""
     claim = attempt.claim
-    return Resend(amend_call(claim.call, requeues=attempt.call.requeues + 1), claim.args, claim.queue, claim.priority)
+    call = amend_call(claim.call, requeues=attempt.call.requeues + 1)
+    return Resend(call, claim.args, _stored_queue(attempt, claim.queue), claim.priority)
+
+
+def _stored_queue(attempt: Attempt, queue: str) -> str:
+    """Where a step that is routed to this queue has to wait. On Dask, a claim has the queue that its user named."""
+    diversion = attempt.connection.pool.diversion()
+    return diversion.to if diversion and diversion.takes(queue) else queue
 
 
 def resend(task: Task[Any, Any], attempt: Attempt, retry: Retry) -> Resend | None:
@@ -105,9 +112,9 @@ def resend(task: Task[Any, Any], attempt: Attempt, retry: Retry) -> Resend | Non
     if destination := {name: changes[name] for name in DESTINATION if name in changes}:
         route = task.app.router.resolve(task.name, task, destination, request.args, request.kwargs)
         queue, fields["exchange"], fields["routing_key"] = route[:3]
-    diversion = attempt.connection.pool.diversion()
-    if diversion and diversion.takes(queue):
-        queue, fields["routed_to"] = diversion.to, queue
+    stored_queue = _stored_queue(attempt, queue)
+    if stored_queue != queue:
+        queue, fields["routed_to"] = stored_queue, queue
     step = Step(claim.task, write_call(json.loads(claim.call) | fields), b"", queue, priority, claim.source, 0, [])
     step.flags, step.delay = claim.flags, retry.when
     publications = [_publish_retry(step, request, changes, packer.codec)] if is_published else []
@@ -161,8 +168,6 @@ def wait_for_needs(task: Task[Any, Any], attempt: Attempt, outcome: Outcome) -> 
         "sent_needs": {**(task.needs or {}), **(call.sent_needs or {})},
     }
     outcome.state, outcome.flags = QUEUED, HAS_NEEDS
-    queue, diversion = claim.queue, attempt.connection.pool.diversion()
-    if diversion and diversion.takes(queue):
-        queue = diversion.to
+    queue = _stored_queue(attempt, claim.queue)
     outcome.resend = Resend(write_call(fields), claim.args, queue, claim.priority, needs.to_text(wanted))
     return True

@@ -10,6 +10,7 @@ from typing import Any, Final, Protocol
 from nbtasks import signals
 from nbtasks.canvas.signatures import call_over
 from nbtasks.codec import classes, shared
+from nbtasks.codec.notes import Progress
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.core import current
 from nbtasks.core.calls import read_call
@@ -337,6 +338,7 @@ def _ignore(task: Task[Any, Any], attempt: Attempt, outcome: Outcome) -> None:
     if own and own.state == "SUCCESS" and attempt.connection.reader(attempt.claim.run).info().total == 1:
         outcome.state, outcome.value = SUCCESS, own.meta
         return
+    attempt.progress = own or Progress()  # a handle shows the last, which must not be an earlier attempt's
     outcome.state, outcome.flags = REVOKED, outcome.flags | IGNORED
     outcome.value = plain_error(Ignore(f"{task.name} raised Ignore, so it has no result."))
 

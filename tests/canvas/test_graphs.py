@@ -115,6 +115,18 @@ def test_a_handle_stands_for_its_value_and_holds_no_executor_meanwhile(gate):
     assert run.get() == 9
 
 
+def test_a_handles_value_is_kept_for_a_graph_when_its_own_run_is_gone(app):
+    done = ended(add.delay(40, 1))
+    run = identity.lazy(done).apply_async(countdown=0.3)
+    done.forget()
+    assert run.get(60) == 41
+
+
+def test_a_handle_that_keeps_no_value_is_refused_as_an_input(app):
+    with pytest.raises(CanvasError, match="ignore_result"):
+        identity.lazy(add.apply_async((1, 2), ignore_result=True)).delay()
+
+
 def test_handles_cross_between_eager_runs_and_workers():
     assert ~add.lazy(add.apply((1, 1)), 1) == 3
     assert add.lazy(add.delay(1, 1), 1).apply().get() == 3

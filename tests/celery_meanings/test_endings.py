@@ -158,6 +158,17 @@ def test_ignore_keeps_the_state_that_the_task_has_set(define):
     assert ended((report.s("SUCCESS") | identity.s()).delay()).state == "IGNORED"
 
 
+def test_ignore_does_not_keep_an_earlier_attempts_state(define):
+    @define
+    def upload(self):
+        if not self.request.retries:
+            self.update_state(state="UPLOADING", meta={"old": 1})
+            raise self.retry(countdown=0)
+        raise Ignore()
+
+    assert ended(upload.delay()).state == "IGNORED"
+
+
 def test_a_resume_runs_an_ignored_step_again(app, tmp_path):
     @app.task
     def wait_for_data():

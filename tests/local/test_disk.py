@@ -16,6 +16,7 @@ from nbtasks.store.sqlite import SQLiteStore, cleaning
 from tests.faults.test_format_1 import make_sqlite
 from tests.store.driving import DAY, Clock, Driver, step
 from tests.store.inspecting import alter
+from tests.support.tasks import add
 
 WEEK = 7 * DAY
 NO_STORE = Address("app", None, None, "nbtasks", None)
@@ -76,6 +77,14 @@ def test_clean_deletes_old_runs_and_never_a_kept_named_or_unfinished_one(home):
     assert {file.name for file in home.path("mixed").glob("blobs/*")} == spared
     home.clean(older=0)
     assert home.runs("mixed") == spared - {"recent"}
+
+
+def test_clean_spares_what_an_app_has_named_or_kept(make_app, home):
+    app = make_app(home=home.folder)
+    named, kept, plain = add.apply_async((1, 2), name="night"), add.delay(2, 3).keep(), add.delay(3, 4)
+    assert [run.get(60) for run in (named, kept, plain)] == [3, 5, 7]
+    assert home.clean(older=0).runs == 1
+    assert (app.runs()["night"].get(), kept.get(), app.AsyncResult(plain.id).state) == (3, 5, "UNKNOWN")
 
 
 @pytest.mark.parametrize("kind", ["kept", "named", "queued", "interrupted", "recent"])

@@ -49,14 +49,22 @@ def family(pid):
     return [child.pid for child in psutil.Process(pid).children(recursive=True)]
 
 
+def started_under(mark):
+    """Processes with this variable, whenever they were started and whoever their parent is now."""
+    return [each.pid for each in psutil.process_iter(["environ"]) if mark in (each.info["environ"] or ())]
+
+
 def all_end(pids):
     eventually(lambda: not any(map(is_running, pids)), 30)
 
 
 def test_a_detached_run_outlives_a_killed_kernel_while_its_others_are_interrupted(open_notebook, gate, log, tmp_path):
     kernel, others = open_notebook(), Gate(tmp_path / "others")
+    mark = f"MARK_{os.urandom(6).hex()}"
+    kernel.run(f"import os; os.environ[{mark!r}] = '1'")
     kernel.run(TASKS + f"flow({gate.path!r}, {log.path!r}).apply_async(detach=True, name='night');")
     gate.arrived()
+    assert started_under(mark)
     kernel.run(f"held.each([{others.path!r}] * 3).apply_async(name='attached');")
     [busy_with_another] = others.arrived()
     workers = family(kernel.pid)
@@ -76,8 +84,20 @@ def test_a_detached_run_outlives_a_killed_kernel_while_its_others_are_interrupte
     gate.open()
     assert later.value("night.get()") == repr("the sender's")
     all_end(workers)
+    eventually(lambda: not started_under(mark))
     assert (sorted(log.lines()), len(gate.arrivals())) == (NOTED, 1)
     assert later.value("[len(app._engine.connection.store.workers()), len(app.runs(state='done'))]") == "[1, 3]"
+
+
+def test_a_detached_run_takes_along_the_run_that_it_waits_for(open_notebook, gate):
+    kernel = open_notebook()
+    kernel.run(TASKS + f"flaky.lazy(held.delay({gate.path!r})).apply_async(detach=True, name='night');")
+    gate.arrived()
+    os.killpg(kernel.pid, signal.SIGKILL)
+    later = open_notebook()
+    assert later.value("len(app.runs(state='running'))") == "2"
+    gate.open()
+    assert later.value("app.runs()['night'].get()") == repr("the sender's")
 
 
 def test_the_views_button_detaches_a_run_and_a_restarted_kernel_cancels_it(open_notebook, gate):

@@ -15,7 +15,7 @@ import psycopg
 import pytest
 
 from nbtasks import group
-from nbtasks.exceptions import NotSentError, ResumeError, RunInterruptedError
+from nbtasks.exceptions import ConfigurationError, NotSentError, ResumeError, RunInterruptedError
 from nbtasks.store.records import HELD
 from nbtasks.transactions.dbapi import transaction
 from nbtasks.transactions.sends import SendAfterCommitError
@@ -265,6 +265,18 @@ def test_an_interrupt_during_the_commit_leaves_the_send_in_doubt(app):
     assert handle.state == "IN_DOUBT"
     handle.forget()
     assert handle.state == "UNKNOWN"
+
+
+def test_a_send_in_doubt_stays_so_where_its_needs_cannot_be_met(make_app):
+    app = make_app(worker_capacity={"db": 1})
+    with pytest.raises(KeyboardInterrupt), committing_with(lambda: signal.raise_signal(signal.SIGINT)):
+        handle = add.apply_on_commit((1, 1), needs={"db": 1})
+    app.conf.worker_capacity = None
+    with pytest.raises(ConfigurationError, match="NBTASKS_WORKER_CAPACITY"):
+        handle.resume()
+    assert handle.state == "IN_DOUBT"
+    app.conf.worker_capacity = {"db": 1}
+    assert handle.resume().get(60) == 2
 
 
 def test_a_store_that_is_down_only_before_the_commit_costs_nothing(make_app):

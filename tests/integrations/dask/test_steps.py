@@ -15,6 +15,8 @@ from nbtasks import group, signals
 from nbtasks.codec import quick_digests
 from nbtasks.exceptions import (
     ConfigurationError,
+    Ignore,
+    Reject,
     SoftTimeLimitExceeded,
     TaskRevokedError,
     TimeLimitExceeded,
@@ -134,6 +136,22 @@ def test_a_retry_waits_and_may_change_its_arguments(app):
         return word, where(), self.request.delivery_info["queue"]
 
     assert flaky.apply_async(["first"], queue="big").get(60) == ("second", "on the cluster", "big")
+
+
+def test_a_rejected_step_stays_on_the_cluster_and_an_ignored_one_says_so(app):
+    @app.task(bind=True)
+    def reject_once(self):
+        if not self.request.delivery_info["redelivered"]:
+            raise Reject(requeue=True)
+        return where()
+
+    @app.task
+    def ignore():
+        time.sleep(2 * QUICK)  # so that the sender hears of its start
+        raise Ignore()
+
+    assert reject_once.delay().get(60) == "on the cluster"
+    assert ended(ignore.delay()).state == "IGNORED"
 
 
 def test_time_limits_hold_even_inside_c_code_and_spare_the_dask_worker(app, cluster):
@@ -314,7 +332,7 @@ def test_another_python_version_is_named(app, monkeypatch):
         app.task(where).delay().get(60)
 
 
-def test_only_the_named_queues_go_to_the_cluster_wherever_their_steps_come_from(make_app, cluster, tmp_path):
+def test_only_the_named_queues_go_to_the_cluster_wherever_their_steps_come_from(make_app, cluster, tmp_path, caplog):
     app = make_app(worker_concurrency=1)
     here, there = app.task(where, name="here"), app.task(where, name="there", queue="big")
 
@@ -342,10 +360,12 @@ def test_only_the_named_queues_go_to_the_cluster_wherever_their_steps_come_from(
             ids = group(send.s(task.s()).set(queue=start) for task in (here, there)).delay().get(60)
             assert [app.AsyncResult(id).get(60) for id in ids] == ["here", "on the cluster"]
         assert there.apply().get() == "here"
+        assert here.apply_async(needs={"cpu": 1}).get(60) == "here"
 
         gate = Gate(tmp_path / "gate")
         run = app.task(gate.wait, name="waits", queue="big").delay()
         gate.arrived()
+        assert [record.message for record in caplog.records if record.exc_info] == []
         with DaskWorkers(app, cluster.client) as again:  # as when the cell is edited and run again
             assert here.delay().get(60) == "on the cluster"
             gate.open()
