@@ -166,10 +166,10 @@ class _Folder:
         if depth > self.detail.deep:
             return self.pile(copies)
         members = [member for fork in copies for member in fork.members]
-        sizes = {len(fork.members) for fork in copies}
+        sizes = {fork.size for fork in copies}
         label = "group" if len(copies) == 1 else f"{len(copies):,} groups"
         if len(sizes) == 1:
-            label += f" of {len(first.members):,}"
+            label += f" of {first.size:,}"
         inside = self._side_by_side(members, depth + 1, len(copies) == 1) or [self._add(Box((), "no members"))]
         return self._with_branches(Frame(label, inside), [fork.join for fork in copies], depth)
 

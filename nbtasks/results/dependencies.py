@@ -94,5 +94,6 @@ class Dependencies:
             found.add(number)
             pending += self._needs[number]
             pending += self._members.get(number, ())
+            pending += self._outline.spliced.get(number, ())
             pending += [head for role, head in self._callbacks.get(number, ()) if role in roles]
         return found

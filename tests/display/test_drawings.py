@@ -104,6 +104,17 @@ def test_a_canvas_that_is_too_large_to_compile_at_once_still_has_its_counts():
     assert f"add ×{2**18:,}" in text_of(doubled | xsum.s())
 
 
+def test_the_callback_of_a_group_inside_a_group_is_drawn_on_that_group(app):
+    inner, empty = group(add.s(1, 1), add.s(2, 2)), group()
+    inner.link(xsum.s())
+    empty.link(identity.s())
+    flow = group(mul.s(2, 3), inner, empty)
+    assert_each_step_is_in_one_box(flow)
+    for drawn in (flow, flow.apply()):
+        for part in ("group of 3", "group of 2", "xsum", "identity"):
+            assert part in text_of(drawn)
+
+
 @canvases.quick(40)
 @given(canvases.specs())
 def test_a_random_canvas_is_drawn_whole(spec):
