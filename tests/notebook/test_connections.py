@@ -77,7 +77,7 @@ def test_the_number_of_workers_can_be_set_again_after_remote_control_changed_it(
     size = "[stats['pool']['max-concurrency'] for stats in app.control.inspect().stats().values()]"
     kernel.run("pid.delay().get(60)")
     assert "pool size is 2" in kernel.value("app.control.pool_grow(1)[0]")
-    assert kernel.run("%nbtasks workers").stdout == "2 local executors.\n"
+    assert kernel.run("%nbtasks workers").stdout.startswith("2 local executors.\nTheir capacity is cpu=")
     kernel.run("%nbtasks workers 1")
     eventually(lambda: kernel.value(size) == "[1]")
     kernel.run("app.conf.worker_concurrency = 2")  # with no send after it

@@ -21,15 +21,14 @@ CAPACITY = {"gpu": 2, "cpu": 4, "db": 1}
 
 @pytest.fixture(scope="module")
 def gpu_app(private_home):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
-        app = App("needs", worker_concurrency=3, worker_capacity=CAPACITY, set_as_current=False)
-        yield app
-        app.close()
+    app = App("needs", worker_concurrency=3, worker_capacity=CAPACITY, set_as_current=False)
+    yield app
+    app.close()
 
 
 @pytest.fixture
-def app(gpu_app):
+def app(gpu_app, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
     gpu_app.set_current()
     yield gpu_app
     gpu_app.conf.update(worker_capacity=CAPACITY, worker_concurrency=3, task_always_eager=False)
