@@ -69,7 +69,7 @@ class Composite(Signature[Any]):
         return names_without(self, "over", "target", "type")
 
     def __repr__(self) -> str:
-        return _describe(self, SHOWN_DEPTH)
+        return _describe(self, SHOWN_DEPTH, {})
 
 
 def _given(tasks: Sequence[Any]) -> Any:
@@ -297,17 +297,21 @@ def check_complete(canvas: Canvas[Any]) -> None:
         raise CanvasError("This chain is empty, so it has no value. Give it at least one signature.")
 
 
-def _describe(canvas: Canvas[Any], depth: int) -> str:
+def _describe(canvas: Canvas[Any], depth: int, reprs: Mapping[str, Any]) -> str:
+    """`reprs` are the `argsrepr` and `kwargsrepr` of the canvases around it, which hide its arguments too."""
+    reprs = {**reprs, **{name: canvas.options[name] for name in ("argsrepr", "kwargsrepr") if name in canvas.options}}
     if is_call(canvas):
-        return repr(canvas)
+        call = canvas._copy()
+        call.options = reprs
+        return repr(call)
     if not depth:
         return "…"
     parts = cast(Composite, canvas)._parts()
     if len(parts) > SHOWN:
-        first, second, last = (_describe(part, depth - 1) for part in (parts[0], parts[1], parts[-1]))
+        first, second, last = (_describe(part, depth - 1, reprs) for part in (parts[0], parts[1], parts[-1]))
         shown = [first, second, f"… {len(parts) - 3:,} more", last]
     else:
-        shown = [_describe(part, depth - 1) for part in parts]
+        shown = [_describe(part, depth - 1, reprs) for part in parts]
     if isinstance(canvas, group):
         return f"group({', '.join(shown)})"
     return " | ".join(shown) or "chain()"

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pydantic
 import pytest
 
-from nbtasks import Task, current_task, group
+from nbtasks import Task, current_task, group, record
 from nbtasks.display.step_arguments import ArgumentNames
 from nbtasks.exceptions import CanvasError, ConfigurationError, EncodeError, TimeLimitExceeded, WorkerLostError
 from tests.support import ended, eventually, in_cell
@@ -148,14 +148,14 @@ def test_argsrepr_and_kwargsrepr_hide_the_arguments_wherever_a_call_is_shown(eit
     password, pin = "-".join(["open", "sesame"]), str(4321 * 2) + "x"
     call = login.s("ada", password, pin=pin).set(**options)
     run = ended(group(call, call.clone()).delay())
-    reader, record = run[0]._reference.reader, run[0]._reference.record
+    reader, step = run[0]._reference.reader, run[0]._reference.record
     error = run[0].result
     with pytest.raises(CanvasError) as misfit:
         login.apply_async((1, 2, password), {"pin": pin}, **options)
     shown = [
-        *(repr(call), call._repr_html_(), run._repr_html_(), run.to_graphviz().source, reader.describe(record)),
+        *(repr(call), call._repr_html_(), run._repr_html_(), run.to_graphviz().source, reader.describe(step)),
         *(run.to_dataframe().to_csv(), run.table().to_csv(), str(error.__notes__), str(misfit.value)),
-        str(ArgumentNames(either.tasks).in_full(record, reader)),
+        str(ArgumentNames(reader, either.tasks).in_full(step, reader)),
     ]
     assert [text for text in shown if "***" not in text or password in text or pin in text] == []
     assert error.args == (16,)
@@ -163,6 +163,34 @@ def test_argsrepr_and_kwargsrepr_hide_the_arguments_wherever_a_call_is_shown(eit
     while frame:
         assert password not in str(frame.tb_frame.f_locals)
         frame = frame.tb_next
+
+
+def test_argsrepr_hides_the_arguments_of_a_graphs_nodes_and_of_a_sweeps_members(either):
+    @either.task
+    def login(password, user=None, pin=None):
+        record(tries=1)
+        return [1, 2]
+
+    @either.task
+    def check(item, pin=None):
+        raise PermissionError
+
+    hidden, secret = {"argsrepr": "***", "kwargsrepr": "***"}, "-".join(["open", "sesame"])
+    first = login.lazy(secret, pin=secret).set(**hidden)
+    flows = [
+        check.lazy(first),
+        check.each(first, pin=secret).set(**hidden),
+        group(login.lazy(first, user=user) for user in "ab"),
+        login.grid(password=[secret], user=["a", "b"]).set(**hidden),
+    ]
+    for flow in flows:
+        run = ended(flow.delay())
+        shown = [repr(flow), flow._repr_html_(), repr(run), run._repr_html_(), run.to_dataframe().to_csv()]
+        shown += getattr(run.result, "__notes__", [])
+        if flow is not flows[0]:
+            shown += [run.table().to_csv(), run.metrics().to_csv()]
+        assert "***" in "".join(shown)
+        assert [text for text in shown if secret in text] == []
 
 
 def test_a_worker_logs_a_failure_among_throws_as_expected(make_fleet):
