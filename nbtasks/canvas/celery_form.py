@@ -132,7 +132,7 @@ def to_dict(canvas: Canvas[Any]) -> dict[str, Any]:
         kind = "chord"
         is_plain = isinstance(canvas.header, group) and canvas.header._is_plain
         header = [to_dict(member) for member in canvas.header._parts()] if is_plain else to_dict(canvas.header)
-        kwargs = {"kwargs": kwargs, "header": header, "body": canvas.body and to_dict(canvas.body)}
+        kwargs = {"kwargs": kwargs, "header": header, "body": None if canvas.body is None else to_dict(canvas.body)}
         if canvas.allow_failures:
             options["allow_failures"] = True
     else:

@@ -83,6 +83,12 @@ class Node(Signature[R]):
             "task(operator.getitem).lazy(node, 0), or call a task for each item with each(node)."
         )
 
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            f"{self!r} has no value yet, so it is neither true nor false. Decide inside a task that takes it as an "
+            "argument, or get the value first with delay().get(). To ask whether there is a node, use `is not None`."
+        )
+
     def _compared(self) -> tuple[Any, ...]:
         return (self._node_key(),)
 

@@ -48,16 +48,16 @@ class Interaction:
         self.canvas = canvas
         self.result: AsyncResult[Any] | None = None
         first = next((part for part in canvas._walk() if is_call(part)), None)
-        task = first and cast(App, canvas.app).tasks.resolve(first.target)
+        task = None if first is None else cast(App, canvas.app).tasks.resolve(first.target)
         signature = parameters_of(task) if task else None
         parameters = signature.parameters if signature else {}
-        if not controls and first and task and not (first.over or first.immutable or canvas.immutable):
+        if not controls and first is not None and task and not (first.over or first.immutable or canvas.immutable):
             controls = guess_controls(task, first, parameters)
         self.controls = {name: control_for(name, given, parameters.get(name)) for name, given in controls.items()}
         # As in `delay`, these go in front of the signature's own arguments.
         positional = (name for name, parameter in parameters.items() if parameter.kind < parameter.VAR_POSITIONAL)
         self._in_front = list(itertools.takewhile(self.controls.__contains__, positional))
-        if first and task:
+        if first is not None and task:
             whole = canvas._called_with(*self._arguments(), {})
             call = whole if first is canvas else first._called_with(whole.args, whole.kwargs, {})
             if controls and (canvas.immutable or first.immutable):

@@ -7,7 +7,7 @@ import sys
 import pandas
 import pytest
 
-from nbtasks import App, chain, chord, group
+from nbtasks import App, chain, chord, group, signature
 from nbtasks.canvas.inputs import InputFinder
 from nbtasks.core import plan
 from nbtasks.core.calls import read_call
@@ -343,6 +343,23 @@ def test_a_node_is_not_unpacked_and_ignores_no_arguments_of_its_send():
         _first, _second = identity.lazy([1, 2])
     with pytest.raises(CanvasError, match="takes no more arguments"):
         add.lazy(1, y=2).delay(y=3)
+
+
+def test_a_node_is_neither_true_nor_false():
+    with pytest.raises(TypeError, match=r"add\(1, 2\) has no value yet"):
+        bool(add.lazy(1, 2))
+
+
+def test_a_node_can_stand_wherever_a_signature_can(either):
+    def node():
+        return add.lazy(1, 2)
+
+    assert chord([node()], node()).delay().get(60) == chord(node())(node()).get(60) == 3
+    assert chain(node()).delay().get(60) == signature(node()).delay().get(60) == 3
+    assert group(node()).delay().get(60) == [3]
+    assert node().interact().run().get(60) == 3
+    assert add.apply_async((2, 2), link=node(), link_error=node()).get(60) == 4
+    assert add.s(2, 2).set(link=node()).on_error(node()).clone().delay().get(60) == 4
 
 
 @dataclasses.dataclass
