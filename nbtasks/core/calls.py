@@ -76,3 +76,8 @@ def read_call(text: str) -> Call:
 @functools.lru_cache(maxsize=256)
 def amend_call(text: str, **fields: Any) -> str:
     return write_call({**json.loads(text), **fields})
+
+
+def calls_a_task(task: str, call: Call) -> bool:
+    """Joins, the step that makes the members of an `each`, and a graph's own steps do not. No signal tells of them."""
+    return not (call.each or task in ("", RESULT_OF, SAME_VALUE))

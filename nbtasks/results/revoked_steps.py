@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from nbtasks import signals
 from nbtasks.core import current
-from nbtasks.core.calls import read_call
+from nbtasks.core.calls import calls_a_task, read_call
 from nbtasks.core.plan import DELAYED, QUEUED, REVOKED
 from nbtasks.results.reader import Reader
 
@@ -24,7 +24,7 @@ def announcing(reader: Reader, numbers: Collection[int] | None) -> Iterator[None
     while reader.store.drain():
         pass
     for record in reader.steps.records(waiting):
-        if record.state == REVOKED:
+        if record.state == REVOKED and calls_a_task(record.task, read_call(record.call)):
             args: tuple[object, ...] = ()
             kwargs: dict[str, object] = {}
             with contextlib.suppress(Exception):  # they may be of a class that this process lacks

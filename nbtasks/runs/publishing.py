@@ -11,7 +11,7 @@ from typing import Any, Final, NamedTuple
 from nbtasks import signals
 from nbtasks.canvas.options import checked_options
 from nbtasks.codec.values import Codec
-from nbtasks.core.calls import RESULT_OF, SAME_VALUE, Call, read_call, write_call
+from nbtasks.core.calls import Call, calls_a_task, read_call, write_call
 from nbtasks.core.ids import step_id
 from nbtasks.core.plan import NO_STEP, TRANSIENT, Plan, Step
 from nbtasks.core.reprs import brief
@@ -52,7 +52,7 @@ def before_plan(compiler: Compiler, plan: Plan, run: str, root: str | None, pare
     publications = []
     for number, step in enumerate(plan.steps, plan.first):
         call = read_call(step.call)
-        if step.task in ("", RESULT_OF, SAME_VALUE) or call.each:  # these call no task
+        if not calls_a_task(step.task, call):
             continue
         args, given = compiler.arguments[number]
         kwargs = dict(given)

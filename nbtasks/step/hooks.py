@@ -6,11 +6,12 @@ import traceback
 from typing import Any
 
 from nbtasks import signals
+from nbtasks.core.calls import calls_a_task
 from nbtasks.core.plan import DELAYED, FAILURE, SUCCESS
 from nbtasks.exceptions import Ignore, Reject, Retry, TimeLimitExceeded
 from nbtasks.store.records import Outcome
 from nbtasks.tasks.options import HOOKS
-from nbtasks.tasks.request import Request
+from nbtasks.tasks.request import Attempt, Request
 from nbtasks.tasks.task import Task
 
 logger = logging.getLogger("nbtasks.task")
@@ -59,8 +60,12 @@ def _named(request: Request) -> dict[str, Any]:
     return {"task_id": request.id, "args": request.args, "kwargs": request.kwargs}
 
 
-def announce_start(task: Task[Any, Any], request: Request) -> None:
+def announce_start(task: Task[Any, Any], request: Request, attempt: Attempt) -> bool:
+    """Says whether any hook or receiver is to hear of the attempt."""
+    if not (has_hooks(task) or any(signals.RECEIVERS)) or not calls_a_task(task.name, attempt.call):
+        return False
     signals.task_prerun.send(task, task=task, **_named(request))
+    return True
 
 
 def before_start(task: Task[Any, Any], request: Request) -> None:

@@ -13,7 +13,7 @@ from nbtasks.codec import classes, shared
 from nbtasks.codec.notes import Progress
 from nbtasks.codec.plain_errors import plain_error
 from nbtasks.core import current
-from nbtasks.core.calls import read_call
+from nbtasks.core.calls import calls_a_task, read_call
 from nbtasks.core.plan import DELAYED, DOOMED, FAILURE, IGNORED, RAN_AGAIN, REVOKED, SUCCESS, TRANSIENT, WAITING
 from nbtasks.exceptions import (
     EncodeError,
@@ -179,6 +179,8 @@ class Runner:
         """For a step whose task is not called here."""
         attempt = request.attempt
         assert attempt
+        if not calls_a_task(attempt.claim.task, attempt.call):
+            return
         try:
             if self.setup:
                 self.setup.before_loading()
@@ -204,9 +206,7 @@ class Runner:
             cached = caching.look_up(task, request, attempt)
         if cached and cached.recall(outcome):
             return
-        observed = hooks.has_hooks(task) or any(signals.RECEIVERS)
-        if observed:
-            hooks.announce_start(task, request)
+        observed = hooks.announce_start(task, request, attempt)
         error: BaseException | None = None
         files = cached.watch if cached else Watch()
         try:

@@ -8,12 +8,32 @@ import pytest
 from nbtasks import chord, group, signals
 from nbtasks.exceptions import ConfigurationError, SoftTimeLimitExceeded, TimeLimitExceeded
 from tests.support import ended, eventually, is_running
-from tests.support.tasks import add, xsum
+from tests.support.tasks import add, identity, xsum
 
 
 def test_a_receiver_that_would_fail_at_every_signal_is_refused():
     with pytest.raises(ValueError, match=r"\*\*kwargs"):
         signals.task_success.connect(lambda sender, result: None)
+
+
+def test_signals_tell_of_the_members_of_an_each_and_not_of_the_steps_that_a_graph_adds(define, connect, log):
+    for name in ("task_prerun", "task_success", "task_postrun"):
+        connect(name, lambda sender, name=name, **details: log.add(f"{name} {sender.name}"))
+    double = define(lambda self, x: 2 * x)
+    items = identity.lazy([1, 2])
+    assert group(double.each(items), items, items).delay().get(60) == [[2, 4], [1, 2], [1, 2]]
+    for name in ("task_prerun", "task_success", "task_postrun"):
+        heard = sorted(line.split()[1] for line in log.lines() if line.startswith(name))
+        assert heard == sorted([double.name, double.name, identity.name])
+
+
+def test_a_revoked_each_that_has_no_members_yet_is_not_announced(app, connect):
+    heard = []
+    connect("task_revoked", lambda request, **details: heard.append(request.task))
+    items = identity.lazy([1]).set(countdown=600)
+    run = add.each(items, y=1).delay()
+    run.revoke()
+    assert heard == [identity.name]
 
 
 def test_headers_and_keywords_from_before_task_publish_reach_every_step(define, connect, log, app):

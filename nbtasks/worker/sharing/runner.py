@@ -11,8 +11,8 @@ from collections.abc import Coroutine
 from concurrent.futures import Executor
 from typing import Any
 
-from nbtasks import signals
 from nbtasks.core import current
+from nbtasks.core.calls import calls_a_task
 from nbtasks.core.plan import FAILURE, SUCCESS, WAITING
 from nbtasks.exceptions import Ignore, SoftTimeLimitExceeded
 from nbtasks.step import hooks
@@ -103,6 +103,8 @@ class SharedRunner(Runner):
         request, verdict = step.request, step.verdict
         if not (request and request.definition and verdict):
             return
+        if not calls_a_task(request.definition.name, step.attempt.call):
+            return
         context = contextvars.copy_context()
         context.run(current.request.set, request)
         if verdict.state == FAILURE:
@@ -151,9 +153,7 @@ class SharedRunner(Runner):
             cached = caching.look_up(task, request, attempt)
         if cached and cached.recall(outcome):
             return
-        observed = hooks.has_hooks(task) or any(signals.RECEIVERS)
-        if observed:
-            hooks.announce_start(task, request)
+        observed = hooks.announce_start(task, request, attempt)
         error: BaseException | None = None
         files = cached.watch if cached else Watch()
         try:
