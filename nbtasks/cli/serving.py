@@ -83,7 +83,8 @@ def worker(
     autoscale: int | None,
 ) -> None:
     """Run steps. SIGTERM or Ctrl-C lets running steps finish; a second one hands them back and stops now."""
-    from nbtasks.worker import fleet, idling
+    from nbtasks.worker import fleet
+    from nbtasks.worker.supervising import idling
 
     if include:  # through the environment, since each executor loads the app anew
         os.environ["NBTASKS_INCLUDE"] = ",".join([os.environ.get("NBTASKS_INCLUDE", ""), *include]).lstrip(",")

@@ -1,15 +1,13 @@
 """Workers: a supervisor, and the executor processes that it starts.
 
 The supervisor
-    supervisor    starts executors, enforces time limits and cleans up after the dead; `child` is one executor
     fleet         `nbtasks worker`; `local_main` and `local_supervisor` are an app's own workers
-    outliving     finishes detached runs after the sender has gone; `idling` ends a worker that has nothing left to do
-    housekeeping  heartbeats and expiry; `losses` takes back a dead executor's steps; `commands` obeys remote control
-    endings       hands killed and lost steps to an executor, which tells their hooks and signals
-    shared_steps  stops and buries an executor that runs several steps at once
-    granting      gives executors room for steps that have needs, by the account and the rules of `allocation`
-    backlogs      what waits in the lanes for needs
+    supervising/  all that it does
+
+Between the two
     launching     an executor's process, its `startup` message, its `scratch` files and its `lifeline`
+    endings       killed and lost steps, handed to an executor so that it tells their hooks and signals
+    backlogs      what waits in the lanes for needs
 
 An executor
     executor      claims steps, runs them and saves their outcomes; the `journal` keeps a batch safe

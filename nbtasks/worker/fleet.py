@@ -19,8 +19,8 @@ from nbtasks.engine import engine_of
 from nbtasks.exceptions import ConfigurationError, StoreError
 from nbtasks.local import processes
 from nbtasks.store.opening import check_reachable, patiently
-from nbtasks.worker.commands import obey
-from nbtasks.worker.supervisor import Supervisor
+from nbtasks.worker.supervising.commands import obey
+from nbtasks.worker.supervising.supervisor import Supervisor
 
 logger = logging.getLogger("nbtasks.worker")
 

@@ -15,8 +15,8 @@ from typing import Any, Final
 from nbtasks.exceptions import StoreError, StoreUnavailableError
 from nbtasks.local import processes
 from nbtasks.worker.launching import ExecutorProcess
-from nbtasks.worker.outliving import finish_detached_runs
-from nbtasks.worker.supervisor import Supervisor
+from nbtasks.worker.supervising.outliving import finish_detached_runs
+from nbtasks.worker.supervising.supervisor import Supervisor
 
 LONGEST_MESSAGE: Final = 2000  # it has to fit in the pipe, which the parent reads only after this process has ended
 
@@ -44,7 +44,7 @@ def _watch_parent(supervisor: Supervisor, is_alone: threading.Event) -> None:
 
 
 def _obey(supervisor: Supervisor, order: dict[str, Any]) -> None:
-    from nbtasks.worker.commands import obey
+    from nbtasks.worker.supervising.commands import obey
 
     obey(supervisor, order)
 

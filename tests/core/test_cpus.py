@@ -1,7 +1,7 @@
 import pytest
 
 from nbtasks.core.cpus import cpu_quotas
-from nbtasks.worker.child import thread_caps
+from nbtasks.worker.supervising.child import thread_caps
 
 
 def v1(group, quota):

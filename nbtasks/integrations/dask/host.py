@@ -29,7 +29,7 @@ from nbtasks.local.processes import WorkerConfig
 from nbtasks.store.opening import DEFAULT_PREFIX, Address
 from nbtasks.store.records import Claim, Lease, Relay
 from nbtasks.store.relay import Request, dumps, reply_to
-from nbtasks.worker.supervisor import Supervisor
+from nbtasks.worker.supervising.supervisor import Supervisor
 
 # All in seconds.
 WATCH_EVERY: Final = 0.5

@@ -15,7 +15,7 @@ from nbtasks.integrations.dask.cluster import Cluster
 from nbtasks.integrations.dask.messages import Start
 from nbtasks.remote.protocol import Ended, Failed, Pending, Reported, Running, Stopped, Update
 from nbtasks.store.records import ATTEMPT, Claim, Outcome
-from nbtasks.worker import losses
+from nbtasks.worker.supervising import losses
 
 MOST_REMEMBERED: Final = 10_000
 LATEST_START: Final = 0.4  # seconds after a cancellation, in which news of a quick step's start may still come

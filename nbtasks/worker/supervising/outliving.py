@@ -9,12 +9,13 @@ from typing import Final
 
 from nbtasks.core.plan import QUEUED
 from nbtasks.core.run_context import read_context
-from nbtasks.exceptions import StoreError, StoreUnavailableError, TaskRevokedError
+from nbtasks.exceptions import StoreError, StoreUnavailableError
 from nbtasks.results import detaching, owners
 from nbtasks.store.opening import patient_store
 from nbtasks.store.records import Run, is_reserved
-from nbtasks.worker import lifeline, shared_steps
-from nbtasks.worker.supervisor import STOP_PATIENCE, Supervisor
+from nbtasks.worker import lifeline
+from nbtasks.worker.supervising import stopping
+from nbtasks.worker.supervising.supervisor import STOP_PATIENCE, Supervisor
 
 LOOK_EVERY: Final = 0.25  # seconds
 LOOKING_SHARE: Final = 0.01  # of the time, at most, however many runs there are
@@ -96,15 +97,7 @@ class _OwnersRuns:
 def _kill_steps(supervisor: Supervisor, runs: Collection[str]) -> None:
     """They are handed back, as when the workers stop."""
     for child in supervisor.children:
-        if child.journal.sharing():  # a detached run's steps may be beside them
-            shared_steps.hand_back(child, supervisor.store, runs)
-            continue
-        running = child.journal.read().running
-        if running and running.run in runs:
-            with child.suspended():
-                if child.journal.read().running == running:
-                    child.verdict = child.verdict or (QUEUED, TaskRevokedError())
-                    child.kill()
+        stopping.hand_back(child, supervisor.store, runs)
 
 
 def _let_go_of_standard_error(supervisor: Supervisor) -> None:

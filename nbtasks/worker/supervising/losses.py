@@ -33,6 +33,13 @@ def in_doubt(claim: Claim, what_happened: str, runs_alone: bool) -> Outcome:
     return Outcome(claim.run, claim.number, claim.token, QUEUED, flags=RAN_AGAIN | ALONE if runs_alone else RAN_AGAIN)
 
 
+def handed_back(claim: Claim, what_happened: str, awaits_resume: bool) -> Outcome:
+    """The outcome of a step that its own worker killed, in order to stop."""
+    if claim.flags & AT_MOST_ONCE:
+        return blamed(claim, what_happened)
+    return Outcome(claim.run, claim.number, claim.token, QUEUED, flags=0 if awaits_resume else RAN_AGAIN)
+
+
 def is_often_lost(claim: Claim) -> bool:
     """A kill from outside is no reason to run a thousand steps one by one, unless it keeps coming."""
     return bool(claim.flags & RAN_AGAIN) and claim.token - claim.retries >= MOST_LOSSES

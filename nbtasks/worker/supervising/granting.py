@@ -15,10 +15,10 @@ from nbtasks.core.capacity import find_capacity, local_refusal
 from nbtasks.core.needs import CPU, GPU, Amounts
 from nbtasks.exceptions import WorkerLostError
 from nbtasks.local.processes import WorkerConfig
-from nbtasks.worker.allocation import Allocator, GpuWishes, Grant, WaitingLane
 from nbtasks.worker.asking import MoreRoom
 from nbtasks.worker.backlogs import Reading
-from nbtasks.worker.child import Child, Dedication
+from nbtasks.worker.supervising.allocation import Allocator, GpuWishes, Grant, WaitingLane
+from nbtasks.worker.supervising.child import Child, Dedication
 
 MOST_FAILED_STARTS: Final = 3
 REFUSE_AFTER: Final = 1.0  # seconds: a larger capacity may be on its way from the sender

@@ -1,4 +1,4 @@
-"""A supervisor starts executors, keeps their leases alive, enforces time limits, and cleans up after the dead."""
+"""A supervisor starts executors, listens to them, and replaces those that end."""
 
 import contextlib
 import itertools
@@ -7,36 +7,30 @@ import logging
 import math
 import os
 import queue
-import signal
 import socket
 import threading
 import time
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, Final
 
-from nbtasks.codec.plain_errors import plain_error
 from nbtasks.core.needs import DeclaredCapacity
-from nbtasks.core.plan import AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN, REVOKED
-from nbtasks.exceptions import StoreError, StoreUnavailableError, TaskRevokedError, TimeLimitExceeded, WorkerLostError
+from nbtasks.core.plan import QUEUED
+from nbtasks.exceptions import StoreError, StoreUnavailableError, TaskRevokedError, WorkerLostError
 from nbtasks.local.processes import WorkerConfig
 from nbtasks.store.opening import open_store, patiently
-from nbtasks.store.records import BACKLOG_LETTER, OUTPUT, Claim, Outcome
-from nbtasks.worker import losses, shared_steps
+from nbtasks.store.records import BACKLOG_LETTER
 from nbtasks.worker.backlogs import Reading, read_backlogs
-from nbtasks.worker.child import Child, Dedication
-from nbtasks.worker.endings import Ending, endings_among
-from nbtasks.worker.housekeeping import Housekeeper
-from nbtasks.worker.journal import Ticket
+from nbtasks.worker.endings import Ending
 from nbtasks.worker.launching import ExecutorProcess
+from nbtasks.worker.supervising import burial, losses, rescuing, stopping
+from nbtasks.worker.supervising.child import Child, Dedication
+from nbtasks.worker.supervising.housekeeping import Housekeeper
 
 if TYPE_CHECKING:
-    from nbtasks.worker.granting import Granter
+    from nbtasks.worker.supervising.granting import Granter
 
 logger = logging.getLogger("nbtasks.worker")
-RESCUE_AFTER: Final = 0.025  # a batch that is still running then has met a slow step
 STOP_PATIENCE: Final = 2.0
-SIGNAL_PATIENCE: Final = 5.0  # for a step that `revoke` has sent a signal
-KILL: Final = getattr(signal, "SIGKILL", signal.SIGTERM)
 MOST_FAILED_STARTS: Final = 3  # for each executor, before local workers fail what waits for them
 
 
@@ -87,7 +81,7 @@ class Supervisor:
     def granter(self) -> "Granter":
         """Made when it is first needed, since finding the capacity takes time."""
         if self._granter is None:
-            from nbtasks.worker.granting import Granter
+            from nbtasks.worker.supervising.granting import Granter
 
             self._granter = Granter(self.config, self.children, self._start_dedicated, self._fail_lane)
         return self._granter
@@ -137,26 +131,33 @@ class Supervisor:
         for child in self.children:
             if child.rescue_at <= now and self._inbox.empty():
                 self._rescue(child)
-            if child.limit and child.limit[0] <= now:
-                self._enforce_limit(child)
-            if child.signalled and child.signalled[1] <= now:
-                self._kill_signalled(child)
-            if child.is_shared:
-                shared_steps.enforce_deadline(child)
+            stopping.enforce_deadlines(child, now)
         for child in self._unburied[:]:
-            try:
-                self._bury(child)
-            except StoreUnavailableError:
-                continue
-            except StoreError as error:
-                self._fail(error)
-            except Exception:
-                logger.exception("The steps of executor %s will be taken back when its lease ends.", child.holder)
-            self._unburied.remove(child)
-            child.clean_up()
+            self._bury(child)
         self._staff()
         if self._endings:
             self._pass_on_endings()
+
+    def _rescue(self, child: Child) -> None:
+        try:
+            rescuing.rescue(child, self.store)
+        except StoreError as error:
+            self._fail(error)
+
+    def _bury(self, child: Child) -> None:
+        """It stays unburied while the store is away."""
+        awaits_resume = bool(self.config.owner and not self._failure)
+        try:
+            self._endings.extend(burial.bury(child, self.store, self.config.secret, awaits_resume))
+            self.store.retire(child.holder)
+        except StoreUnavailableError:
+            return
+        except StoreError as error:
+            self._fail(error)
+        except Exception:
+            logger.exception("The steps of executor %s will be taken back when its lease ends.", child.holder)
+        self._unburied.remove(child)
+        child.clean_up()
 
     def _take_endings(self) -> list[Ending]:
         return [self._endings.pop(0) for _ in range(len(self._endings))]  # the housekeeper may be adding more
@@ -165,7 +166,7 @@ class Supervisor:
         """Where no new executor is on its way to be given them, one that is there gets to them between two steps."""
         staying = self._staying()
         if staying and self._vacancies() <= 0:
-            idle = [child for child in staying if _is_idle(child)]
+            idle = [child for child in staying if child.is_idle]
             (idle or staying)[0].tell("endings", self._take_endings())
 
     def _hear(self, child: Child, what: str, *details: Any) -> None:
@@ -184,7 +185,7 @@ class Supervisor:
         elif what == "store error":
             self._fail(StoreError(*details))
         elif what == "batch":
-            child.rescue_at = time.monotonic() + RESCUE_AFTER
+            child.rescue_at = time.monotonic() + rescuing.RESCUE_AFTER
         elif what == "farewell":
             child.has_farewell = True
         elif what == "shared":
@@ -316,38 +317,14 @@ class Supervisor:
             self._give_up_at = time.monotonic() + STOP_PATIENCE
             for child in self.children:
                 child.verdict = child.verdict or (QUEUED, TaskRevokedError())
-                if not (child.has_farewell and _is_idle(child)):  # such a one is asked to stop, and has until then
+                if not (child.has_farewell and child.is_idle):  # such a one is asked to stop, and has until then
                     child.kill()
 
     def terminate(self, run: str, steps: Collection[int], signum: int | None = None) -> None:
         for child in self.children:
-            if child.journal.sharing():
-                shared_steps.terminate(child, self.store, run, steps)
-                continue
-            with child.suspended():
-                running = child.journal.read().running
-                if not (running and running.run == run and running.number in steps):
-                    continue
-                if signum is None:
-                    child.verdict = REVOKED, TaskRevokedError("The step was terminated. resume() runs it again.")
-                    child.kill()
-            if signum is not None and not child.signalled:
-                self._signal(child, running, signum)
+            stopping.terminate(child, self.store, run, steps, signum)
 
-    def _signal(self, child: Child, ticket: Ticket, signum: int) -> None:
-        """The executor ends after that step, since a signal may have left it in any state."""
-        claims = [claim for lease in self.store.leases(holder=child.holder) for claim in lease.claims]
-        with child.suspended():
-            for claim in claims:
-                if (claim.run, claim.number, claim.token) == ticket == child.journal.read().running:
-                    child.signalled = Ending(claim, b"", signum), time.monotonic() + SIGNAL_PATIENCE
-                    child.tell("stop")
-                    child.process.send_signal(signum)
-
-    def _kill_signalled(self, child: Child) -> None:
-        with child.suspended():
-            if child.signalled and _is_about(child.signalled[0], child.journal.read().running):
-                child.kill()
+    # Mail
 
     def _collect_mail(self) -> None:
         while True:
@@ -378,93 +355,3 @@ class Supervisor:
                 self.on_mail(self, order)
         except Exception as error:
             logger.warning("Set aside a control message that could not be followed: %r", error)
-
-    # Slow and dead executors
-
-    def _rescue(self, child: Child) -> None:
-        """Save the finished part of a batch, and hand back what waits behind its running step."""
-        child.rescue_at = math.inf
-        batch = child.journal.seize()
-        if batch.running and (batch.done or batch.rest):
-            try:
-                self.store.finish_and_claim(
-                    child.holder, [*batch.done, *(Outcome(*ticket, QUEUED) for ticket in batch.rest)]
-                )
-            except StoreUnavailableError:
-                child.rescue_at = time.monotonic() + 0.2
-            except StoreError as error:
-                self._fail(error)
-
-    def _enforce_limit(self, child: Child) -> None:
-        assert child.limit
-        (_, seconds, ticket), child.limit = child.limit, None
-        with child.suspended():
-            if child.journal.read().running == ticket:
-                child.verdict = FAILURE, TimeLimitExceeded(f"The step passed its time_limit of {seconds:g} s.")
-                child.kill()
-
-    def _last_words(self, claim: Claim, text: str) -> tuple[int, bytes]:
-        """The note for what a step printed just before its executor died."""
-        from nbtasks.codec.notes import pack_output
-        from nbtasks.codec.values import Codec  # a supervisor starts sooner without the pickling machinery
-
-        codec = Codec(self.store.private, self.config.secret, self.store.max_value_size, self.store.blob)
-        return OUTPUT, pack_output(text, codec.for_reply(claim.args))
-
-    def _bury_shared(self, child: Child) -> None:
-        leases = self.store.leases(holder=child.holder)
-        claims = {(claim.run, claim.number): claim for lease in leases for claim in lease.claims}
-        outcomes = shared_steps.after_death(child, list(claims.values()), bool(self.config.owner and not self._failure))
-        if outcomes and not child.verdict:
-            logger.info("Executor %s %s while it ran %d steps.", child.holder, child.how_it_ended(), len(claims))
-        if outcomes and (words := child.unread_output()):
-            first = outcomes[0]
-            first.notes = [self._last_words(claims[first.run, first.number], words), *first.notes]
-        self.store.finish_and_claim(child.holder, outcomes)
-        self._endings.extend(endings_among(list(claims.values()), outcomes))
-        self.store.retire(child.holder)
-
-    def _bury(self, child: Child) -> None:
-        if child.journal.sharing():
-            self._bury_shared(child)
-            return
-        batch = child.journal.read()
-        outcomes = {(outcome.run, outcome.number, outcome.token): outcome for outcome in batch.done}
-        stopped: list[Claim] = []
-        for claim in (claim for lease in self.store.leases(holder=child.holder) for claim in lease.claims):
-            ticket = claim.run, claim.number, claim.token
-            if ticket not in (batch.running, batch.unrecorded):
-                outcomes.setdefault(ticket, Outcome(*ticket, QUEUED))
-                continue
-            is_signalled = child.signalled and _is_about(child.signalled[0], ticket)
-            if not is_signalled:
-                stopped.append(claim)
-            if is_signalled:
-                outcome = Outcome(*ticket, REVOKED)
-            elif child.verdict and child.verdict[0] != QUEUED:
-                outcome = Outcome(*ticket, child.verdict[0], plain_error(child.verdict[1]))
-            elif child.verdict and not claim.flags & AT_MOST_ONCE:
-                awaits_resume = self.config.owner and not self._failure
-                flags = 0 if awaits_resume else RAN_AGAIN
-                outcome = Outcome(*ticket, QUEUED, flags=flags)
-            else:
-                outcome = losses.blamed(claim, child.how_it_ended())
-            if not child.verdict or child.verdict[0] == FAILURE:
-                logger.info("Executor %s %s while it ran %s.", child.holder, child.how_it_ended(), claim.task)
-            if words := child.unread_output():
-                outcome.notes = [self._last_words(claim, words), *outcome.notes]
-            outcomes[ticket] = outcome
-        self.store.finish_and_claim(child.holder, list(outcomes.values()))
-        self._endings.extend(endings_among(stopped, list(outcomes.values()), KILL))
-        if child.signalled:
-            self._endings.append(child.signalled[0])
-            child.signalled = None
-        self.store.retire(child.holder)
-
-
-def _is_idle(child: Child) -> bool:
-    return child.ready and not child.journal.sharing() and child.journal.read().running is None
-
-
-def _is_about(ending: Ending, ticket: tuple[str, int, int] | None) -> bool:
-    return (ending.claim.run, ending.claim.number, ending.claim.token) == ticket

@@ -11,8 +11,8 @@ from nbtasks.exceptions import StoreError, StoreUnavailableError
 from nbtasks.local.processes import WorkerConfig
 from nbtasks.results import doubt, owners
 from nbtasks.store.contract import Store
-from nbtasks.worker import losses
 from nbtasks.worker.endings import Ending
+from nbtasks.worker.supervising import losses
 
 logger = logging.getLogger("nbtasks.worker")
 BEATS_PER_LEASE: Final = 10

@@ -13,9 +13,11 @@ from typing import Any, Final, NamedTuple
 from nbtasks.core.cpus import usable_cores
 from nbtasks.core.needs import VISIBLE_GPUS
 from nbtasks.local import processes
+from nbtasks.store.contract import Store
+from nbtasks.store.records import Claim
 from nbtasks.worker import output
 from nbtasks.worker.endings import Ending
-from nbtasks.worker.journal import JournalReader
+from nbtasks.worker.journal import JournalReader, Ticket
 from nbtasks.worker.launching import ExecutorProcess
 from nbtasks.worker.startup import Startup
 
@@ -45,6 +47,10 @@ def hash_seed(config: processes.WorkerConfig) -> str:
     if config.owner or not config.secret:
         return "0"
     return str(int.from_bytes(hmac.digest(config.secret.encode(), b"hash seed", "sha256")[:4]))
+
+
+def ticket_of(claim: Claim) -> Ticket:
+    return Ticket(claim.run, claim.number, claim.token)
 
 
 class Dedication(NamedTuple):
@@ -133,6 +139,10 @@ class Child:
         self._heard_out.wait(0.2)  # a child that it forked, and that left its group, may hold the pipe open
         inbox.put((self, ("ended",)))
 
+    def claims(self, store: Store) -> list[Claim]:
+        """The steps that it holds, as the store has them."""
+        return [claim for lease in store.leases(holder=self.holder) for claim in lease.claims]
+
     def unread_output(self) -> str:
         """The end of what it printed and did not live to save."""
         return output.unread(self._launched.output, self.journal.output_position(), LAST_WORDS)
@@ -174,6 +184,13 @@ class Child:
     @property
     def is_alive(self) -> bool:
         return self.process.returncode is None
+
+    @property
+    def is_idle(self) -> bool:
+        return self.ready and not self.journal.sharing() and self.journal.read().running is None
+
+    def was_signalled_for(self, ticket: Ticket | None) -> bool:
+        return self.signalled is not None and ticket_of(self.signalled[0].claim) == ticket
 
     def how_it_ended(self) -> str:
         return f"failed ({self.trouble})" if self.trouble else processes.how_it_ended(self.process.returncode)

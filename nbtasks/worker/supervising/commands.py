@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from nbtasks.core import quantities
 from nbtasks.core.routing import queue_name
-from nbtasks.worker.supervisor import Supervisor
+from nbtasks.worker.supervising.supervisor import Supervisor
 
 logger = logging.getLogger("nbtasks.worker")
 

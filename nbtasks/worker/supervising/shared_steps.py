@@ -10,13 +10,12 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Final
 
 from nbtasks.codec.plain_errors import plain_error
-from nbtasks.core.plan import AT_MOST_ONCE, FAILURE, QUEUED, RAN_AGAIN
+from nbtasks.core.plan import FAILURE
 from nbtasks.exceptions import StoreUnavailableError, TimeLimitExceeded
 from nbtasks.store.contract import Store
 from nbtasks.store.records import Claim, Outcome
-from nbtasks.worker import losses
-from nbtasks.worker.child import Child
-from nbtasks.worker.journal import Ticket
+from nbtasks.worker.supervising import losses
+from nbtasks.worker.supervising.child import Child, ticket_of
 
 SILENT_FOR: Final = 3.0  # seconds, after which an executor is taken to be unable to stop a step
 KILLED: Final = -getattr(signal, "SIGKILL", 9)
@@ -48,10 +47,9 @@ def _kill_if_silent(child: Child, store: Store, is_to_stop: Callable[[Claim], bo
     sharing = child.journal.sharing()
     if sharing is None or time.monotonic() - sharing.pulse < SILENT_FOR:
         return
-    for lease in store.leases(holder=child.holder):
-        marks = [_mark(claim) for claim in lease.claims if is_to_stop(claim)]
-        if marks and sharing.on_loop in (None, *marks):
-            child.kill()
+    marks = [_mark(claim) for claim in child.claims(store) if is_to_stop(claim)]
+    if marks and sharing.on_loop in (None, *marks):
+        child.kill()
 
 
 def after_death(child: Child, claims: Sequence[Claim], awaits_resume: bool) -> list[Outcome]:
@@ -60,11 +58,7 @@ def after_death(child: Child, claims: Sequence[Claim], awaits_resume: bool) -> l
     assert sharing
     how = child.how_it_ended()
     if child.verdict:  # the worker is stopping
-        flags = 0 if awaits_resume else RAN_AGAIN
-        return [
-            losses.blamed(claim, how) if claim.flags & AT_MOST_ONCE else Outcome(*_ticket(claim), QUEUED, flags=flags)
-            for claim in claims
-        ]
+        return [losses.handed_back(claim, how, awaits_resume) for claim in claims]
     suspects = [claim for claim in claims if len(claims) == 1 or _mark(claim) == sharing.on_loop]
     others = [claim for claim in claims if claim not in suspects]
     if not suspects:
@@ -74,7 +68,7 @@ def after_death(child: Child, claims: Sequence[Claim], awaits_resume: bool) -> l
     deadline = sharing.deadline
     if sharing.is_overdue and deadline and deadline.mark == _mark(suspect) and deadline.time_limit:
         error = TimeLimitExceeded(f"The step passed its time_limit of {deadline.time_limit:g} s.")
-        first = Outcome(*_ticket(suspect), FAILURE, plain_error(error))
+        first = Outcome(*ticket_of(suspect), FAILURE, plain_error(error))
     elif others:
         first = losses.in_doubt(suspect, how, runs_alone=True)
     else:
@@ -82,9 +76,5 @@ def after_death(child: Child, claims: Sequence[Claim], awaits_resume: bool) -> l
     return [first, *(losses.in_doubt(claim, how, runs_alone=False) for claim in others)]
 
 
-def _ticket(claim: Claim) -> Ticket:
-    return Ticket(claim.run, claim.number, claim.token)
-
-
 def _mark(claim: Claim) -> int:
-    return _ticket(claim).mark
+    return ticket_of(claim).mark

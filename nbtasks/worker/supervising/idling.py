@@ -14,7 +14,7 @@ from nbtasks.core.plan import DELAYED, HAS_NEEDS, NO_CODE, QUEUED, STARTED, THRO
 from nbtasks.exceptions import StoreError, UnknownResultError
 from nbtasks.store.contract import Store
 from nbtasks.store.records import Run, Shape, split_lane
-from nbtasks.worker.supervisor import Supervisor
+from nbtasks.worker.supervising.supervisor import Supervisor
 
 logger = logging.getLogger("nbtasks.worker")
 LOOK_EVERY: Final = 0.25  # seconds

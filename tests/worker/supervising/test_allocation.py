@@ -8,7 +8,7 @@ import pytest
 from nbtasks.core import needs
 from nbtasks.core.capacity import Capacity
 from nbtasks.store.records import Backlog, lane
-from nbtasks.worker.allocation import Allocator, GpuWishes
+from nbtasks.worker.supervising.allocation import Allocator, GpuWishes
 
 HAS = {"cpu": 4, "db": 1, "gpu": 2}
 
