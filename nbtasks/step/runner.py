@@ -5,7 +5,7 @@ import contextvars
 import os
 import time
 from collections.abc import Callable
-from typing import Any, Final, Protocol
+from typing import TYPE_CHECKING, Any, Final, Protocol
 
 from nbtasks import signals
 from nbtasks.canvas.signatures import call_over
@@ -38,6 +38,9 @@ from nbtasks.tasks.internals import is_cached
 from nbtasks.tasks.protocols import TaskApp
 from nbtasks.tasks.request import Attempt, Request
 from nbtasks.tasks.task import Task
+
+if TYPE_CHECKING:
+    from nbtasks.step.caching import CachedCall
 
 REQUEUE_DELAY: Final = 0.1  # so that a step which is rejected again and again leaves room for others
 
@@ -199,11 +202,7 @@ class Runner:
 
     def _carry_out(self, task: Task[Any, Any], request: Request, attempt: Attempt, outcome: Outcome) -> None:
         """`worker/sharing/runner.py` has its twin for coroutines that share a loop."""
-        cached = None
-        if is_cached(task):
-            from nbtasks.step import caching  # it is slow to import, and most executors never need it
-
-            cached = caching.look_up(task, request, attempt)
+        cached = look_in_cache(task, request, attempt) if is_cached(task) else None
         if cached and cached.recall(outcome):
             return
         observed = hooks.announce_start(task, request, attempt)
@@ -215,21 +214,15 @@ class Runner:
                 value = self._call(task, request, attempt, observed)
             finally:
                 self.watches.remove(files)
-            if os.getpid() != self.pid:
-                end_forked_child(None)
             self._succeed(task, attempt, outcome, value)
         except self.passes:
             raise
         except BaseException as raised:
-            if os.getpid() != self.pid:
-                end_forked_child(raised)
             value = error = self._end_early(task, attempt, outcome, raised)
         if observed:
             self._announce_end(task, request, outcome, value, error)
-        if cached:
-            cached.finish(outcome, is_ignored=isinstance(error, Ignore))
-        elif files.is_used:
-            note_usage(attempt, files.usage())
+        if cached or files.is_used:
+            note_inputs(cached, files, attempt, outcome, error)
         del value, error  # an error's traceback holds this frame, and with it all of the task's variables
 
     def _call(self, task: Task[Any, Any], request: Request, attempt: Attempt, observed: bool) -> Any:
@@ -271,6 +264,8 @@ class Runner:
         attempt.retry = None
 
     def _succeed(self, task: Task[Any, Any], attempt: Attempt, outcome: Outcome, value: Any) -> None:
+        if os.getpid() != self.pid:
+            end_forked_child(None)
         if attempt.retry:  # from retry(throw=False), or one that the task has caught
             raise attempt.retry
         claim = attempt.claim
@@ -288,6 +283,8 @@ class Runner:
         self, task: Task[Any, Any], attempt: Attempt, outcome: Outcome, error: BaseException
     ) -> BaseException:
         """End in anything but a plain result. Returns the exception that hooks are told of."""
+        if os.getpid() != self.pid:
+            end_forked_child(error)
         error, attempt.retry = attempt.retry or error, None
         try:
             if isinstance(error, Replace):
@@ -330,6 +327,22 @@ class Runner:
             raise
         except BaseException:  # the exception's own methods may raise anything
             return failures.bare_error(attempt, error)
+
+
+def look_in_cache(task: Task[Any, Any], request: Request, attempt: Attempt) -> "CachedCall | None":
+    from nbtasks.step import caching  # it is slow to import, and most executors never need it
+
+    return caching.look_up(task, request, attempt)
+
+
+def note_inputs(
+    cached: "CachedCall | None", files: Watch, attempt: Attempt, outcome: Outcome, error: BaseException | None
+) -> None:
+    """Keep what the step has read, for the cache or else for `resume()`."""
+    if cached:
+        cached.finish(outcome, is_ignored=isinstance(error, Ignore))
+    else:
+        note_usage(attempt, files.usage())
 
 
 def _ignore(task: Task[Any, Any], attempt: Attempt, outcome: Outcome) -> None:

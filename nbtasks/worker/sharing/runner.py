@@ -4,7 +4,6 @@ import asyncio
 import concurrent.futures
 import contextvars
 import functools
-import os
 import threading
 import types
 from collections.abc import Coroutine
@@ -14,13 +13,12 @@ from typing import Any
 from nbtasks.core import current
 from nbtasks.core.calls import calls_a_task
 from nbtasks.core.plan import FAILURE, SUCCESS, WAITING
-from nbtasks.exceptions import Ignore, SoftTimeLimitExceeded
+from nbtasks.exceptions import SoftTimeLimitExceeded
 from nbtasks.step import hooks
-from nbtasks.step.calling import Coroutines, end_forked_child
-from nbtasks.step.runner import Runner, task_of_step
+from nbtasks.step.calling import Coroutines
+from nbtasks.step.runner import Runner, look_in_cache, note_inputs, task_of_step
 from nbtasks.step.wrapping import Wait, call_once, waits_inside_call
 from nbtasks.store.records import Outcome
-from nbtasks.tasks.files.usage import note_usage
 from nbtasks.tasks.files.watching import StepWatches, Watch, own_watches
 from nbtasks.tasks.internals import is_cached
 from nbtasks.tasks.request import Attempt, Request
@@ -145,12 +143,8 @@ class SharedRunner(Runner):
     async def _carry_out_on_loop(
         self, task: Task[Any, Any], request: Request, attempt: Attempt, outcome: Outcome
     ) -> None:
-        """The twin of `Runner._carry_out`."""
-        cached = None
-        if is_cached(task):
-            from nbtasks.step import caching
-
-            cached = caching.look_up(task, request, attempt)
+        """The twin of `Runner._carry_out`, which is no coroutine so that a plain step does not pay for one."""
+        cached = look_in_cache(task, request, attempt) if is_cached(task) else None
         if cached and cached.recall(outcome):
             return
         observed = hooks.announce_start(task, request, attempt)
@@ -162,21 +156,15 @@ class SharedRunner(Runner):
                 value = await self._call_on_loop(task, request, attempt, observed)
             finally:
                 self.watches.remove(files)
-            if os.getpid() != self.pid:
-                end_forked_child(None)
             self._succeed(task, attempt, outcome, value)
-        except StepStopped:
+        except self.passes:
             raise
         except BaseException as raised:
-            if os.getpid() != self.pid:
-                end_forked_child(raised)
             value = error = self._end_early(task, attempt, outcome, raised)
         if observed:
             self._announce_end(task, request, outcome, value, error)
-        if cached:
-            cached.finish(outcome, is_ignored=isinstance(error, Ignore))
-        elif files.is_used:
-            note_usage(attempt, files.usage())
+        if cached or files.is_used:
+            note_inputs(cached, files, attempt, outcome, error)
         del value, error  # an error's traceback holds this frame, and with it all of the task's variables
 
     async def _call_on_loop(self, task: Task[Any, Any], request: Request, attempt: Attempt, observed: bool) -> Any:
