@@ -119,16 +119,18 @@ def globals_named_in_strings(function: FunctionType) -> dict[str, Any]:
     return {name: namespace[name] for name in names if name in namespace and not name.startswith("__")}
 
 
-def _globals_of(code: CodeType, operation: str) -> set[str]:
-    return {step.argval for part in nested(code) for step in dis.get_instructions(part) if step.opname == operation}
+def names_in(code: CodeType, *operations: str) -> list[str]:
+    """What these operations name, in the code and in the functions inside it, in the order of their first use."""
+    steps = (step for part in nested(code) for step in dis.get_instructions(part))
+    return list(dict.fromkeys(step.argval for step in steps if step.opname in operations))
 
 
 def globals_read(code: CodeType) -> set[str]:
-    return _globals_of(code, "LOAD_GLOBAL")
+    return set(names_in(code, "LOAD_GLOBAL"))
 
 
 def globals_rebound(code: CodeType) -> set[str]:
-    return _globals_of(code, "STORE_GLOBAL")
+    return set(names_in(code, "STORE_GLOBAL"))
 
 
 def globals_kept_up(module: CodeType) -> set[str]:
@@ -148,7 +150,7 @@ def globals_kept_up(module: CodeType) -> set[str]:
 def names_set_together(module: CodeType) -> list[set[str]]:
     """For each of its functions but constructors, the globals or the attributes that it sets."""
     groups = [{name for operation, name in uses if operation == "STORE_GLOBAL"} for uses in _global_uses(module)]
-    return groups + [_globals_of(part, "STORE_ATTR") for part in _functions(module) if part.co_name != "__init__"]
+    return groups + [set(names_in(part, "STORE_ATTR")) for part in _functions(module) if part.co_name != "__init__"]
 
 
 def _functions(module: CodeType) -> list[CodeType]:

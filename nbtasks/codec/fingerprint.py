@@ -1,7 +1,6 @@
 """Digests that are equal for equal code and data, which pickles are not. Comments and line numbers do not count."""
 
 import copyreg
-import dis
 import enum
 import functools
 import hashlib
@@ -14,7 +13,7 @@ from pathlib import PurePath
 from typing import Any, Final
 
 from nbtasks.codec.annotations import annotations_of
-from nbtasks.codec.bytecode import globals_named_in_strings
+from nbtasks.codec.bytecode import globals_named_in_strings, names_in
 from nbtasks.codec.classes import own_attributes
 from nbtasks.codec.pickling import CACHED_FUNCTION, is_dispatcher, variables_of
 from nbtasks.codec.shared import home_of_singleton
@@ -31,13 +30,6 @@ _CLASS_NOISE: Final = frozenset(
 
 class CannotFingerprint(Exception):
     """The value cannot be told from a changed one."""
-
-
-def names_in(code: types.CodeType, operations: tuple[str, ...]) -> list[str]:
-    """What these bytecode operations name, in the code and in the functions inside it."""
-    names = [step.argval for step in dis.get_instructions(code) if step.opname in operations]
-    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return list(dict.fromkeys([*names, *(name for one in inner for name in names_in(one, operations))]))
 
 
 def is_code(value: Any) -> bool:
@@ -160,7 +152,7 @@ class Fingerprinter:
     def _function(self, function: types.FunctionType) -> Iterator[Any]:
         code = function.__code__
         yield code
-        names = names_in(code, ("LOAD_GLOBAL", "LOAD_NAME"))
+        names = names_in(code, "LOAD_GLOBAL", "LOAD_NAME")
         used = {name: function.__globals__[name] for name in names if name in function.__globals__}
         used.update(globals_named_in_strings(function))
         for name, value in variables_of(function, used):

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any, Final
 
-from nbtasks.codec.fingerprint import CannotFingerprint, Fingerprinter, names_in
+from nbtasks.codec.bytecode import names_in
+from nbtasks.codec.fingerprint import CannotFingerprint, Fingerprinter
 from nbtasks.codec.pickling import CACHED_FUNCTION, PYTHON
 from nbtasks.codec.shared import writable_map_behind
 
@@ -97,7 +98,7 @@ class Survey(Fingerprinter):
     def _function(self, function: types.FunctionType) -> Iterator[Any]:
         self.functions.append(function)
         yield from super()._function(function)
-        for name in names_in(function.__code__, ("IMPORT_NAME",)):
+        for name in names_in(function.__code__, "IMPORT_NAME"):
             yield self._imported(name, function)
 
     def _imported(self, name: str, function: types.FunctionType) -> Any:
@@ -111,7 +112,7 @@ class Survey(Fingerprinter):
             return self._library(top)
         module = importlib.import_module(name)
         if hasattr(module, "__path__"):
-            for inner in names_in(function.__code__, ("IMPORT_FROM",)):
+            for inner in names_in(function.__code__, "IMPORT_FROM"):
                 if not hasattr(module, inner) and importlib.util.find_spec(f"{name}.{inner}"):
                     importlib.import_module(f"{name}.{inner}")
         return sys.modules[top]
