@@ -17,6 +17,7 @@ from nbtasks.core.tables import Table, printable
 from nbtasks.exceptions import StoreError
 from nbtasks.store.opening import Address
 from nbtasks.store.sqlite import cleaning
+from nbtasks.store.sqlite.files import DATABASE
 
 # Nothing else is touched, as `home` may be a folder that has the user's own files too.
 STORE_NAME: Final = re.compile(r"[\w-]*-[0-9a-f]{12}", re.ASCII)
@@ -78,7 +79,7 @@ def _stores(home: Path, own: Address) -> list[Path]:
 
 def _size(store: Path) -> int:
     size = 0
-    for file in [*store.glob(f"{cleaning.DATABASE}*"), *store.glob("blobs/*")]:
+    for file in [*store.glob(f"{DATABASE}*"), *store.glob("blobs/*")]:
         with contextlib.suppress(FileNotFoundError):
             size += file.stat().st_size
     return size

@@ -19,12 +19,12 @@ from nbtasks.store.pieces import PIECE
 from nbtasks.store.records import DIGEST_KEY, PAUSED, STAGING
 from nbtasks.store.sqlite import files, hosts
 from nbtasks.store.sqlite.errors import explain
+from nbtasks.store.sqlite.files import DATABASE
 from nbtasks.store.sqlite.formats import FORMAT
 from nbtasks.store.sqlite.guarding import guarded
 from nbtasks.store.sqlite.session import Session
 from nbtasks.store.sqlite.store import SQLiteStore
 
-DATABASE: Final = "store.db"
 REMOVED: Final = ".removed"  # ends the name of a store's folder while its files are being deleted
 UNFINISHED: Final = f"(open > 0 OR status IN ({STAGING}, {PAUSED}))"
 

@@ -34,7 +34,7 @@ class Database:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.path = folder / "store.db"
+        self.path = folder / files.DATABASE
         if os.name == "posix" and len(os.fsencode(self.path.resolve())) > LONGEST_PATH:
             raise StoreError(
                 f"SQLite cannot open a path of over {LONGEST_PATH} bytes. Use a shorter one than {folder}."

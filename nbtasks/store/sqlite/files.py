@@ -12,6 +12,7 @@ from nbtasks.exceptions import StoreError
 from nbtasks.store.sqlite import session
 from nbtasks.store.sqlite.errors import TRANSIENT_ERRNOS, locked_error
 
+DATABASE: Final = "store.db"
 LOG: Final = "-wal"
 LOG_INDEX: Final = "-shm"
 

@@ -1,4 +1,7 @@
-"""A look into a store that is not this process's own. Opening it properly would claim it and migrate it."""
+"""A look into a store that is not this process's own. Opening it properly would claim it and migrate it.
+
+Unlike `cleaning`, it takes no lock and raises nothing, since it only serves a hint.
+"""
 
 import contextlib
 import os
@@ -8,6 +11,7 @@ import apsw
 
 from nbtasks.core import ids
 from nbtasks.core.forks import no_fork
+from nbtasks.store.sqlite.files import DATABASE
 
 
 class PeekedRun(NamedTuple):
@@ -29,7 +33,7 @@ def run_with_id(folder: str, id: str) -> PeekedRun | None:
 def _peek(folder: str, condition: str, *parameters: str) -> PeekedRun | None:
     """None also where the store cannot be read."""
     with no_fork(), contextlib.suppress(apsw.Error, UnicodeError):
-        database = apsw.Connection(os.path.join(folder, "store.db"), flags=apsw.SQLITE_OPEN_READONLY)
+        database = apsw.Connection(os.path.join(folder, DATABASE), flags=apsw.SQLITE_OPEN_READONLY)
         with contextlib.closing(database):
             database.set_busy_timeout(200)
             for row in database.execute(f"SELECT context, created FROM runs {condition}", parameters).fetchall():
