@@ -1,0 +1,1 @@
+"""A project that comes from Celery: its names, settings, flags, hooks and signals keep their meanings."""
