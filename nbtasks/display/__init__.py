@@ -5,12 +5,10 @@ A run is read into plain snapshots, and renderers turn those into HTML or text w
     tracker, snapshot_reader, previews, estimates     read a run, and make what `snapshot` defines
     step_table, step_index, step_arguments            search, sort and page its steps
     overview                                          read an app's runs, workers and queues
-    folding, sketching, layout, painting              from a plan or a canvas to a drawing
-    graph_folding                                     which steps of a graph share a box
+    drawings/                                         from a plan or a canvas to a drawing
     *_html, timeline, objects                         HTML, built with `markup`
     run_text, progress_bar, wait_display, dataframe   text, a wait's output, and pandas
-    sweep_frames, parameters, columns                 `table()` and `metrics()`
-    curves, series, chart                             what steps record: followed, thinned out, and drawn
+    sweeps/                                           `table()`, `metrics()` and live curves
     words, phrases                                    the wording that all of those share
     view, run_view, inspector, dashboard              live views, which know no widgets
     actions, debugging                                what their buttons do
@@ -77,15 +75,15 @@ def to_dataframe(result: "AsyncResult[Any]") -> Any:
 
 
 def table(result: "AsyncResult[Any]") -> Any:
-    from nbtasks.display import sweep_frames
+    from nbtasks.display.sweeps import frames
 
-    return sweep_frames.table(result)
+    return frames.table(result)
 
 
 def metrics(result: "AsyncResult[Any]", last_attempt: bool) -> Any:
-    from nbtasks.display import sweep_frames
+    from nbtasks.display.sweeps import frames
 
-    return sweep_frames.metrics(result, last_attempt)
+    return frames.metrics(result, last_attempt)
 
 
 def interact(canvas: "Canvas[Any]", controls: Mapping[str, Any]) -> Any:

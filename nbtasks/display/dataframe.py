@@ -6,8 +6,8 @@ from typing import Any, Final
 
 from nbtasks.core import plan
 from nbtasks.core.credentials import masked, starred
-from nbtasks.display.columns import import_pandas
 from nbtasks.display.snapshot_reader import attempts_of, peaks_in, seconds_of
+from nbtasks.display.sweeps.columns import import_pandas
 from nbtasks.display.tracker import short_label
 from nbtasks.display.words import printable, worker_name
 from nbtasks.results import AsyncResult, reference_of

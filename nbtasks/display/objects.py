@@ -11,11 +11,11 @@ from nbtasks.app import App, Runs
 from nbtasks.canvas import Canvas
 from nbtasks.core.routing import Router
 from nbtasks.display import overview, overview_html
-from nbtasks.display.layout import digraph
+from nbtasks.display.drawings.layout import digraph
+from nbtasks.display.drawings.painting import Drawing
+from nbtasks.display.drawings.sketching import fold_canvas
 from nbtasks.display.markup import facts, heading, join, notice, section, table, tag, with_image_fallback
-from nbtasks.display.painting import Drawing
 from nbtasks.display.run_html import absent_html, saved_html
-from nbtasks.display.sketching import fold_canvas
 from nbtasks.display.snapshot_reader import SnapshotReader
 from nbtasks.display.words import counted, one_line
 from nbtasks.engine import engine_of

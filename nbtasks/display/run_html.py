@@ -6,10 +6,10 @@ from typing import Final
 from markupsafe import Markup
 
 from nbtasks.display import phrases, values_html, words
-from nbtasks.display.chart import curves_html
+from nbtasks.display.drawings.painting import drawing_of
 from nbtasks.display.markup import button, heading, join, notice, section, sends, table, tag, with_image_fallback
-from nbtasks.display.painting import drawing_of
 from nbtasks.display.snapshot import RunningStep, RunSnapshot, TimelineSnapshot
+from nbtasks.display.sweeps.chart import curves_html
 from nbtasks.display.timeline import timeline_svg
 from nbtasks.display.words import SIGNS, signed
 from nbtasks.exceptions import NotSentError

@@ -6,12 +6,12 @@ from typing import Any, Final
 from markupsafe import Markup
 
 from nbtasks.display import actions, live, phrases, run_html
-from nbtasks.display.chart import curves_html
 from nbtasks.display.debugging import Debugging
 from nbtasks.display.inspector import Inspector
 from nbtasks.display.markup import join, tag
 from nbtasks.display.snapshot import CurvesSnapshot, RunSnapshot
 from nbtasks.display.snapshot_reader import SnapshotReader
+from nbtasks.display.sweeps.chart import curves_html
 from nbtasks.display.tracker import RunTracker
 from nbtasks.display.view import Parts, View
 from nbtasks.display.words import printable

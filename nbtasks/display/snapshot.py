@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from nbtasks.display.folding import Box, Folded
+from nbtasks.display.drawings.figures import Box, Folded
 from nbtasks.results.needs_waits import NeedsWait
 
 Bundle: TypeAlias = Mapping[str, str]  # an object's forms, by MIME type

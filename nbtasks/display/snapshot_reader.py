@@ -15,7 +15,6 @@ from nbtasks.core.diversion import advice_on_interruption
 from nbtasks.core.reprs import short_name
 from nbtasks.core.run_context import read_context
 from nbtasks.display import estimates, previews
-from nbtasks.display.curves import MOST_FAINT, MOST_NAMED, Curves
 from nbtasks.display.snapshot import (
     Bundle,
     Chart,
@@ -31,6 +30,7 @@ from nbtasks.display.snapshot import (
     TimelineSnapshot,
 )
 from nbtasks.display.step_arguments import ArgumentNames
+from nbtasks.display.sweeps.curves import MOST_FAINT, MOST_NAMED, Curves
 from nbtasks.display.tracker import RunTracker
 from nbtasks.display.words import ENDED, worker_name
 from nbtasks.results import AsyncResult, reference_of

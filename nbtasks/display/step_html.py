@@ -4,10 +4,10 @@ from markupsafe import Markup
 
 from nbtasks.core.reprs import format_size
 from nbtasks.display import values_html, words
-from nbtasks.display.chart import chart_svg, prune_button
 from nbtasks.display.markup import button, facts, section, tag
 from nbtasks.display.run_html import debug_button, pill
 from nbtasks.display.snapshot import StepSnapshot
+from nbtasks.display.sweeps.chart import chart_svg, prune_button
 
 SHOWN_ATTEMPTS = 20
 

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from nbtasks.core import plan
 from nbtasks.core.reprs import short_name
-from nbtasks.display.folding import Box, Folded
+from nbtasks.display.drawings.figures import Box, Folded
 from nbtasks.display.snapshot import StepPage, StepQuery, StepRow
 from nbtasks.display.snapshot_reader import SnapshotReader, seconds_of
 from nbtasks.display.step_index import StepIndex, searchable

@@ -12,8 +12,9 @@ from nbtasks.codec.values import Codec
 from nbtasks.core import plan
 from nbtasks.core.plan import QUEUED, STARTED, STATE_NAMES, SUCCESS
 from nbtasks.core.reprs import short_name
-from nbtasks.display.curves import Curves
-from nbtasks.display.folding import Box, Folded, fold
+from nbtasks.display.drawings.figures import Box, Folded
+from nbtasks.display.drawings.folding import fold
+from nbtasks.display.sweeps.curves import Curves
 from nbtasks.display.words import ENDED, age
 from nbtasks.results.arguments import Arguments
 from nbtasks.results.connection import Connection

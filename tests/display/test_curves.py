@@ -5,9 +5,9 @@ import pytest
 
 from nbtasks import group, record
 from nbtasks.display import run_html
-from nbtasks.display.chart import chart_svg, curves_html
 from nbtasks.display.snapshot import Chart, Curve
 from nbtasks.display.snapshot_reader import SnapshotReader
+from nbtasks.display.sweeps.chart import chart_svg, curves_html
 from tests.display.reading import HOSTILE, Page, assert_inert, press, sees, text_of
 from tests.support import eventually
 from tests.support.sweep_tasks import train

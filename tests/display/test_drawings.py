@@ -11,9 +11,9 @@ from hypothesis import given
 
 from nbtasks import chain, chord, group
 from nbtasks.core.plan import JOIN
-from nbtasks.display.folding import MOST_BOXES
-from nbtasks.display.layout import lay_out
-from nbtasks.display.sketching import fold_canvas
+from nbtasks.display.drawings.folding import MOST_BOXES
+from nbtasks.display.drawings.layout import lay_out
+from nbtasks.display.drawings.sketching import fold_canvas
 from nbtasks.display.tracker import RunTracker
 from nbtasks.runs.compiler import Compiler
 from tests.display.reading import HOSTILE, assert_inert, text_of

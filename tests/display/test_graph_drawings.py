@@ -6,7 +6,7 @@ from hypothesis import given
 
 from nbtasks import group
 from nbtasks.core.plan import JOIN
-from nbtasks.display.sketching import fold_canvas
+from nbtasks.display.drawings.sketching import fold_canvas
 from nbtasks.display.tracker import RunTracker
 from tests.canvas.test_graphs import ladder
 from tests.display.reading import HOSTILE, assert_inert, text_of

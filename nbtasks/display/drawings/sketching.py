@@ -7,7 +7,8 @@ from typing import Any, Final, cast
 from nbtasks.app import App
 from nbtasks.canvas import Canvas, group, is_call
 from nbtasks.core.reprs import short_name
-from nbtasks.display.folding import LONGEST_TEXT, Box, Figure, Folded, Frame, Row, fold
+from nbtasks.display.drawings.figures import Box, Figure, Folded, Frame, Row
+from nbtasks.display.drawings.folding import LONGEST_TEXT, fold
 from nbtasks.display.words import one_line
 from nbtasks.results.arguments import Arguments
 from nbtasks.results.outline import Outline

@@ -8,8 +8,8 @@ from typing import Final
 
 from markupsafe import Markup
 
-from nbtasks.display.folding import Box, Folded
-from nbtasks.display.layout import LINE, PADDING, Rectangle, lay_out
+from nbtasks.display.drawings.figures import Box, Folded
+from nbtasks.display.drawings.layout import LINE, PADDING, Rectangle, lay_out
 from nbtasks.display.markup import join, sends, tag
 from nbtasks.display.words import SIGNS, columns_of, signed, tally
 

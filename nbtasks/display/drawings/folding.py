@@ -3,13 +3,13 @@
 from array import array
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple, Protocol, TypeAlias
+from typing import Any, Final, NamedTuple, Protocol
 
 from nbtasks.core.calls import read_call
 from nbtasks.core.plan import JOIN, NO_STEP
 from nbtasks.core.reprs import short_name
-from nbtasks.display.graph_folding import Quotient, StepGraph
+from nbtasks.display.drawings.figures import Box, Branching, Figure, Folded, Frame, Network, Row, entries, extent
+from nbtasks.display.drawings.graph_folding import Quotient, StepGraph
 from nbtasks.display.words import counted, one_line
 from nbtasks.results.arguments import Arguments, Siblings, brief_parts, is_whole
 from nbtasks.results.dependencies import is_graph
@@ -42,51 +42,7 @@ class Detail(NamedTuple):
 DETAILS: Final = (Detail(6, 5, 8, 6), Detail(3, 4, 6, 4), Detail(1, 3, 5, 3), Detail(1, 2, 4, 2), Detail(1, 2, 3, 0))
 
 
-@dataclass(eq=False)
-class Box:
-    """One step, or many that are drawn as one."""
-
-    steps: Sequence[int]
-    title: str
-    arguments: str = ""
-    remarks: list[str] = field(default_factory=list)
-    queues: Sequence[str] = ()
-    on_error: bool = False  # part of an errback, which most runs never need
-    task: str = ""  # where its steps are all of one task
-
-
-class Row(NamedTuple):
-    items: list["Figure"]
-
-
-class Frame(NamedTuple):
-    """A group, or a part of a chain that repeats."""
-
-    label: str
-    members: list["Figure"]
-
-
-class Branching(NamedTuple):
-    trunk: "Figure"
-    branches: list[tuple[str, "Figure"]]  # "link", "link_error" or "replacement"
-
-
-class Network(NamedTuple):
-    """A graph, which has no nesting to draw."""
-
-    boxes: list[Box]
-    edges: list[tuple[Box, Box, str]]  # with "next", "back" or a branch's role
-    extent: tuple[int, int]
-
-
-Figure: TypeAlias = Box | Row | Frame | Branching | Network
 _REMARKS: Final = {"link": "on success", "link_error": "on error", "replacement": "replacement"}
-
-
-@dataclass(frozen=True, eq=False)
-class Folded:
-    figure: Figure
-    boxes: list[Box]
 
 
 class _TooMany(Exception):
@@ -109,23 +65,6 @@ def fold(outline: Outline, head: int, calls: Calls) -> Folded:
             return Folded(figure, folder.boxes)
     folder.boxes = []
     return Folded(folder.pile([root]), folder.boxes)
-
-
-def extent(figure: Figure) -> tuple[int, int]:
-    """Its length and its breadth, in boxes."""
-    if isinstance(figure, Box):
-        return 1, 1
-    if isinstance(figure, Network):
-        return figure.extent
-    if isinstance(figure, Branching):
-        length, breadth = extent(figure.trunk)
-        side_length, side_breadth = extent(Frame("", [side for _, side in figure.branches]))
-        return length + side_length, max(breadth, side_breadth)
-    if isinstance(figure, Row):
-        lengths, breadths = zip(*map(extent, figure.items), strict=True)
-        return sum(lengths), max(breadths)
-    lengths, breadths = zip(*map(extent, figure.members), strict=True)
-    return max(lengths), sum(breadths)
 
 
 class _Folder:
@@ -340,18 +279,6 @@ class _Folder:
             raise _TooMany
         self.boxes.append(box)
         return box
-
-
-def entries(figure: Figure) -> list[Box]:
-    if isinstance(figure, Frame):
-        return [box for member in figure.members for box in entries(member)]
-    if isinstance(figure, Row):
-        return entries(figure.items[0])
-    if isinstance(figure, Branching):
-        return entries(figure.trunk)
-    if isinstance(figure, Network):
-        return figure.boxes[:1]
-    return [figure]
 
 
 def _of_queues(queues: Sequence[str]) -> list[str]:

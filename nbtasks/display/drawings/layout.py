@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple
 
 import graphviz
 
-from nbtasks.display.folding import Box, Branching, Figure, Folded, Network, Row, entries, extent
+from nbtasks.display.drawings.figures import Box, Branching, Figure, Folded, Network, Row, entries, extent
 from nbtasks.display.words import columns_of, tally
 
 POINTS: Final = 72  # in an inch

@@ -10,8 +10,8 @@ from typing import Any, Final
 from nbtasks.codec.notes import MetricsBatch
 from nbtasks.codec.values import Codec
 from nbtasks.core.plan import STARTED
-from nbtasks.display.series import COUNTERS, LARGEST_DRAWN, Series
 from nbtasks.display.snapshot import Chart, Curve
+from nbtasks.display.sweeps.series import COUNTERS, LARGEST_DRAWN, Series
 from nbtasks.exceptions import TrustError
 from nbtasks.results.metrics import AttemptLog
 from nbtasks.store.records import Event

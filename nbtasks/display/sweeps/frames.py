@@ -7,10 +7,10 @@ from typing import Any
 
 from nbtasks.core import plan
 from nbtasks.core.reprs import short_name
-from nbtasks.display.columns import ColumnNames, import_pandas, series_of, transposed
-from nbtasks.display.parameters import Parameter, ParameterReader, by_name, is_among
 from nbtasks.display.snapshot_reader import seconds_of
 from nbtasks.display.step_arguments import ArgumentNames
+from nbtasks.display.sweeps.columns import ColumnNames, import_pandas, series_of, transposed
+from nbtasks.display.sweeps.parameters import Parameter, ParameterReader, by_name, is_among
 from nbtasks.exceptions import CanvasError
 from nbtasks.results import AsyncResult, reference_of
 from nbtasks.results.arguments import flattened
