@@ -204,9 +204,16 @@ class Interpreter:
             if done.failed:
                 if done.by_group and place < len(parts):
                     self.header_failed(parts[place])
-                return done._replace(by_group=done.by_group and place == len(parts))
+                return self.skipping(parts[place:], done)._replace(by_group=done.by_group and place == len(parts))
             given = [done.value]
         return done
+
+    def skipping(self, skipped, done):
+        """The inputs of steps that a failure skips may have started before it, and be the ones that are blamed."""
+        sources = [source for spec in skipped for user in walk(spec) for source in user.get("inputs", ())]
+        failing = {inner["label"] for source in sources for inner in walk(source) if inner.get("fail")}
+        self.failed |= failing
+        return done._replace(failed=done.failed | failing)
 
     def members(self, spec, given, errbacks, added):
         found = []
@@ -236,7 +243,7 @@ class Interpreter:
         header = self.group(spec, given, [], spec["allow_failures"])
         if header.failed:
             self.header_failed(spec["body"])
-            return header._replace(by_group=False)
+            return self.skipping([spec["body"]], header)._replace(by_group=False)
         return self.run(spec["body"], [header.value], added, followed)
 
     def header_failed(self, body, spliced=False):
