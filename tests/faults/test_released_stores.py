@@ -162,6 +162,7 @@ def uses_the_package():
     return nbtasks.task, nbtasks.client, nbtasks.resources, nbtasks.execution.runner, nbtasks.signals
 
 import cloudpickle, nbtasks.execution.runner
+print(json.dumps(nbtasks.__all__))
 print(json.dumps([cloudpickle.dumps(value).hex() for value in public + loaders]))
 import io
 pickling.Pickler(file := io.BytesIO()).dump(uses_the_package)
@@ -175,8 +176,8 @@ def test_every_name_that_a_released_pickle_can_hold_still_loads(tmp_path):
         [sys.executable, "-c", NAMES_IN_PICKLES], env=environment, cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    names, function = done.stdout.splitlines()
+    public, names, function = done.stdout.splitlines()
     loaded = [format_1.loads(bytes.fromhex(data)) for data in json.loads(names)]
-    assert {getattr(value, "__name__", "") for value in loaded} >= set(nbtasks.__all__) - {"task"}
+    assert {getattr(value, "__name__", "") for value in loaded} >= set(json.loads(public)) - {"task"}
     assert nbtasks.Task in loaded
     assert format_1.loads(bytes.fromhex(function)).__name__ == "uses_the_package"
