@@ -79,6 +79,11 @@ def blob_of(data: bytes) -> str | None:
     return data[1 : 1 + DIGEST].decode() if data[:1] == b"r" else None
 
 
+def may_be_a_blob(data: bytes) -> bool:
+    """As far as can be told without the secret."""
+    return data[:1] not in (b"j", b"p")
+
+
 def buffer_digests(data: bytes) -> list[str]:
     if data[:1] != b"b":
         return []

@@ -90,7 +90,8 @@ class RunView(View):
             self.milestone = run.state, tracker.run.events, self.has_successor
             return RESTING_PAUSE
         self.milestone = run.state
-        self._pause = 0.1 if has_changed else min(self._pause * 1.5, 0.5)
+        longest = 0.5 if run.running else 1.0  # a running step shows its clock
+        self._pause = 0.1 if has_changed else min(self._pause * 1.5, longest)
         return self._pause
 
     def _parts(self, run: RunSnapshot, inspector: Inspector) -> Parts:

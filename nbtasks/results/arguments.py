@@ -42,6 +42,9 @@ def fields_of(arguments: Arguments) -> dict[Path, str]:
     fields: dict[Path, str] = {}
     named: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
     for name, argument in named:
+        if type(argument) in _PLAIN:  # the table of a large run reads every step
+            fields[name,] = full_text(argument)
+            continue
         for keys, value in flattened(argument, ("",)):
             fields[(name, *map(masked, keys[1:]))] = full_text(value)
     return fields

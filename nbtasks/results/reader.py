@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from nbtasks.codec.errors import StoredError
 from nbtasks.codec.notes import unpack_output
-from nbtasks.codec.values import ERROR, RESULT, Codec
+from nbtasks.codec.values import ERROR, RESULT, Codec, may_be_a_blob
 from nbtasks.core.calls import read_call
 from nbtasks.core.ids import step_id
 from nbtasks.core.plan import (
@@ -224,7 +224,7 @@ class Reader:
         A step that takes it as input passes `used`, which collects the `ignore_result` steps that it read.
         For anyone else those have no value.
         """
-        is_ready = self.store.private or isinstance(self.steps, CachedSteps)
+        is_ready = self.store.private or isinstance(self.steps, CachedSteps) or _is_self_contained(stored)
         reader = self if is_ready else self.preloaded([], [stored])
         return reader._value(number, stored, used)
 
@@ -366,3 +366,8 @@ class Reader:
 
 def _cause_of(skipped: Record) -> int:
     return skipped.cause if skipped.cause >= 0 else ~skipped.cause
+
+
+def _is_self_contained(stored: Value) -> bool:
+    """Whether loading it takes no further read."""
+    return not (stored.flags & NO_CODE or may_be_a_blob(stored.value))

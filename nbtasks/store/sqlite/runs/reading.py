@@ -18,6 +18,10 @@ RECORD: Final = ", ".join(Record._fields[1:])
 ROW_OVERHEAD: Final = 120
 
 
+def _are_consecutive(numbers: Sequence[int]) -> bool:
+    return bool(numbers) and list(numbers) == list(range(numbers[0], numbers[0] + len(numbers)))
+
+
 class SQLiteReading(SQLiteBase, Reading):
     """Reads take no lock from the writers."""
 
@@ -210,9 +214,9 @@ class SQLiteReading(SQLiteBase, Reading):
     def _select(self, columns: str, run: str, numbers: Sequence[int]) -> list[Any]:
         base = self._key(run) << STEP_BITS
         found: list[Any] = []
-        if isinstance(numbers, range) and numbers.step == 1:
+        if _are_consecutive(numbers):
             query = f"SELECT {columns} FROM steps WHERE key >= ? AND key < ?"
-            found = self._rows(query, base + numbers.start, base + numbers.stop)
+            found = self._rows(query, base + numbers[0], base + numbers[-1] + 1)
         else:
             for some in pieces(numbers):
                 query = f"SELECT key, {columns} FROM steps WHERE key IN ({marks(len(some))})"
