@@ -2,9 +2,9 @@
 
 local function add_backlog(found, lane)
   local key = prefix .. 'lane:' .. lane
-  local score = call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]
+  local score = redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]
   if score then
-    found[#found + 1] = {lane, math.floor(tonumber(score)), call('ZCARD', key)}
+    found[#found + 1] = {lane, math.floor(tonumber(score)), redis.call('ZCARD', key)}
   end
   return score
 end
@@ -14,9 +14,9 @@ function operations.backlogs()
   local found = {}
   for i = taken + 1, #ARGV do
     local list = prefix .. 'needs-lanes:' .. ARGV[i]
-    for _, lane in ipairs(call('SMEMBERS', list)) do
+    for _, lane in ipairs(redis.call('SMEMBERS', list)) do
       if not add_backlog(found, lane) then -- its last entry was set aside
-        call('SREM', list, lane)
+        redis.call('SREM', list, lane)
       end
     end
   end

@@ -3,7 +3,7 @@
 -- A hold is the executor's waiter and lanes while it is idle, and a list of run id, step, ... that it claimed.
 -- After `finish_and_claim_more` it also has that call's serial, and a list of what that call claimed.
 local function hold_of(holder)
-  local record = call('HGET', prefix .. 'holds', holder)
+  local record = redis.call('HGET', prefix .. 'holds', holder)
   if record then
     local ok, idle_waiter, lanes, held, serial, newest = pcall(cmsgpack.unpack, record)
     if ok and type(held) == 'table' then
@@ -28,7 +28,7 @@ end
 
 local function end_idling(hold)
   for _, lane in ipairs(hold.lanes) do
-    call('ZREM', prefix .. 'idle:' .. lane, hold.waiter)
+    redis.call('ZREM', prefix .. 'idle:' .. lane, hold.waiter)
   end
 end
 
@@ -44,7 +44,7 @@ local function fetch_for_claims(run, steps, sent)
     end
   end
   load_steps(run, sources, SKIPPED)
-  local values = call('HMGET', run.key, unpack(fields))
+  local values = redis.call('HMGET', run.key, unpack(fields))
   for i = 1, #fields do
     found[fields[i]] = run.fields[fields[i]] or values[i] or ''
   end
@@ -67,7 +67,7 @@ local function describe(steps)
     local step = steps[i]
     local found = found_by_run[step[RUN]]
     local source = step[RUN].steps[found[step[SOURCE]]]
-    items[3 * i - 2] = pack(
+    items[3 * i - 2] = struct.pack(
       CLAIM_FORMAT, found.index, tonumber(step[ID], 16), step[TOKEN], step[FLAGS], step[PRIORITY], step[SOURCE],
       step[USES], step[RETRIES], step[LOSSES], source and source[STATE] or -1, source and source[FLAGS] or 0,
       step[TASK], step[QUEUE]

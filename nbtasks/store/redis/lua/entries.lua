@@ -3,12 +3,12 @@
 -- `id` is the run that the entry goes with, if any.
 local function set_entry(space, key, value, id)
   if id then
-    call('HSET', prefix .. 'entry-runs:' .. space, key, id)
-    call('ZADD', prefix .. 'owned:' .. id, NO_STEP, pack('csc0', 'e', space, key))
+    redis.call('HSET', prefix .. 'entry-runs:' .. space, key, id)
+    redis.call('ZADD', prefix .. 'owned:' .. id, NO_STEP, struct.pack('csc0', 'e', space, key))
   else
-    call('HDEL', prefix .. 'entry-runs:' .. space, key)
+    redis.call('HDEL', prefix .. 'entry-runs:' .. space, key)
   end
-  call('HSET', prefix .. 'entries:' .. space, key, value)
+  redis.call('HSET', prefix .. 'entries:' .. space, key, value)
 end
 
 function operations.put_entry()
@@ -24,7 +24,7 @@ function operations.swap_entry()
   if id and not run_of(id) then
     return refuse('unknown', id)
   end
-  local found = call('HGET', prefix .. 'entries:' .. space, key)
+  local found = redis.call('HGET', prefix .. 'entries:' .. space, key)
   if found == (has_old and old) then
     set_entry(space, key, new, id)
     return true
@@ -33,8 +33,8 @@ function operations.swap_entry()
 end
 
 local function delete_entry(space, key)
-  call('HDEL', prefix .. 'entries:' .. space, key)
-  call('HDEL', prefix .. 'entry-runs:' .. space, key)
+  redis.call('HDEL', prefix .. 'entries:' .. space, key)
+  redis.call('HDEL', prefix .. 'entry-runs:' .. space, key)
 end
 
 function operations.delete_entries()
@@ -42,6 +42,6 @@ function operations.delete_entries()
   if key then
     delete_entry(space, key)
   else
-    call('UNLINK', prefix .. 'entries:' .. space, prefix .. 'entry-runs:' .. space)
+    redis.call('UNLINK', prefix .. 'entries:' .. space, prefix .. 'entry-runs:' .. space)
   end
 end

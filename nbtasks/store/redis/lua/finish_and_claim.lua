@@ -2,10 +2,10 @@
 
 local function queue_due_steps()
   write_tickets('delayed')
-  local due = tonumber(call('ZRANGE', prefix .. 'delayed', 0, 0, 'WITHSCORES')[2]) or math.huge
-  next_look = min(next_look, due)
+  local due = tonumber(redis.call('ZRANGE', prefix .. 'delayed', 0, 0, 'WITHSCORES')[2]) or math.huge
+  next_look = math.min(next_look, due)
   if due <= now then
-    local found = call('ZRANGE', prefix .. 'delayed', '-inf', now, 'BYSCORE', 'LIMIT', 0, PIECE)
+    local found = redis.call('ZRANGE', prefix .. 'delayed', '-inf', now, 'BYSCORE', 'LIMIT', 0, PIECE)
     for _, step in ipairs(steps_of(found, 'delayed', DELAYED)) do
       move(step, QUEUED)
     end
@@ -13,7 +13,7 @@ local function queue_due_steps()
 end
 
 local function is_batchable(step)
-  return band(step[FLAGS], ALONE + CAPPED) == 0 and interval_of(step) == 0 and not cap_override_of(step)
+  return bit.band(step[FLAGS], ALONE + CAPPED) == 0 and interval_of(step) == 0 and not cap_override_of(step)
     and not is_halted(step[RUN])
 end
 
@@ -32,7 +32,7 @@ local function look_through(turn, batches, others, budget)
       elseif is_halted(step[RUN]) or must_wait(step) then
         refused[#refused + 1] = step
       else
-        size = is_batchable(step) and math.max(1, min(batches[step[TASK]] or others, PIECE)) or 1
+        size = is_batchable(step) and math.max(1, math.min(batches[step[TASK]] or others, PIECE)) or 1
       end
       if size > 0 then
         batch[#batch + 1] = step
@@ -43,7 +43,7 @@ local function look_through(turn, batches, others, budget)
     end
     -- The window widens as it goes, since a batch often ends at its second step.
     local is_exhausted = count < window or turn.only_ticket
-    window = min(8 * window, size > 0 and size - #batch or budget - seen)
+    window = math.min(8 * window, size > 0 and size - #batch or budget - seen)
   until is_exhausted or seen >= budget
   return refused, batch, seen
 end
@@ -84,7 +84,7 @@ local function keeps_time(lanes)
   local is_timekeeper = false
   for _, lane in ipairs(lanes) do
     if (timekeeper_of(lane) or waiter) == waiter then
-      call('SET', prefix .. 'timekeeper:' .. lane, waiter, 'EX', TIMEKEEPER_TERM)
+      redis.call('SET', prefix .. 'timekeeper:' .. lane, waiter, 'EX', TIMEKEEPER_TERM)
       is_timekeeper = true
     end
   end
@@ -93,7 +93,7 @@ end
 
 local function go_idle(lanes)
   for _, lane in ipairs(lanes) do
-    call('ZADD', prefix .. 'idle:' .. lane, now, waiter)
+    redis.call('ZADD', prefix .. 'idle:' .. lane, now, waiter)
   end
   if next_look > now and not (next_look < now + SOON and keeps_time(lanes)) then
     next_look = math.huge
@@ -113,7 +113,7 @@ end
 
 local function queue_what_is_due()
   if tickets.delayed
-    or call('EXISTS', prefix .. 'chores', prefix .. 'delayed', prefix .. 'gates', prefix .. 'caps') > 0 then
+    or redis.call('EXISTS', prefix .. 'chores', prefix .. 'delayed', prefix .. 'gates', prefix .. 'caps') > 0 then
     do_deferred()
     queue_due_steps()
     open_gates()
@@ -127,7 +127,7 @@ local function start(holder, steps)
   for i = 1, #steps do
     local step = steps[i]
     if cap_override_of(step) then -- one that was sent with no cap has to be counted too
-      step[FLAGS] = bor(step[FLAGS], CAPPED)
+      step[FLAGS] = bit.bor(step[FLAGS], CAPPED)
     end
     clear_value(step)
     step[TOKEN], step[HOLDER], step[STARTED_AT] = step[TOKEN] + 1, holder, now
@@ -156,7 +156,7 @@ local function claim(holder, hold)
   local record = steps[1] and cmsgpack.pack('', {}, held) or cmsgpack.pack(waiter, lanes, held)
   if record ~= hold.record then
     end_idling(hold)
-    call('HSET', prefix .. 'holds', holder, record)
+    redis.call('HSET', prefix .. 'holds', holder, record)
   end
   if steps[1] then
     go_to_work(lanes, hold.lanes)
@@ -182,5 +182,5 @@ function operations.finish_and_claim()
     steps = held_steps(holder, hold)
     steps = steps[1] and steps or claim(holder, hold)
   end
-  return steps[1] and {describe(steps)} or math.ceil(1000 * min(math.max(next_look - now, 0), GRACE_PERIOD))
+  return steps[1] and {describe(steps)} or math.ceil(1000 * math.min(math.max(next_look - now, 0), GRACE_PERIOD))
 end

@@ -18,17 +18,18 @@ end
 
 local function read_gate(task, record)
   local gate, rest = gate_of(task), nil
-  gate.opens, gate.wake, gate.override, rest = read(GATE_FORMAT, record)
+  gate.opens, gate.wake, gate.override, rest = struct.unpack(GATE_FORMAT, record)
   if rest <= #record then
-    gate.written, gate.admitted = read('<ds', record, rest)
+    gate.written, gate.admitted = struct.unpack('<ds', record, rest)
   end
   return gate
 end
 
 local function save_gate(gate)
   gates[gate.task] = gate
-  local record = pack(GATE_FORMAT, gate.opens, gate.wake, gate.override) .. pack('<ds', now, gate.admitted)
-  call('HSET', prefix .. 'gates', gate.task, record)
+  local record = struct.pack(GATE_FORMAT, gate.opens, gate.wake, gate.override)
+    .. struct.pack('<ds', now, gate.admitted)
+  redis.call('HSET', prefix .. 'gates', gate.task, record)
 end
 
 local function cap_override_of(step)
@@ -43,11 +44,11 @@ end
 -- Zero for none.
 local function cap_of(step)
   local run, task, override = step[RUN], step[TASK], cap_override_of(step)
-  if override or band(step[FLAGS], CAPPED) == 0 then
+  if override or bit.band(step[FLAGS], CAPPED) == 0 then
     return override or 0
   end
   run.caps = run.caps or {}
-  run.caps[task] = run.caps[task] or tonumber(call('HGET', run.key, 'k' .. task)) or 0
+  run.caps[task] = run.caps[task] or tonumber(redis.call('HGET', run.key, 'k' .. task)) or 0
   return run.caps[task]
 end
 
@@ -60,14 +61,14 @@ local function room_for(step)
     return PIECE
   end
   local task = gate_name_of(step)
-  running[task] = running[task] or call('SCARD', prefix .. 'running:' .. task)
-  return math.max(min(cap - running[task], PIECE), 0)
+  running[task] = running[task] or redis.call('SCARD', prefix .. 'running:' .. task)
+  return math.max(math.min(cap - running[task], PIECE), 0)
 end
 
 -- The step that the gate let through, while that is waiting in its lane.
 local function admitted_by(gate)
-  local run = gate.admitted ~= '' and run_of(sub(gate.admitted, 7))
-  local step = run and not is_halted(run) and step_of(run, sub(gate.admitted, 1, 6))
+  local run = gate.admitted ~= '' and run_of(string.sub(gate.admitted, 7))
+  local step = run and not is_halted(run) and step_of(run, string.sub(gate.admitted, 1, 6))
   return step and step[STATE] == QUEUED and step
 end
 
@@ -83,7 +84,7 @@ local function let_through(gate, most)
   if not step then
     return now
   end
-  local room = min(room_for(step), most)
+  local room = math.min(room_for(step), most)
   if room == 0 then
     return now + 1
   elseif interval_of(step) == 0 then
@@ -108,11 +109,11 @@ local function read_gates()
     return
   end
   has_read_gates = true
-  local overrides = call('HGETALL', prefix .. 'caps')
+  local overrides = redis.call('HGETALL', prefix .. 'caps')
   for i = 1, #overrides, 2 do
     caps[overrides[i]] = tonumber(overrides[i + 1])
   end
-  local found = call('HGETALL', prefix .. 'gates')
+  local found = redis.call('HGETALL', prefix .. 'gates')
   for i = 1, #found, 2 do
     local ok, gate = pcall(read_gate, found[i], found[i + 1])
     if not ok then
@@ -135,7 +136,7 @@ local function refill()
     local gate = gates[task]
     if gate and gate.wake < math.huge and gate.opens <= now then
       -- The look at `wake` finds room which came about in other ways, so it is not put off.
-      gate.wake = gate.wake <= now and let_through(gate, PIECE) or min(gate.wake, let_through(gate, count))
+      gate.wake = gate.wake <= now and let_through(gate, PIECE) or math.min(gate.wake, let_through(gate, count))
       save_gate(gate)
     end
   end
@@ -148,7 +149,7 @@ local function open_gates()
       gate.wake = let_through(gate, PIECE)
       save_gate(gate)
     end
-    next_look = min(next_look, gate.wake)
+    next_look = math.min(next_look, gate.wake)
   end
 end
 

@@ -8,12 +8,12 @@ end
 function operations.renew_holds()
   local deadline = now + take()
   for i = taken + 1, #ARGV do
-    call('ZADD', prefix .. 'held', 'XX', deadline, ARGV[i])
+    redis.call('ZADD', prefix .. 'held', 'XX', deadline, ARGV[i])
   end
 end
 
 function operations.lapsed_holds()
-  return call('ZRANGE', prefix .. 'held', '-inf', now, 'BYSCORE')
+  return redis.call('ZRANGE', prefix .. 'held', '-inf', now, 'BYSCORE')
 end
 
 -- Says whether it has left deferred work.

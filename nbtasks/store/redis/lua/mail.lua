@@ -2,14 +2,14 @@
 
 function operations.post()
   local box = take()
-  call('RPUSH', prefix .. 'mail:' .. box, take())
-  call('EXPIRE', prefix .. 'mail:' .. box, GRACE_PERIOD)
+  redis.call('RPUSH', prefix .. 'mail:' .. box, take())
+  redis.call('EXPIRE', prefix .. 'mail:' .. box, GRACE_PERIOD)
   wake(prefix .. 'mail-bell:' .. box)
 end
 
 function operations.collect()
   local box = take()
-  local messages = call('LRANGE', prefix .. 'mail:' .. box, 0, -1)
-  call('DEL', prefix .. 'mail:' .. box, prefix .. 'mail-bell:' .. box)
+  local messages = redis.call('LRANGE', prefix .. 'mail:' .. box, 0, -1)
+  redis.call('DEL', prefix .. 'mail:' .. box, prefix .. 'mail-bell:' .. box)
   return messages
 end

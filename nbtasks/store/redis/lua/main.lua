@@ -3,7 +3,7 @@
 
 local serial, once_key = ARGV[5], prefix .. 'once:' .. waiter
 if serial ~= '' then
-  local last_serial, last_result = cmsgpack.unpack(call('GET', once_key) or '')
+  local last_serial, last_result = cmsgpack.unpack(redis.call('GET', once_key) or '')
   if last_serial == serial then
     return {'', last_result}
   end
@@ -13,7 +13,7 @@ local result = operations[ARGV[1]]() or false
 release()
 commit()
 if serial ~= '' and reply[1] == '' and (type(result) ~= 'table' or result[1]) then
-  call('SET', once_key, cmsgpack.pack(serial, result), 'EX', 10 * GRACE_PERIOD)
+  redis.call('SET', once_key, cmsgpack.pack(serial, result), 'EX', 10 * GRACE_PERIOD)
 end
 reply[2] = result
 return reply

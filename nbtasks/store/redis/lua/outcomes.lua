@@ -24,7 +24,7 @@ local function grow(step, growths)
     if target == number then
       replacement = head
     else
-      waiting[FLAGS] = bor(waiting[FLAGS], GREW)
+      waiting[FLAGS] = bit.bor(waiting[FLAGS], GREW)
     end
     run.total, run.open = run.total + size, run.open + size
     log(run, GROWN, target, cjson.encode({number, first, size, head}))
@@ -34,9 +34,9 @@ local function grow(step, growths)
 end
 
 local function use_values(run, used)
-  count_uses(run, sub(used, 1, 6 * NARROW))
+  count_uses(run, string.sub(used, 1, 6 * NARROW))
   for first = 6 * NARROW + 1, #used, 6 * PIECE do
-    defer(run, COUNT_USES, sub(used, first, first + 6 * PIECE - 1), 0)
+    defer(run, COUNT_USES, string.sub(used, first, first + 6 * PIECE - 1), 0)
   end
 end
 
@@ -45,21 +45,21 @@ local function save_outcome(step, _run, _id, _token, state, flags, lost, started
   if extras then
     log_notes(step, extras.notes)
   end
-  if band(step[FLAGS], DOOMED + TO_PRUNE) ~= 0 or ((state < SUCCESS or grows) and is_halted(run)) then
-    return (band(step[FLAGS], TO_PRUNE) ~= 0 and prune or revoke)(step)
+  if bit.band(step[FLAGS], DOOMED + TO_PRUNE) ~= 0 or ((state < SUCCESS or grows) and is_halted(run)) then
+    return (bit.band(step[FLAGS], TO_PRUNE) ~= 0 and prune or revoke)(step)
   end
   if extras then
     use_values(run, extras.used)
     replacement = grow(step, extras.growths)
   end
-  step[FLAGS] = bor(step[FLAGS], flags)
+  step[FLAGS] = bit.bor(step[FLAGS], flags)
   if state >= SUCCESS then
     run.fields['v' .. step[ID]], run.bytes = value, run.bytes + #value
     if started ~= 0 then
       step[STARTED_AT] = started
     end
     local cause = state == SUCCESS and NO_CAUSE or tonumber(step[ID], 16)
-    if band(flags, IGNORED) ~= 0 then
+    if bit.band(flags, IGNORED) ~= 0 then
       cause = -cause - 1
     end
     return finish(step, state, cause, ended ~= 0 and ended or now)
@@ -72,7 +72,7 @@ local function save_outcome(step, _run, _id, _token, state, flags, lost, started
     step[LOSSES] = step[LOSSES] + 1
   end
   if state == WAITING then
-    step[FLAGS], value = bor(step[FLAGS], REPLACED), tostring(replacement)
+    step[FLAGS], value = bit.bor(step[FLAGS], REPLACED), tostring(replacement)
     move(step, WAITING)
   elseif state == DELAYED then
     step[RETRIES] = step[RETRIES] + 1

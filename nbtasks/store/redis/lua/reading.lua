@@ -2,14 +2,14 @@
 
 -- The seconds until more will be queued, and then each queue with its first ticket.
 function operations.ready()
-  local due = tonumber(call('ZRANGE', prefix .. 'delayed', 0, 0, 'WITHSCORES')[2]) or math.huge
-  for _, gate in ipairs(call('HVALS', prefix .. 'gates')) do
-    local ok, _, wake = pcall(read, GATE_FORMAT, gate)
-    due = min(due, ok and wake or 0)
+  local due = tonumber(redis.call('ZRANGE', prefix .. 'delayed', 0, 0, 'WITHSCORES')[2]) or math.huge
+  for _, gate in ipairs(redis.call('HVALS', prefix .. 'gates')) do
+    local ok, _, wake = pcall(struct.unpack, GATE_FORMAT, gate)
+    due = math.min(due, ok and wake or 0)
   end
   local found = {tostring(has_deferred() == 1 and 0 or math.max(due - now, 0))}
-  for _, queue in ipairs(call('HKEYS', prefix .. 'depths:')) do
-    local ticket = call('ZRANGE', prefix .. 'lane:' .. queue, 0, 0)[1]
+  for _, queue in ipairs(redis.call('HKEYS', prefix .. 'depths:')) do
+    local ticket = redis.call('ZRANGE', prefix .. 'lane:' .. queue, 0, 0)[1]
     found[#found + 1] = ticket and {queue, ticket}
   end
   return found

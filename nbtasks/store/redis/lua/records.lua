@@ -1,5 +1,7 @@
 -- Every script begins with this file. It loads runs and steps on demand, and `commit` writes back what changed.
 -- Names in capitals are replaced by the Python constants of those names: see scripts.py.
+-- Every call makes all of a script's functions anew, at a cost for each local that they share. So library functions
+-- have no local aliases.
 --
 -- Keys, format 2. Each begins with the prefix and ":/". No prefix has a slash of its own, and a user's text
 -- comes only after the colon that ends a key's kind, so that no two keys can be spelled alike.
@@ -46,12 +48,9 @@
 --   mail:<box>          list    messages, announced by mail-bell:<box>; both expire
 --   entries:<space>     hash    key -> value; entry-runs:<space> has key -> the run that it goes with
 
-local call, pack, read, sub, unpack = redis.call, struct.pack, struct.unpack, string.sub, unpack
-local ARGV, pairs, pcall, tonumber, min = ARGV, pairs, pcall, tonumber, math.min
-
 local prefix, now, waiter = ARGV[2], tonumber(ARGV[3]), ARGV[4]
 if not now then
-  local time = call('TIME')
+  local time = redis.call('TIME')
   now = time[1] + time[2] / 1e6
 end
 
@@ -79,7 +78,7 @@ end
 -- Lua can spread only a few thousand values over one call.
 local function call_with(command, key, items)
   for first = 1, #items, 4000 do
-    call(command, key, unpack(items, first, min(first + 3999, #items)))
+    redis.call(command, key, unpack(items, first, math.min(first + 3999, #items)))
   end
 end
 
@@ -88,13 +87,13 @@ local function hex(number)
 end
 
 local function wake(key)
-  call('ZADD', key, '0', '')
-  call('EXPIRE', key, GRACE_PERIOD)
+  redis.call('ZADD', key, '0', '')
+  redis.call('EXPIRE', key, GRACE_PERIOD)
 end
 
 local function wake_all(waiters)
   for first = 1, #waiters, WAITER_SIZE do
-    wake(prefix .. 'bell:' .. sub(waiters, first, first + WAITER_SIZE - 1))
+    wake(prefix .. 'bell:' .. string.sub(waiters, first, first + WAITER_SIZE - 1))
   end
 end
 
@@ -107,16 +106,16 @@ local function new_run(id, ok, status, has_output, head, size, total, open, fail
     id = id, key = prefix .. 'run:' .. id, status = status, has_output = has_output, head = head, size = size,
     total = total, open = open, failed = failed, events = events, deferred = deferred, bytes = bytes, created = created,
     updated = updated, keep_success = keep_success, keep_failure = keep_failure, owner = owner, pauser = pauser,
-    listeners = listeners, listed = status ~= STAGING and status ~= HELD and open > 0 and owner, steps = {}, changed = {},
-    fields = {}, moves = {}, scores = {},
+    listeners = listeners, listed = status ~= STAGING and status ~= HELD and open > 0 and owner, steps = {},
+    changed = {}, fields = {}, moves = {}, scores = {},
   }
   return runs[id]
 end
 
 local function run_of(id)
   if runs[id] == nil then
-    local record = call('HGET', prefix .. 'run:' .. id, 'm')
-    runs[id] = record and new_run(id, pcall(read, RUN_FORMAT, record))
+    local record = redis.call('HGET', prefix .. 'run:' .. id, 'm')
+    runs[id] = record and new_run(id, pcall(struct.unpack, RUN_FORMAT, record))
   end
   return runs[id]
 end
@@ -130,12 +129,12 @@ end
 
 local function defer(run, kind, first, last)
   run.deferred, run.dirty = run.deferred + 1, true
-  call('RPUSH', prefix .. 'chores', cmsgpack.pack(run.id, kind, first, last))
+  redis.call('RPUSH', prefix .. 'chores', cmsgpack.pack(run.id, kind, first, last))
 end
 
 local function end_hold(run)
   if run.status == HELD then
-    call('ZREM', prefix .. 'held', run.id)
+    redis.call('ZREM', prefix .. 'held', run.id)
   end
 end
 
@@ -159,7 +158,7 @@ end
 -- Nothing says what an unreadable step led to, so its run is cancelled rather than left waiting.
 local function stand_in(run, id, state)
   set_aside('step ' .. tonumber(id, 16) .. ' of run ' .. run.id .. ', which is now cancelled')
-  local step = {run, id, true, read(STEP_FORMAT, string.rep('\0', 200))}
+  local step = {run, id, true, struct.unpack(STEP_FORMAT, string.rep('\0', 200))}
   step[STATE], step[SOURCE], step[CAUSE] = state, NO_STEP, NO_CAUSE
   change(step)
   cancel(run)
@@ -177,11 +176,11 @@ local function load_steps(run, ids, likely_state)
     end
   end
   for first = 1, count, 4000 do
-    local records = call('HMGET', run.key, unpack(wanted, first, min(first + 3999, count)))
+    local records = redis.call('HMGET', run.key, unpack(wanted, first, math.min(first + 3999, count)))
     for i = 1, #records do
       if records[i] then
         local id = wanted[first + i - 1]
-        local step = {run, id, pcall(read, STEP_FORMAT, records[i])}
+        local step = {run, id, pcall(struct.unpack, STEP_FORMAT, records[i])}
         steps[id] = step[UNCHANGED] and step or stand_in(run, id, likely_state or WAITING)
       end
     end
@@ -209,10 +208,10 @@ end
 
 local function log(run, kind, number, data)
   local field = 'e' .. run.events
-  run.fields[field] = pack(EVENT_FORMAT, kind, number) .. data
+  run.fields[field] = struct.pack(EVENT_FORMAT, kind, number) .. data
   run.events, run.bytes, run.logged = run.events + 1, run.bytes + #data, true
   if number >= 0 then
-    call('ZADD', prefix .. 'notes:' .. run.id, number, field)
+    redis.call('ZADD', prefix .. 'notes:' .. run.id, number, field)
   end
   if kind == OUTPUT or kind == DISPLAY then
     run.has_output = 1
@@ -247,14 +246,15 @@ local function save(run)
     wake_all(run.listeners)
     run.listeners = ''
   end
-  local fields, count, changed = {'m', pack(
+  local fields, count, changed = {'m', struct.pack(
     RUN_FORMAT, run.status, run.has_output, run.head, run.size, run.total, run.open, run.failed, run.events,
     run.deferred, run.bytes, run.created, run.updated, run.keep_success, run.keep_failure, run.owner, run.pauser,
     run.listeners
   )}, 2, run.changed
   for i = 1, #changed do
     local step = changed[i]
-    fields[count + 1], fields[count + 2], count = step[ID], pack(STEP_FORMAT, unpack(step, STATE, NEXT)), count + 2
+    fields[count + 1], fields[count + 2] = step[ID], struct.pack(STEP_FORMAT, unpack(step, STATE, NEXT))
+    count = count + 2
   end
   for field, value in pairs(run.fields) do
     fields[count + 1], fields[count + 2], count = field, value, count + 2
@@ -262,29 +262,29 @@ local function save(run)
   call_with('HSET', run.key, fields)
   local listed = run.status ~= STAGING and run.status ~= HELD and run.open > 0 and run.owner
   if run.listed and run.listed ~= listed then
-    call('ZREM', prefix .. 'open:' .. run.listed, run.id)
+    redis.call('ZREM', prefix .. 'open:' .. run.listed, run.id)
   end
   if listed and run.listed ~= listed then
-    call('ZADD', prefix .. 'open:' .. listed, run.created, run.id)
+    redis.call('ZADD', prefix .. 'open:' .. listed, run.created, run.id)
   end
 end
 
 -- See store/timers.py. One that is no longer idle has given up the job.
 local function timekeeper_of(lane)
-  local keeper = call('GET', prefix .. 'timekeeper:' .. lane)
-  return keeper and call('ZSCORE', prefix .. 'idle:' .. lane, keeper) and keeper
+  local keeper = redis.call('GET', prefix .. 'timekeeper:' .. lane)
+  return keeper and redis.call('ZSCORE', prefix .. 'idle:' .. lane, keeper) and keeper
 end
 
 -- Nobody idles in a lane for needs. Workers hear by mail that it has steps.
 local function list_needs_lane(lane, parent, has_steps)
   if not has_steps then
-    call('SREM', prefix .. 'needs-lanes:' .. parent, lane)
-  elseif call('SADD', prefix .. 'needs-lanes:' .. parent, lane) == 1 then
-    for _, worker in ipairs(call('HKEYS', prefix .. 'workers')) do
+    redis.call('SREM', prefix .. 'needs-lanes:' .. parent, lane)
+  elseif redis.call('SADD', prefix .. 'needs-lanes:' .. parent, lane) == 1 then
+    for _, worker in ipairs(redis.call('HKEYS', prefix .. 'workers')) do
       local box = prefix .. 'mail:' .. worker
-      if call('LINDEX', box, -1) ~= BACKLOG_LETTER then
-        call('RPUSH', box, BACKLOG_LETTER)
-        call('EXPIRE', box, GRACE_PERIOD)
+      if redis.call('LINDEX', box, -1) ~= BACKLOG_LETTER then
+        redis.call('RPUSH', box, BACKLOG_LETTER)
+        redis.call('EXPIRE', box, GRACE_PERIOD)
         wake(prefix .. 'mail-bell:' .. worker)
       end
     end
@@ -295,10 +295,10 @@ end
 local function wake_executors()
   local needy = {}
   for lane in pairs(lanes_to_wake) do
-    needy[lane] = call('EXISTS', prefix .. 'lane:' .. lane) == 1 or nil
+    needy[lane] = redis.call('EXISTS', prefix .. 'lane:' .. lane) == 1 or nil
     local mark = string.find(lane, NEEDS_MARK, 1, true)
     if mark then
-      list_needs_lane(lane, sub(lane, 1, mark - 1), needy[lane])
+      list_needs_lane(lane, string.sub(lane, 1, mark - 1), needy[lane])
     end
   end
   for lane, is_new in pairs(timers) do
@@ -310,7 +310,7 @@ local function wake_executors()
     end
   end
   for lane in pairs(needy) do
-    wake_all(call('ZPOPMAX', prefix .. 'idle:' .. lane)[1] or '')
+    wake_all(redis.call('ZPOPMAX', prefix .. 'idle:' .. lane)[1] or '')
   end
 end
 
@@ -325,8 +325,8 @@ local function commit()
   end
   for owner, queues in pairs(depths) do
     for queue, more in pairs(queues) do
-      if more ~= 0 and call('HINCRBY', prefix .. 'depths:' .. owner, queue, more) <= 0 then
-        call('HDEL', prefix .. 'depths:' .. owner, queue)
+      if more ~= 0 and redis.call('HINCRBY', prefix .. 'depths:' .. owner, queue, more) <= 0 then
+        redis.call('HDEL', prefix .. 'depths:' .. owner, queue)
       end
     end
   end

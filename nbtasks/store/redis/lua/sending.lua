@@ -13,14 +13,14 @@ local function take_parcel(id)
   local parcel = {ids = take_list(), digests = take_list(), user = tonumber(take())}
   for _, fixed in ipairs(parcel.ids) do
     -- Within one run an id may move: a step that is tried again stages its replacement again.
-    local place = call('HGET', prefix .. 'ids', sub(fixed, 7))
-    if place and sub(place, 7) ~= id then
-      return nil, refuse('duplicate', sub(fixed, 7))
+    local place = redis.call('HGET', prefix .. 'ids', string.sub(fixed, 7))
+    if place and string.sub(place, 7) ~= id then
+      return nil, refuse('duplicate', string.sub(fixed, 7))
     end
   end
   local missing = {}
   for i, digest in ipairs(parcel.digests) do
-    if call('EXISTS', prefix .. 'blob:' .. digest) == 0 then
+    if redis.call('EXISTS', prefix .. 'blob:' .. digest) == 0 then
       missing[#missing + 1] = i - 1
     end
   end
@@ -33,20 +33,20 @@ end
 local function write_parcel(run, parcel)
   local owned = prefix .. 'owned:' .. run.id
   for _, fixed in ipairs(parcel.ids) do
-    call('HSET', prefix .. 'ids', sub(fixed, 7), sub(fixed, 1, 6) .. run.id)
-    call('ZADD', owned, NO_STEP, 'i' .. sub(fixed, 7))
+    redis.call('HSET', prefix .. 'ids', string.sub(fixed, 7), string.sub(fixed, 1, 6) .. run.id)
+    redis.call('ZADD', owned, NO_STEP, 'i' .. string.sub(fixed, 7))
   end
   local user = parcel.user == NO_STEP and '------' or hex(parcel.user)
   for _, digest in ipairs(parcel.digests) do
-    if call('ZADD', owned, parcel.user, 'b' .. user .. digest) == 1 then
-      call('HINCRBY', prefix .. 'blob-uses', digest, 1)
-      call('PERSIST', prefix .. 'blob:' .. digest)
-      run.bytes = run.bytes + call('STRLEN', prefix .. 'blob:' .. digest)
+    if redis.call('ZADD', owned, parcel.user, 'b' .. user .. digest) == 1 then
+      redis.call('HINCRBY', prefix .. 'blob-uses', digest, 1)
+      redis.call('PERSIST', prefix .. 'blob:' .. digest)
+      run.bytes = run.bytes + redis.call('STRLEN', prefix .. 'blob:' .. digest)
     end
   end
   -- Fields that are there came from this same parcel, and may have changed since.
-  if ARGV[taken + 1] and call('HEXISTS', run.key, ARGV[taken + 1]) == 0 then
-    call('HSET', run.key, unpack(ARGV, taken + 1))
+  if ARGV[taken + 1] and redis.call('HEXISTS', run.key, ARGV[taken + 1]) == 0 then
+    redis.call('HSET', run.key, unpack(ARGV, taken + 1))
     for i = taken + 2, #ARGV, 2 do
       run.bytes = run.bytes + #ARGV[i] + FIELD_OVERHEAD
     end
@@ -58,7 +58,7 @@ local function activate(run)
   end_hold(run)
   run.status = ACTIVE
   touch(run)
-  call('ZADD', prefix .. 'runs', run.created, run.id)
+  redis.call('ZADD', prefix .. 'runs', run.created, run.id)
   if run.size <= PIECE then
     sweep(run, OPEN, 0, run.size - 1)
     release()
@@ -74,8 +74,8 @@ local function show(run, lease)
   end
   run.status = HELD
   touch(run)
-  call('ZADD', prefix .. 'runs', run.created, run.id)
-  call('ZADD', prefix .. 'held', now + lease, run.id)
+  redis.call('ZADD', prefix .. 'runs', run.created, run.id)
+  redis.call('ZADD', prefix .. 'held', now + lease, run.id)
 end
 
 -- A run that is about to be written to. One that is being deleted has `updated` at zero.
@@ -107,12 +107,12 @@ function operations.submit()
   run.fields.n, run.fields.c = name, context
   if is_named then
     run.fields.k = ''
-    call('ZADD', prefix .. 'named:' .. name, run.created, id)
-    call('ZADD', prefix .. 'owned:' .. id, NO_STEP, 'n' .. name)
+    redis.call('ZADD', prefix .. 'named:' .. name, run.created, id)
+    redis.call('ZADD', prefix .. 'owned:' .. id, NO_STEP, 'n' .. name)
   end
   write_parcel(run, parcel)
-  local keep = min(keep_success, keep_failure)
-  call('ZADD', prefix .. 'reviews', now + (is_whole and keep or min(keep, GRACE_PERIOD)), id)
+  local keep = math.min(keep_success, keep_failure)
+  redis.call('ZADD', prefix .. 'reviews', now + (is_whole and keep or math.min(keep, GRACE_PERIOD)), id)
   if is_whole then
     show(run, lease)
   end
@@ -169,7 +169,7 @@ function operations.extend()
     run.open, join[ENDED_AT] = run.open + 1, 0
     move(join, WAITING)
   end
-  join[FLAGS], join[WAITS] = bor(join[FLAGS], GREW), join[WAITS] + #members
+  join[FLAGS], join[WAITS] = bit.bor(join[FLAGS], GREW), join[WAITS] + #members
   change(join)
   set_state(first_head, WAITING) -- this is what tells a repeat, even before the deferred work is done
   for _, member in ipairs(members) do
@@ -194,7 +194,7 @@ function operations.withdraw()
   local steps = load_steps(run, ids)
   for _, id in ipairs(ids) do
     local step = steps[id]
-    if step and step[STATE] > STAGED and step[STATE] < STARTED and band(step[FLAGS], REPLACED) == 0 then
+    if step and step[STATE] > STAGED and step[STATE] < STARTED and bit.band(step[FLAGS], REPLACED) == 0 then
       revoke(step)
     end
   end

@@ -11,7 +11,7 @@ end
 local gate_names, wanted_tasks, skipped_runs -- of the request
 
 local function is_wanted(step)
-  return wanted_tasks[step[TASK]] and band(step[FLAGS], ALONE) == 0 and cap_of(step) > 0
+  return wanted_tasks[step[TASK]] and bit.band(step[FLAGS], ALONE) == 0 and cap_of(step) > 0
     and not skipped_runs[step[RUN].id]
 end
 
@@ -38,9 +38,9 @@ local function gather(turn, most)
       end
     end
     local is_exhausted = count < window or turn.only_ticket
-    window = min(8 * window, PIECE - seen)
+    window = math.min(8 * window, PIECE - seen)
     if picked[1] then
-      window = min(window, most - #picked, room_for(picked[#picked]))
+      window = math.min(window, most - #picked, room_for(picked[#picked]))
     end
   until is_exhausted or window <= 0
   return refused, picked
@@ -56,7 +56,8 @@ local function pick_at_gate(lane, gate, most)
       return picked
     end
     write_tickets(turn.key)
-    turn.last = tonumber(call('ZSCORE', prefix .. turn.key, pack('>dc0c0', other[DUE], other[RUN].id, other[ID])))
+    local ticket = struct.pack('>dc0c0', other[DUE], other[RUN].id, other[ID])
+    turn.last = tonumber(redis.call('ZSCORE', prefix .. turn.key, ticket))
   end
   return {}
 end
@@ -125,7 +126,7 @@ function operations.finish_and_claim_more()
     held[#held + 1] = newest[i]
   end
   end_idling(hold)
-  call('HSET', prefix .. 'holds', holder, cmsgpack.pack('', {}, held, serial, newest))
+  redis.call('HSET', prefix .. 'holds', holder, cmsgpack.pack('', {}, held, serial, newest))
   local again = steps[1] and 0 or math.max(next_look - now, 0) -- there may be more
   return {others_wait and 1 or 0, tostring(again), describe(steps)}
 end

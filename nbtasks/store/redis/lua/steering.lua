@@ -25,7 +25,7 @@ function operations.revoke()
   for _, id in ipairs(ids) do
     local step = steps[id]
     if step and step[STATE] == STARTED then
-      step[FLAGS] = bor(step[FLAGS], DOOMED)
+      step[FLAGS] = bit.bor(step[FLAGS], DOOMED)
       change(step)
     elseif step and step[STATE] > STAGED and step[STATE] < STARTED then
       revoke(step)
@@ -48,7 +48,7 @@ function operations.prune()
   for _, id in ipairs(ids) do
     local step = steps[id]
     if step and step[STATE] ~= STAGED then
-      step[FLAGS] = bor(step[FLAGS], step[STATE] == STARTED and TO_PRUNE + DOOMED or TO_PRUNE)
+      step[FLAGS] = bit.bor(step[FLAGS], step[STATE] == STARTED and TO_PRUNE + DOOMED or TO_PRUNE)
       change(step)
       if step[STATE] < STARTED then
         prune(step)
@@ -64,7 +64,7 @@ function operations.purge()
     return detail or 0
   end
   local first, queue, count = tonumber(take()), take(), 0
-  each_step(run, first, min(first + PIECE, run.size) - 1, function(step)
+  each_step(run, first, math.min(first + PIECE, run.size) - 1, function(step)
     if step[STATE] >= DELAYED and step[STATE] <= QUEUED and (queue or step[QUEUE]) == step[QUEUE] then
       revoke(step)
       count = count + 1
@@ -85,7 +85,7 @@ function operations.pause()
     end
     run.status, run.pauser = PAUSED, token
     touch(run)
-    call('ZADD', prefix .. 'reviews', 'LT', now + GRACE_PERIOD, id)
+    redis.call('ZADD', prefix .. 'reviews', 'LT', now + GRACE_PERIOD, id)
   end
   return run.pauser == token and 1 or 0
 end
@@ -100,7 +100,7 @@ local function reset(step, state, waits, cause)
   set_state(step, state)
   step[WAITS], step[CAUSE], step[RETRIES], step[LOSSES] = waits, cause, 0, 0
   step[HOLDER], step[STARTED_AT], step[ENDED_AT] = '', 0, 0
-  run.bytes = run.bytes - call('HSTRLEN', run.key, 'v' .. step[ID])
+  run.bytes = run.bytes - redis.call('HSTRLEN', run.key, 'v' .. step[ID])
   clear_value(step)
   release_blobs(step)
   -- Take the step out of the run's counts as what it was, and put it back as what it is.
@@ -128,21 +128,22 @@ function operations.rewrite()
     local id, state, new_call, set_flags, clear_flags, floor, uses, waits, cause, cap, needs = unpack(fields, 1, 11)
     local step = step_of(run, id)
     if step then
-      step[FLAGS], step[FLOOR], step[USES] = bor(band(step[FLAGS], bit.bnot(clear_flags)), set_flags), floor, uses
+      step[FLAGS] = bit.bor(bit.band(step[FLAGS], bit.bnot(clear_flags)), set_flags)
+      step[FLOOR], step[USES] = floor, uses
       change(step)
       if state or step[STATE] ~= STARTED then
-        local definition = call('HGET', run.key, 'd' .. id) or ''
-        run.fields['d' .. id] = new_call .. sub(definition, string.find(definition, '\0', 1, true) or 1)
+        local definition = redis.call('HGET', run.key, 'd' .. id) or ''
+        run.fields['d' .. id] = new_call .. string.sub(definition, string.find(definition, '\0', 1, true) or 1)
       end
       if state then
         reset(step, state, waits, cause)
         if needs then -- only now that it has left its lane
           run.fields['w' .. id] = needs
-          step[FLAGS] = bor(band(step[FLAGS], bit.bnot(HAS_NEEDS)), needs == '' and 0 or HAS_NEEDS)
+          step[FLAGS] = bit.bor(bit.band(step[FLAGS], bit.bnot(HAS_NEEDS)), needs == '' and 0 or HAS_NEEDS)
         end
       end
       if cap then
-        step[FLAGS], run.fields['k' .. step[TASK]] = bor(step[FLAGS], CAPPED), cap
+        step[FLAGS], run.fields['k' .. step[TASK]] = bit.bor(step[FLAGS], CAPPED), cap
         file_capped(step, step[STATE])
       end
     end
@@ -160,9 +161,9 @@ end
 
 function operations.swap_context()
   local run, old, new = run_of(take()), take(), take()
-  local found = run and call('HGET', run.key, 'c')
+  local found = run and redis.call('HGET', run.key, 'c')
   if found == old then
-    call('HSET', run.key, 'c', new)
+    redis.call('HSET', run.key, 'c', new)
   end
   return found == old or found == new
 end
@@ -176,13 +177,13 @@ function operations.hand_over()
   if not run or run.owner ~= new_owner then
     return false
   end
-  each_step(run, first, min(first + PIECE, run.size) - 1, function(step)
+  each_step(run, first, math.min(first + PIECE, run.size) - 1, function(step)
     if step[OWNER] == owner and step[STATE] >= DELAYED and step[STATE] <= STARTED then
       local has_ticket = step[STATE] < STARTED
       if has_ticket then
         file_ticket(step, false)
       end
-      local is_capped = step[STATE] == QUEUED and band(step[FLAGS], CAPPED) ~= 0
+      local is_capped = step[STATE] == QUEUED and bit.band(step[FLAGS], CAPPED) ~= 0
       if is_capped then
         file_capped(step, WAITING)
       end
@@ -200,18 +201,18 @@ function operations.hand_over()
 end
 
 function operations.set_interval()
-  call('HSET', prefix .. 'gates', take(), pack(GATE_FORMAT, 0, 0, tonumber(take())))
+  redis.call('HSET', prefix .. 'gates', take(), struct.pack(GATE_FORMAT, 0, 0, tonumber(take())))
 end
 
 function operations.set_cap()
   local task, cap = take(), take()
   if cap == '' then
-    call('HDEL', prefix .. 'caps', task)
+    redis.call('HDEL', prefix .. 'caps', task)
   else
-    call('HSET', prefix .. 'caps', task, cap)
+    redis.call('HSET', prefix .. 'caps', task, cap)
   end
-  local gate = call('HGET', prefix .. 'gates', task)
+  local gate = redis.call('HGET', prefix .. 'gates', task)
   if gate then -- its `wake` comes at once
-    call('HSET', prefix .. 'gates', task, sub(gate, 1, 8) .. pack('<d', 0) .. sub(gate, 17))
+    redis.call('HSET', prefix .. 'gates', task, string.sub(gate, 1, 8) .. struct.pack('<d', 0) .. string.sub(gate, 17))
   end
 end

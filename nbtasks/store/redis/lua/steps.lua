@@ -1,24 +1,24 @@
 -- Moving steps between states, counting down their successors, and deferred work.
 
-local band, bor = bit.band, bit.bor
 local releases = {} -- ended step, successors, ...: not yet counted down
 local stopped -- gate -> how many of its CAPPED steps have stopped running, if any have
 
 local function lane_of(step)
   local owner, queue = step[OWNER], step[QUEUE]
-  if step[FLAGS] >= HAS_NEEDS and band(step[FLAGS], HAS_NEEDS) ~= 0 and sub(queue, 1, 1) ~= RESERVED then
+  if step[FLAGS] >= HAS_NEEDS and bit.band(step[FLAGS], HAS_NEEDS) ~= 0 and string.sub(queue, 1, 1) ~= RESERVED then
     local run, field = step[RUN], 'w' .. step[ID]
-    return (owner == '' and queue or owner) .. NEEDS_MARK .. (run.fields[field] or call('HGET', run.key, field) or '')
+    local needs = run.fields[field] or redis.call('HGET', run.key, field) or ''
+    return (owner == '' and queue or owner) .. NEEDS_MARK .. needs
   end
-  return (owner == '' or sub(queue, 1, 1) == RESERVED) and owner .. queue or owner
+  return (owner == '' or string.sub(queue, 1, 1) == RESERVED) and owner .. queue or owner
 end
 
 local function gate_name_of(step)
-  if band(step[FLAGS], SCOPED) == 0 then
+  if bit.band(step[FLAGS], SCOPED) == 0 then
     return step[TASK]
   end
   local run = step[RUN]
-  run.scope = run.scope or call('HGET', run.key, 's') or ''
+  run.scope = run.scope or redis.call('HGET', run.key, 's') or ''
   return step[TASK] .. run.scope
 end
 
@@ -50,7 +50,7 @@ local function file_ticket(step, present)
   end
   local some = tickets[key] or {}
   -- Positive big-endian floats sort as their bytes do.
-  tickets[key], some[pack('>dc0c0', step[DUE], step[RUN].id, step[ID])] = some, present and score
+  tickets[key], some[struct.pack('>dc0c0', step[DUE], step[RUN].id, step[ID])] = some, present and score
 end
 
 -- Keeps the two lists of CAPPED steps true.
@@ -59,19 +59,19 @@ local function file_capped(step, state)
   if was == QUEUED or state == QUEUED then
     local key = 'capped:' .. lane_of(step) .. '\0' .. gate
     tickets[key] = tickets[key] or {}
-    tickets[key][pack('>dc0c0', step[DUE], step[RUN].id, step[ID])] = state == QUEUED and score_of(step)
+    tickets[key][struct.pack('>dc0c0', step[DUE], step[RUN].id, step[ID])] = state == QUEUED and score_of(step)
   end
   if state == STARTED then
-    call('SADD', prefix .. 'running:' .. gate, step[ID] .. step[RUN].id)
+    redis.call('SADD', prefix .. 'running:' .. gate, step[ID] .. step[RUN].id)
   elseif was == STARTED then
-    call('SREM', prefix .. 'running:' .. gate, step[ID] .. step[RUN].id)
+    redis.call('SREM', prefix .. 'running:' .. gate, step[ID] .. step[RUN].id)
     stopped = stopped or {}
     stopped[gate] = (stopped[gate] or 0) + 1
   end
 end
 
 local function set_state(step, state)
-  if step[FLAGS] >= CAPPED and band(step[FLAGS], CAPPED) ~= 0 then -- the comparison is the cheaper test
+  if step[FLAGS] >= CAPPED and bit.band(step[FLAGS], CAPPED) ~= 0 then -- the comparison is the cheaper test
     file_capped(step, state)
   end
   if step[STATE] >= DELAYED and step[STATE] <= QUEUED then
@@ -137,19 +137,19 @@ end
 -- The twin of `plan.settle`.
 local function settle(step)
   local flags, cause = step[FLAGS], step[CAUSE]
-  local caught, replaced = step[FLOOR] <= cause and cause < LEFT_OUT, band(flags, REPLACED) ~= 0
-  if cause == NOT_NEEDED or (band(flags, ERRBACK) ~= 0 and not replaced and not caught) then
+  local caught, replaced = step[FLOOR] <= cause and cause < LEFT_OUT, bit.band(flags, REPLACED) ~= 0
+  if cause == NOT_NEEDED or (bit.band(flags, ERRBACK) ~= 0 and not replaced and not caught) then
     return UNUSED, NOT_NEEDED
-  elseif cause == LEFT_OUT and band(flags, JOIN + TO_PRUNE) == JOIN then
+  elseif cause == LEFT_OUT and bit.band(flags, JOIN + TO_PRUNE) == JOIN then
     return SUCCESS, NO_CAUSE
-  elseif cause == LEFT_OUT or band(flags, TO_PRUNE) ~= 0 then
+  elseif cause == LEFT_OUT or bit.band(flags, TO_PRUNE) ~= 0 then
     return PRUNED, LEFT_OUT
-  elseif cause ~= NO_CAUSE and (replaced or (band(flags, GREW) ~= 0 and not caught)) then
+  elseif cause ~= NO_CAUSE and (replaced or (bit.band(flags, GREW) ~= 0 and not caught)) then
     return SKIPPED, cause >= 0 and tonumber(step[ID], 16) or cause
   elseif cause ~= NO_CAUSE and not caught then
     return SKIPPED, cause
   end
-  return band(flags, NO_CODE) ~= 0 and SUCCESS or QUEUED, NO_CAUSE
+  return bit.band(flags, NO_CODE) ~= 0 and SUCCESS or QUEUED, NO_CAUSE
 end
 
 local function advance(step)
@@ -177,7 +177,7 @@ local function release()
       else
         for first = 1, #successors, 6 do
           count, budget = count + 2, budget - 1
-          which[count - 1], which[count] = step[RUN].id, sub(successors, first, first + 5)
+          which[count - 1], which[count] = step[RUN].id, string.sub(successors, first, first + 5)
           causes[count / 2] = step[CAUSE]
         end
       end
@@ -186,7 +186,7 @@ local function release()
     for i = 2, count, 2 do
       local step = runs[which[i - 1]].steps[which[i]]
       if step and step[STATE] <= WAITING then
-        step[WAITS], step[CAUSE] = step[WAITS] - 1, min(step[CAUSE], causes[i / 2])
+        step[WAITS], step[CAUSE] = step[WAITS] - 1, math.min(step[CAUSE], causes[i / 2])
         advance(step)
       end
     end
@@ -214,7 +214,7 @@ local function sweep(run, kind, first, last)
       elseif step[STATE] <= WAITING then
         advance(step)
       end
-    elseif step[STATE] == STARTED and run.status == STAGING and band(step[FLAGS], CAPPED) ~= 0 then
+    elseif step[STATE] == STARTED and run.status == STAGING and bit.band(step[FLAGS], CAPPED) ~= 0 then
       revoke(step) -- its run is being deleted, so no outcome will make room under the cap
     end
   end)
@@ -222,17 +222,17 @@ end
 
 -- `use` is "b", a step and a digest, as in owned:<id>.
 local function end_blob_use(run, use)
-  local digest = sub(use, 8)
-  run.bytes = run.bytes - call('STRLEN', prefix .. 'blob:' .. digest)
-  if call('HINCRBY', prefix .. 'blob-uses', digest, -1) <= 0 then
-    call('HDEL', prefix .. 'blob-uses', digest)
-    call('UNLINK', prefix .. 'blob:' .. digest)
+  local digest = string.sub(use, 8)
+  run.bytes = run.bytes - redis.call('STRLEN', prefix .. 'blob:' .. digest)
+  if redis.call('HINCRBY', prefix .. 'blob-uses', digest, -1) <= 0 then
+    redis.call('HDEL', prefix .. 'blob-uses', digest)
+    redis.call('UNLINK', prefix .. 'blob:' .. digest)
   end
 end
 
 local function release_blobs(step)
   local key, number = prefix .. 'owned:' .. step[RUN].id, tonumber(step[ID], 16)
-  local uses = call('ZRANGE', key, number, number, 'BYSCORE')
+  local uses = redis.call('ZRANGE', key, number, number, 'BYSCORE')
   for i = 1, #uses do
     end_blob_use(step[RUN], uses[i])
   end
@@ -240,8 +240,8 @@ local function release_blobs(step)
 end
 
 local function drop_value(step)
-  if band(step[FLAGS], REPLACED) == 0 then
-    step[RUN].bytes = step[RUN].bytes - call('HSTRLEN', step[RUN].key, 'v' .. step[ID])
+  if bit.band(step[FLAGS], REPLACED) == 0 then
+    step[RUN].bytes = step[RUN].bytes - redis.call('HSTRLEN', step[RUN].key, 'v' .. step[ID])
     clear_value(step)
   end
   release_blobs(step)
@@ -249,7 +249,7 @@ end
 
 local function count_uses(run, used)
   for first = 1, #used, 6 do
-    local step = step_of(run, sub(used, first, first + 5))
+    local step = step_of(run, string.sub(used, first, first + 5))
     if step then
       step[USES] = step[USES] - 1
       change(step)
@@ -265,14 +265,14 @@ local function do_piece(run, kind, first, last)
   if kind == COUNT_USES then
     return count_uses(run, first)
   elseif kind ~= RELEASE then
-    sweep(run, kind, first, min(first + PIECE - 1, last))
+    sweep(run, kind, first, math.min(first + PIECE - 1, last))
     return first + PIECE <= last and first + PIECE, last
   end
   local step = run.status == ACTIVE and step_of(run, first)
   if step then
     local pieces = {step[NEXT]}
     if step[NEXT] == WIDE then
-      pieces = call('HMGET', run.key, 'f' .. first .. last, 'f' .. first .. (last + 1))
+      pieces = redis.call('HMGET', run.key, 'f' .. first .. last, 'f' .. first .. (last + 1))
     end
     local count = #releases
     releases[count + 1], releases[count + 2] = step, pieces[1] or ''
@@ -281,7 +281,7 @@ local function do_piece(run, kind, first, last)
 end
 
 local function do_deferred()
-  local work = call('LPOP', prefix .. 'chores')
+  local work = redis.call('LPOP', prefix .. 'chores')
   if not work then
     return
   end
@@ -293,7 +293,7 @@ local function do_deferred()
   if run then
     first, last = do_piece(run, kind, first, last)
     if first then
-      call('LPUSH', prefix .. 'chores', cmsgpack.pack(id, kind, first, last))
+      redis.call('LPUSH', prefix .. 'chores', cmsgpack.pack(id, kind, first, last))
     else
       run.deferred, run.dirty = run.deferred - 1, true
     end
@@ -302,5 +302,5 @@ local function do_deferred()
 end
 
 local function has_deferred()
-  return call('EXISTS', prefix .. 'chores')
+  return redis.call('EXISTS', prefix .. 'chores')
 end
