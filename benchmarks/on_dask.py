@@ -14,7 +14,7 @@ from tests.support.dask_cluster import DaskCluster
 
 STEPS = 2000
 WORKERS = 2
-ROUNDS = 1  # of about 90 s; `python -m benchmarks.on_dask 3` gives medians
+ROUNDS = 3  # of about 90 s each
 
 
 def sleeps(number):
