@@ -148,8 +148,9 @@ def globals_kept_up(module: CodeType) -> set[str]:
 
 
 def names_set_together(module: CodeType) -> list[set[str]]:
-    """For each of its functions but constructors, the globals or the attributes that it sets."""
+    """For each of its functions but constructors, the globals, attributes or nonlocals that it sets."""
     groups = [{name for operation, name in uses if operation == "STORE_GLOBAL"} for uses in _global_uses(module)]
+    groups += [set(names_in(part, "STORE_DEREF")).intersection(part.co_freevars) for part in _functions(module)]
     return groups + [set(names_in(part, "STORE_ATTR")) for part in _functions(module) if part.co_name != "__init__"]
 
 

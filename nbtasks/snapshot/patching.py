@@ -6,6 +6,7 @@ import types
 from collections.abc import MutableMapping, MutableSequence
 from typing import Any
 
+from nbtasks.snapshot.closures import CLOSURE, Closure
 from nbtasks.snapshot.record import SMALL, Patch, Path
 from nbtasks.snapshot.state import DEFAULTS, MISSING
 
@@ -22,7 +23,12 @@ def apply_patch(module: types.ModuleType, patch: Patch) -> None:
 def value_at(module: types.ModuleType, path: Path) -> Any:
     value: Any = module
     for key in path:
-        value = getattr(value, key) if _names_defaults(value, key) else _places(value)[key]
+        if _names_defaults(value, key):
+            value = getattr(value, key)
+        elif type(value) is types.FunctionType and key == CLOSURE:
+            value = Closure(value)
+        else:
+            value = _places(value)[key]
     return value
 
 
@@ -54,7 +60,7 @@ def _names_defaults(holder: Any, key: Any) -> bool:
 
 
 def _places(holder: Any) -> Any:
-    return holder if isinstance(holder, dict | list | tuple) else vars(holder)
+    return holder if isinstance(holder, dict | list | tuple | Closure) else vars(holder)
 
 
 def _refill(current: Any, value: Any) -> bool:

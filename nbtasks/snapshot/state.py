@@ -15,6 +15,7 @@ from typing import Any, Final, NamedTuple
 
 from nbtasks.codec.fingerprint import CannotFingerprint, Fingerprinter
 from nbtasks.codec.sources import is_users
+from nbtasks.snapshot.closures import CLOSURE, Closure
 from nbtasks.snapshot.record import Path
 
 MOST_ITEMS: Final = 2000  # a larger container is compared by its digest
@@ -131,14 +132,16 @@ class State:
 
     def _function(self, function: types.FunctionType, depth: int) -> Node:
         self.referred.add(function.__module__)
-        children = {}
+        if not is_users(function.__globals__.get("__name__")):  # a library's decorator may hold one of the user's
+            wrapped = self._node(vars(function).get("__wrapped__"), depth)
+            return Node(function, None if wrapped.children is None else {"__wrapped__": wrapped})
+        children = self._namespace(vars(function), depth)
         if function.__globals__ is vars(self.module):
             self.functions.append(function)
-            children = _plain_defaults(function)
-        wrapped = self._node(vars(function).get("__wrapped__"), depth)
-        if wrapped.children:
-            children["__wrapped__"] = wrapped
-        return Node(function, children or None)
+            children |= _plain_defaults(function)
+        if function.__closure__:
+            children[CLOSURE] = Node(function, self._namespace(Closure(function), depth))
+        return Node(function, children)
 
     def _container(self, value: Any, depth: int) -> Node:
         kind = type(value)

@@ -64,6 +64,41 @@ STYLES = {
         """,
         "LIB.f()\nLIB.client.limit = 2",
     ),
+    "a function's attribute": (
+        "def f():\n    return f.rate, vars(f).keys() - {'rate'}\nf.rate = f.old = 1",
+        "LIB.f.rate, LIB.f.new = 2, 2\ndel LIB.f.old",
+    ),
+    "a closure with a setter": (
+        """
+        def make():
+            rate, names = 1, []
+            def configure(new, name):
+                nonlocal rate, unit
+                rate, unit = new, "kg"
+                names.append(name)
+            def f():
+                return rate, names, unit
+            return configure, f
+            unit = None
+        configure, f = make()
+        """,
+        "LIB.configure(2, 'a')",
+    ),
+    "a flag beside a closure's connection": (
+        """
+        import sqlite3
+        def make():
+            is_open, database = False, None
+            def f():
+                nonlocal is_open, database
+                if not is_open:
+                    database, is_open = sqlite3.connect(":memory:"), True
+                return database.execute("select 1").fetchone()
+            return f
+        f = make()
+        """,
+        "LIB.f()",
+    ),
     "a lazy attribute": (
         "import threading\ndef __getattr__(name):\n    if name != 'lock':\n        raise AttributeError(name)\n"
         "    return globals().setdefault(name, threading.Lock())\n"
@@ -106,6 +141,37 @@ def test_a_step_gives_what_the_notebook_does(notebook, style):
     notebook.write(source)
     notebook.run(f"{CALL}\n{cell}")
     notebook.both("f()")
+
+
+MEMOIZE = """
+import functools
+def memoize(function):
+    memo = {}
+    @functools.wraps(function)
+    def wrapper(x):
+        if x not in memo:
+            memo[x] = function(x)
+        return memo[x]
+    wrapper.clear = memo.clear
+    return wrapper
+"""
+
+
+def test_a_decorators_memo_is_the_notebooks(notebook):
+    notebook.write(MEMOIZE, "LIB_tools.py")
+    notebook.write(
+        "from LIB_tools import memoize\nRATE = 1\n@memoize\ndef g(x):\n    return x * RATE\ndef f():\n    return g(3)"
+    )
+    notebook.run(CALL + "\nLIB.f()\nLIB.RATE = 2")
+    assert notebook.both("f()") == "3"
+    notebook.run("LIB.g.clear()")
+    assert notebook.both("f()") == "6"
+
+
+def test_a_closure_is_followed_from_send_to_send(notebook):
+    notebook.write(STYLES["a closure with a setter"][0])
+    notebook.run(CALL + "\nruns = []\nfor rate in 2, 3, 1:\n    LIB.configure(rate, 'a')\n    runs.append(f.delay())")
+    assert notebook.value("[run.get(60)[0] for run in runs]") == "[2, 3, 1]"
 
 
 def test_what_an_import_adds_to_another_module_is_added_once(notebook):
