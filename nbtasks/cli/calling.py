@@ -8,11 +8,10 @@ import click
 
 from nbtasks.app import App
 from nbtasks.cli.options import Duration, app_options, brokered_app, emit, load_app
-from nbtasks.core.run_context import read_context
 from nbtasks.core.tables import Table, printable
 from nbtasks.engine import engine_of
 from nbtasks.exceptions import StaleDataError, UnknownResultError
-from nbtasks.results import AsyncResult, listing, reference_of
+from nbtasks.results import AsyncResult, detaching, listing, reference_of
 from nbtasks.runs import ticks
 
 
@@ -107,25 +106,21 @@ def _print_result(handle: AsyncResult[Any], timeout: float | None) -> None:
 def runs(limit: int, name: str | None, state: str | None, entry: str | None) -> None:
     """List the runs in the store, newest first."""
     app, _ = load_app()
-    found = []
+    columns = ["id", "name", "state", "steps", "open", "failed", "sent"]
+    found, rows = [], []
     for handle in app.runs(limit, name=name, state=state, entry=entry):
         run = engine_of(app).connection.store.run(reference_of(handle).place.run)
         if run:
             sent = datetime.fromtimestamp(int(run.created)).astimezone()
             counts = {"steps": run.total, "open": run.open, "failed": run.failed}
-            marks = {"kept": bool(run.kept), "detached": bool(run.owner) and read_context(run.context).detached}
+            marks = {"kept": bool(run.kept), "detached": detaching.is_detached(run)}
             shown = ticks.name_of(run, engine_of(app).connection.codec)
             found.append({"id": handle.id, "name": shown, "state": handle.state, **counts, "sent": sent, **marks})
-    columns = ["id", "name", "state", "steps", "open", "failed", "sent"]
-    rows = [[*(row[column] for column in columns), _marks(row)] for row in found]
+            rows.append([*(found[-1][column] for column in columns), listing.marks_of(run)])
     emit(found, Table("", [*columns, ""], rows))
     moved = "" if found else engine_of(app).about_moved_runs()
     if moved:
         click.echo(moved, err=True)
-
-
-def _marks(row: dict[str, Any]) -> str:
-    return ", ".join(mark for mark in ("kept", "detached") if row[mark])
 
 
 @click.command()

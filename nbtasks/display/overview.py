@@ -13,7 +13,7 @@ from nbtasks.display import words
 from nbtasks.display.tracker import states_of
 from nbtasks.engine import engine_of
 from nbtasks.local.workers import LocalWorkers
-from nbtasks.results import AsyncResult, reference_of
+from nbtasks.results import AsyncResult, listing, reference_of
 from nbtasks.results.connection import Connection
 from nbtasks.runs import ticks
 from nbtasks.store.records import Lease, Run, Worker, is_reserved, served_queues
@@ -36,6 +36,7 @@ class RunRow:
     size: int = 0
     executors: int = 0  # that are busy with it
     is_tick: bool = False
+    marks: str = ""  # whether it is kept or detached
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ def _row(connection: Connection, place: int, run: Run, state: str, size: int = 0
         size=size,
         executors=executors,
         is_tick=bool(read_context(run.context).scheduled_at),
+        marks=listing.marks_of(run),
     )
 
 

@@ -19,7 +19,14 @@ def _status(run: RunRow) -> str:
 
 
 def _status_html(run: RunRow) -> Markup:
-    return tag(f"span.ink.{run.state}", f"{words.SIGNS[run.state]} {_status(run)}")
+    status = tag(f"span.ink.{run.state}", f"{words.SIGNS[run.state]} {_status(run)}")
+    if not run.marks:
+        return status
+    return join(status, " ", tag("span.quiet", f"({run.marks})"))
+
+
+def _with_marks(status: str, run: RunRow) -> str:
+    return f"{status} ({run.marks})" if run.marks else status
 
 
 def _took(run: RunRow) -> str:
@@ -57,7 +64,7 @@ def runs_text(runs: Sequence[RunRow], whole: bool) -> str:
     if not runs:
         return "<no runs>"
     columns = ["", "run", "state"]
-    rows: list[list[Any]] = [[run.place, run.name, run.state] for run in runs]
+    rows: list[list[Any]] = [[run.place, run.name, _with_marks(run.state, run)] for run in runs]
     if whole:
         columns += ["ended", "sent", "took", "size", "id"]
         for row, run in zip(rows, runs, strict=True):
@@ -104,7 +111,7 @@ def overview_text(overview: Overview) -> str:
         rows: list[list[Any]] = [[it.name, it.state, _busy(it), it.queues] for it in overview.workers]
         workers = repr(Table("", ["worker", "state", "executors", "queues"], rows))
     if overview.runs:
-        rows = [[run.name, _status(run), words.age(run.sent, overview.taken)] for run in overview.runs]
+        rows = [[run.name, _with_marks(_status(run), run), words.age(run.sent, overview.taken)] for run in overview.runs]
         runs = repr(Table("", ["run", "state", "sent"], rows))
     queues = repr(Table("", ["queue", "ready", "served by"], [list(queue) for queue in overview.queues]))
     return "\n\n".join(filter(None, [workers, queues, runs, overview.elsewhere]))

@@ -45,6 +45,11 @@ def detach_awaited(connection: Connection, context: RunContext) -> None:
             detach(connection, run.id)
 
 
+def is_detached(run: Run) -> bool:
+    """With a broker every run outlives its sender, so none counts as detached."""
+    return bool(run.owner) and read_context(run.context).detached
+
+
 def mark(store: Store, run: Run) -> None:
     latest: Run | None = run
     while latest:

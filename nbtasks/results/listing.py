@@ -11,6 +11,7 @@ from nbtasks.core import current, quantities
 from nbtasks.core.settings import checked
 from nbtasks.exceptions import UnknownResultError, suggestion
 from nbtasks.results.connection import Connection
+from nbtasks.results.detaching import is_detached
 from nbtasks.store.contract import Store
 from nbtasks.store.records import Run
 
@@ -57,6 +58,12 @@ def run_filter(name: str | None, state: str | None, is_tick: Callable[[Run], boo
     if state is not None:
         state = checked("state", state, _state, "Argument")
     return RunFilter(name, state, is_tick)
+
+
+def marks_of(run: Run) -> str:
+    """What tables of runs say beside its state, such as "kept, detached"."""
+    marks = {"kept": run.kept, "detached": is_detached(run)}
+    return ", ".join(mark for mark, applies in marks.items() if applies)
 
 
 def pages(store: Store) -> Iterator[list[Run]]:

@@ -12,7 +12,7 @@ from nbtasks import exceptions, group, progress
 from nbtasks.core.tables import Table
 from nbtasks.display.estimates import seconds_left
 from nbtasks.display.overview import read_overview
-from nbtasks.display.overview_html import overview_html
+from nbtasks.display.overview_html import overview_html, overview_text
 from nbtasks.display.run_html import saved_html
 from nbtasks.display.run_text import run_text
 from nbtasks.display.snapshot import RunningStep, StepQuery
@@ -309,6 +309,15 @@ def test_the_table_of_runs_has_their_states_and_sizes(make_app, gate):
     assert re.search(pattern, text_of(app.runs()))
     assert app.runs()[2].id in repr(app.runs())
     assert "Resume goes on here" in text_of(app.runs()[0])
+
+
+def test_the_tables_of_runs_mark_those_that_are_kept_or_detached(app):
+    sent = [add.delay(1, 1), add.apply_async((1, 1), detach=True), add.delay(1, 1).keep()]
+    sent.append(add.apply_async((1, 1), detach=True, name="night"))
+    assert [run.get(60) for run in sent] == [2] * 4
+    overview = read_overview(app)
+    for shown in repr(app.runs(4)), text_of(app.runs(4)), overview_text(overview), text_of(overview_html(overview)):
+        assert re.findall(r"done(?: \((.+?)\))?", shown)[:4] == ["kept, detached", "kept", "detached", ""]
 
 
 def test_an_unknown_handle_says_so(app):
