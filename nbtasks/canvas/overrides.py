@@ -1,4 +1,4 @@
-"""Tasks whose class has its own `apply_async`. A lone signature is sent through that; a whole run cannot be."""
+"""Tasks whose class has its own `apply_async`. A lone signature is sent through that; a run or a retry is not."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -31,5 +31,6 @@ def say_if_passed_over(task: Any) -> None:
         task._internals.has_told_of_override = True
         notices.say(
             f"{type(task).__name__}.apply_async() is not called for {task.name} in a canvas, on commit or on a "
-            "schedule, where a whole run is sent at once. A before_task_publish receiver is called for every step."
+            "schedule, where a whole run is sent at once, nor for a retry, which queues the same step again. "
+            "A before_task_publish receiver is called for every step and every retry."
         )

@@ -99,6 +99,7 @@ def _stored_queue(attempt: Attempt, queue: str) -> str:
 
 def resend(task: Task[Any, Any], attempt: Attempt, retry: Retry) -> Resend | None:
     """A retry keeps the step's route, options and arguments, except for what it names."""
+    overrides.say_if_passed_over(task)
     changes, is_published = dict(retry.changes or {}), any(signals.PUBLISH_RECEIVERS)
     if not (changes or is_published):
         return None

@@ -238,6 +238,21 @@ def test_a_lone_signature_is_sent_by_an_overridden_apply_async_and_a_canvas_says
     assert f"Stamps.apply_async() is not called for {stamp.name} in a canvas" in caplog.text
 
 
+def test_a_retry_keeps_what_an_overridden_apply_async_gave_and_says_that_it_does_not_call_it(define, caplog):
+    @define(base=Stamps)
+    def stamp(self, retries):
+        if self.request.retries < retries:
+            raise self.retry(countdown=0)
+        return self.request.get("by")
+
+    plain = stamp.delay(0)
+    assert (plain.get(60), plain.output, caplog.text) == ("base", "", "")
+    retried = stamp.delay(1)
+    assert retried.get(60) == "base"
+    said = retried.output + caplog.text
+    assert f"Stamps.apply_async() is not called for {stamp.name}" in said and "nor for a retry" in said
+
+
 def test_the_name_of_a_base_class_is_not_that_of_its_tasks(app):
     named = type("Named", (Task,), {"name": "base"})
     one, other = app.task(abs, base=named), app.task(len, base=named)
