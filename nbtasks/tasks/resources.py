@@ -4,7 +4,9 @@ import concurrent.futures
 import contextlib
 import functools
 import inspect
+import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
@@ -41,7 +43,8 @@ class _Built(NamedTuple):
 
 _built: dict[_Key, _Built] = {}
 _building: dict[_Key, concurrent.futures.Future[None]] = {}  # async ones, for other callers to wait on
-_lock = fork_safe_lock()
+_build_locks: "weakref.WeakValueDictionary[_Key, threading.RLock]" = weakref.WeakValueDictionary()  # for the others
+_lock = fork_safe_lock()  # for these tables; never held during a build, which may wait for threads that need it
 
 # An executor sets these two. What a build changes in the process has to last as long as its value does.
 around_build: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
@@ -105,13 +108,23 @@ class resource(Generic[P, R]):
         key = _Key(name, self._version(), (args, tuple(sorted(kwargs.items()))))
         if inspect.iscoroutinefunction(self.function):
             return cast(R, self._get_async(key, args, kwargs))
+        return cast(R, self._get(key, args, kwargs))
+
+    def _get(self, key: _Key, args: Any, kwargs: Any) -> Any:
         with _lock:
             built = self._kept(key)
-            if built is None:
-                with Sources(self.function, args, kwargs) as sources, around_build():
-                    value = self.function(*args, **kwargs)
-                built = self._keep(key, value, sources)
-            return cast(R, built.value)
+            if built:
+                return built.value
+            build_lock = _build_locks.setdefault(key, fork_safe_lock())
+        with build_lock:
+            with _lock:
+                built = self._kept(key)
+            if built:  # by the thread that it waited for
+                return built.value
+            with Sources(self.function, args, kwargs) as sources, around_build():
+                value = self.function(*args, **kwargs)
+            with _lock:
+                return self._keep(key, value, sources).value
 
     async def _get_async(self, key: _Key, args: Any, kwargs: Any) -> Any:
         import asyncio

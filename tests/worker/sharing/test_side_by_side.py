@@ -278,6 +278,22 @@ def test_an_async_resource_is_built_once_and_a_rate_limit_holds_too(app, log):
     assert log.lines() == ["built"] and starts[-1] - starts[0] > 0.06
 
 
+def test_threads_build_a_resource_once_and_a_slow_build_holds_up_no_other(app, gate, log):
+    @resource
+    def client(host):
+        log.add(host)
+        if host == "slow":
+            gate.wait()
+        return host
+
+    connect = app.task(concurrency=9, threads=True)(lambda host: client(host))
+    slow = connect.each(["slow"] * 3).delay()
+    gate.arrived()
+    assert connect.delay("quick").get(30) == "quick"
+    gate.open()
+    assert (slow.get(60), log.lines()) == (["slow"] * 3, ["slow", "quick"])
+
+
 def test_a_figure_is_shown_by_the_step_that_made_it(app, tmp_path):
     gates = [Gate(tmp_path / name) for name in "ab"]
 
