@@ -173,14 +173,17 @@ class Capture:
         self._read_to = self._freed_to = 0
         self._note_position(0)
 
-    def finish(self) -> str:
-        """The rest of a step's output. Hold the lock."""
+    def is_attached(self) -> bool:
+        """False once a step has closed or replaced `sys.stdout` or `sys.stderr`."""
         out, err = self._streams
         try:
-            intact = sys.stdout is out and sys.stderr is err and not (out.closed or err.closed)
-        except ValueError:  # it was detached
-            intact = False
-        if intact:
+            return sys.stdout is out and sys.stderr is err and not (out.closed or err.closed)
+        except ValueError:  # its buffer was detached
+            return False
+
+    def finish(self) -> str:
+        """The rest of a step's output. Hold the lock."""
+        if self.is_attached():
             os.dup2(self._writer, 1)  # no dearer than looking whether the step closed or redirected them
             os.dup2(self._writer, 2)
         else:

@@ -293,8 +293,8 @@ class Session:
         host.steps_done += 1
         if host.log:
             host.log(host.connection, step.attempt.claim, outcome, step.attempt.is_expected)
-        if not self._is_closed and host.setup.has_moved():  # it is put back once those that have seen it are gone
-            self._is_closed = True
+        if not self._is_closed and (host.setup.has_moved() or not host.capture.is_attached()):
+            self._is_closed = True  # it is put back once those that have seen it are gone
 
     # Reporting
 

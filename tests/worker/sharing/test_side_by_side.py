@@ -143,6 +143,18 @@ def test_what_a_step_sets_in_the_environment_does_not_reach_later_steps(app):
     assert mark.each(range(3)).delay().get(60) == [None] * 3
 
 
+def test_a_redirect_of_the_output_that_is_left_behind_does_not_reach_later_steps(app):
+    @app.task(concurrency=1)
+    async def talk(x):
+        print(x)
+        with open(os.devnull, "w") as sys.stdout:  # as two `redirect_stdout` blocks leave it, if they overlap
+            pass
+
+    run = talk.each(range(3)).delay()
+    run.get(60)
+    assert [step.output for step in run] == ["0\n", "1\n", "2\n"]
+
+
 def test_a_setting_that_a_step_changes_does_not_reach_later_steps(app):
     @app.task(concurrency=1)
     async def change(x):
