@@ -111,7 +111,9 @@ def overview_text(overview: Overview) -> str:
         rows: list[list[Any]] = [[it.name, it.state, _busy(it), it.queues] for it in overview.workers]
         workers = repr(Table("", ["worker", "state", "executors", "queues"], rows))
     if overview.runs:
-        rows = [[run.name, _with_marks(_status(run), run), words.age(run.sent, overview.taken)] for run in overview.runs]
+        rows = [
+            [run.name, _with_marks(_status(run), run), words.age(run.sent, overview.taken)] for run in overview.runs
+        ]
         runs = repr(Table("", ["run", "state", "sent"], rows))
     queues = repr(Table("", ["queue", "ready", "served by"], [list(queue) for queue in overview.queues]))
     return "\n\n".join(filter(None, [workers, queues, runs, overview.elsewhere]))

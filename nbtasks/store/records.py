@@ -295,6 +295,7 @@ class MoreClaims(NamedTuple):
     claims: list[Claim]
     others_wait: bool  # it is the turn of a step that could start, and that the request leaves out
     again: float  # seconds until a timer or deferred work gives more to do, or infinity
+    waiting: Claim | None = None  # that step, if it is CAPPED and not ALONE; it is only described, and stays QUEUED
 
 
 class Ready(NamedTuple):

@@ -87,6 +87,17 @@ def test_a_holder_passes_what_it_cannot_share_with_and_is_told_that_it_waits(sto
     assert drive.claim("b").run == "plain"
 
 
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+def test_a_holder_is_told_which_capped_step_waits(store, drive):
+    drive.send([*capped(9, 1, task="other"), *capped(9, 1, task="other", flags=ALONE), step()])
+    waiting = more(store).waiting
+    assert (waiting.run, waiting.number, waiting.task, drive.states()[0]) == ("r", 0, "other", QUEUED)
+    for _ in range(2):
+        drive.finish(drive.claim("b"))
+        reply = more(store)
+        assert (reply.others_wait, reply.waiting) == (True, None)
+
+
 def test_a_cap_and_a_rate_limit_both_hold(store, drive, clock):
     drive.send(capped(2, 4, interval=10))
     first = drive.claim()

@@ -24,7 +24,7 @@ UNBATCHED: Final = ALONE | CAPPED
 def held_claims(tx: Transaction, holder: str, keys: Sequence[int]) -> list[Claim]:
     """Those of these steps that are still STARTED under this holder."""
     rows = [row for some in pieces(keys) for row in tx.steps(f"{COLUMNS}, state, holder", some)]
-    return [_claim(tx, row, row[TOKEN]) for row in rows if row[-2:] == (STARTED, holder)]
+    return [as_claim(tx, row, row[TOKEN]) for row in rows if row[-2:] == (STARTED, holder)]
 
 
 def still_held(tx: Transaction, holder: str, keys: Sequence[int]) -> list[int]:
@@ -33,7 +33,7 @@ def still_held(tx: Transaction, holder: str, keys: Sequence[int]) -> list[int]:
     return [key for key, state, held_by in rows if (state, held_by) == (STARTED, holder)]
 
 
-def _claim(tx: Transaction, row: Any, token: int) -> Claim:
+def as_claim(tx: Transaction, row: Any, token: int) -> Claim:
     run, source, given = tx.run_of(row[KEY]), row[SOURCE], None
     if source != NO_STEP:
         [given] = map(Value._make, tx.steps("state, flags, value", [run.base + source]))
@@ -84,7 +84,7 @@ class Claimer:
         )
         for key in self.keys:
             tx.moved(tx.run_of(key), key & NUMBER, STARTED)
-        return [_claim(tx, row, row[TOKEN] + 1) for row in rows]
+        return [as_claim(tx, row, row[TOKEN] + 1) for row in rows]
 
     def _with_override(self, row: Any) -> Any:
         """A step that was sent with no cap has to be counted too."""

@@ -146,7 +146,7 @@ class SQLiteLeases(SQLiteBase, Leases):
                 "UPDATE leases SET held = ?, serial = ?, newest = ?, port = 0, kept_time = 0 WHERE holder = ?",
                 (" ".join(keys.union(claimed)), request.serial, " ".join(claimed), holder),
             )
-        return MoreClaims(claims, claimer.others_wait, max(claimer.next_look - tx.now, 0))
+        return MoreClaims(claims, claimer.others_wait, max(claimer.next_look - tx.now, 0), claimer.waiting)
 
     def _leases(self, holder: str | None, expired: bool) -> list[Lease]:
         query = "SELECT holder, until, held FROM leases WHERE holder = coalesce(?, holder) AND until <= ?"

@@ -7,7 +7,19 @@ from typing import Any, Final
 from nbtasks.core.plan import ALONE, CAPPED, QUEUED
 from nbtasks.store.pieces import PIECE
 from nbtasks.store.records import Claim, SharingRequest
-from nbtasks.store.sqlite.claims import CAP, COLUMNS, FLAGS, GATE_NAME, INTERVAL, KEY, RETRIES, TASK, Claimer
+from nbtasks.store.sqlite.claims import (
+    CAP,
+    COLUMNS,
+    FLAGS,
+    GATE_NAME,
+    INTERVAL,
+    KEY,
+    RETRIES,
+    TASK,
+    TOKEN,
+    Claimer,
+    as_claim,
+)
 from nbtasks.store.sqlite.transaction import STEP_BITS, Transaction
 from nbtasks.store.sqlite.turns import GATE, LANE, LANE_IF_QUEUED, RUN, next_turn
 
@@ -28,6 +40,7 @@ class SharingClaimer(Claimer):
         super().__init__(tx)
         self.request = request
         self.others_wait = False
+        self.waiting: Claim | None = None
 
     def claim_more(self, holder: str) -> list[Claim]:
         picked: list[Any] = []
@@ -44,12 +57,14 @@ class SharingClaimer(Claimer):
         if turn is None:
             return []
         with contextlib.closing(turn.steps(COLUMNS)) as rows:
-            refused, picked, met_other = self._gather(rows, most)
+            refused, picked, other = self._gather(rows, most)
         turn.end((row[KEY], row[RETRIES]) for row in reversed(picked or refused))
         for row in refused:
             self._refuse(row, lane_name)
-        if met_other:
+        if other:
             self.others_wait = True
+            if other[FLAGS] & (CAPPED | ALONE) == CAPPED:
+                self.waiting = as_claim(self.tx, other, other[TOKEN])
             picked = self._pick_behind_others(lane_name, most)
         if not picked:
             return []
@@ -77,8 +92,8 @@ class SharingClaimer(Claimer):
                         break
                     yield row
 
-    def _gather(self, rows: Iterable[Any], most: int) -> tuple[list[Any], list[Any], bool]:
-        """The steps at the front that cannot start, the wanted ones after them, and whether another came first."""
+    def _gather(self, rows: Iterable[Any], most: int) -> tuple[list[Any], list[Any], Any]:
+        """The steps at the front that cannot start, the wanted ones after them, and another that came before those."""
         refused: list[Any] = []
         picked: list[Any] = []
         for row in rows:
@@ -89,13 +104,13 @@ class SharingClaimer(Claimer):
             if not can_start:
                 refused.append(row)
             elif not self._is_wanted(row):
-                return refused, [], True
+                return refused, [], row
             elif most:
                 picked.append(row)
                 self.gates.count_start(gate.task)
             if len(refused) == PIECE or (can_start and (has_rate_limit or len(picked) >= min(most, PIECE))):
                 break
-        return refused, picked, False
+        return refused, picked, None
 
     def _is_wanted(self, row: Any) -> bool:
         if row[TASK] not in self.request.tasks or row[FLAGS] & ALONE:

@@ -1,7 +1,8 @@
 """An executor's time with steps that share it: from the first of them until none is left.
 
-They all have the first one's snapshot and environment. Other work is not kept waiting for long: the executor then takes
-no more steps, and if those that it has are slow, it has the supervisor start another executor in its place.
+They all have the first one's snapshot and environment, and may be of several tasks. Other work is not kept waiting for
+long: the executor then takes no more steps, and if those that it has are slow, it has the supervisor start another
+executor in its place.
 """
 
 import asyncio
@@ -49,8 +50,9 @@ LONGEST_PAUSE: Final = 0.05
 REPORT_EVERY: Final = 0.1
 HOLD_LOOP: Final = 0.02  # for the store's answer
 TIME_SLICE: Final = 0.5  # from the start, in which other work is not made way for
+JOIN_AFTER: Final = 0.05  # of another task's step waiting, in which an idle executor would have taken it
 MAKE_WAY_AFTER: Final = 0.2  # of other work waiting
-LEAVE_AFTER: Final = 2.0
+SLOW_STEP: Final = 2.0  # other work does not wait for a step that has run this long
 
 OF_UNKNOWN_STEP: Final = b"[Printed by this step or by one beside it:]\n"
 
@@ -102,6 +104,7 @@ class Session:
         self._has_outcomes = asyncio.Event()
         self._serials = itertools.count(secrets.randbits(30) + 1)
         self._skipped_runs: list[str] = []
+        self._join_at: dict[str, float] = {}  # for tasks that were seen waiting; infinity once it has been tried
         self._to_report: list[SharedStep] = []
         self._is_closed = False  # to more steps
         self._began = self._reported_at = self._collected_at = time.monotonic()
@@ -158,7 +161,8 @@ class Session:
             more = await self._in_store_thread(self._call_store, self._reports(), outcomes, self._request())
             for claim in more.claims:
                 self._admit(claim)
-            self._make_way(more.others_wait)
+            has_joined = more.waiting is not None and self._let_join(more.waiting)
+            self._make_way(more.others_wait and not has_joined)
             self._collect_garbage()
             again = more.again
 
@@ -217,7 +221,18 @@ class Session:
             is_alike = _surroundings(claim) == _surroundings(self._first)
         except (ValueError, TypeError):  # it is damaged, and fails when it runs alone
             return False
-        return is_alike and not host.stopping and host.enter(claim) is None and self._process.shares(claim)
+        if not is_alike or host.stopping:
+            return False
+        with self._slices.holding_loop():  # a task that is new here may have much to import
+            return host.enter(claim) is None and self._process.shares(claim)
+
+    def _let_join(self, waiting: Claim) -> bool:
+        """Whether this step, of a task that it has not been asking for, turns out to fit. Then it asks from now on."""
+        now = time.monotonic()
+        if self._is_closed or now < self._join_at.setdefault(waiting.task, now + JOIN_AFTER):
+            return False
+        self._join_at[waiting.task] = math.inf
+        return self._fits(waiting)
 
     def _others_have_waited(self) -> float:
         return time.monotonic() - max(self._others_wait_since, self._began + TIME_SLICE)
@@ -225,13 +240,17 @@ class Session:
     def _is_making_way(self) -> bool:
         return self._others_have_waited() >= (MAKE_WAY_AFTER if self._steps else 0)
 
+    def _has_slow_step(self) -> bool:
+        oldest = next(iter(self._steps.values()), None)
+        return oldest is not None and time.monotonic() - oldest.began >= SLOW_STEP
+
     def _make_way(self, others_wait: bool) -> None:
         now = time.monotonic()
         if others_wait:
             self._others_wait_since = min(self._others_wait_since, now)
         else:
             self._others_wait_since = math.inf
-        if self._others_have_waited() >= LEAVE_AFTER:
+        if self._is_making_way() and self._has_slow_step():
             self._host.stopping = True
         if self._host.stopping and self._steps and now - self._told_at >= 1:  # the supervisor may have no room yet
             self._told_at = now

@@ -1,8 +1,9 @@
 """Whose code the event loop is running. A *slice* is a coroutine's run from one `await` to the next."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Iterator
 from typing import Any, Final
 
 from nbtasks.worker.journal import SharingWriter
@@ -19,6 +20,7 @@ class Slices:
         self.running: SharedStep | None = None
         self.since = 0.0
         self.blocked = 0.0  # seconds, in all
+        self._is_held = False
         self._journal = journal
         self._generators = generators
 
@@ -56,6 +58,16 @@ class Slices:
             self.blocked += seconds
             step.not_blocked += seconds
 
+    @contextlib.contextmanager
+    def holding_loop(self) -> Iterator[None]:
+        """For the executor's own work on the loop, which is no step's time either."""
+        self.since, self._is_held = time.monotonic(), True
+        try:
+            yield
+        finally:
+            self.blocked += self.running_for()
+            self._is_held = False
+
     def blocked_so_far(self) -> float:
         """With the running slice."""
         return self.blocked + self.running_for()
@@ -63,7 +75,7 @@ class Slices:
     def running_for(self) -> float:
         """The length of the running slice, if that blocks the loop."""
         seconds = time.monotonic() - self.since
-        return seconds if self.running and seconds > BLOCKING else 0
+        return seconds if (self.running or self._is_held) and seconds > BLOCKING else 0
 
     def clock_of(self, step: SharedStep) -> float:
         """Seconds since its call began, without those in which another step blocked the loop."""

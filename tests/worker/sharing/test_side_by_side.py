@@ -99,6 +99,34 @@ def test_other_work_gets_its_turn_during_an_endless_stream(app):
     run.revoke()
 
 
+def test_a_task_that_is_new_to_the_executor_joins_the_steps_that_fill_it(app, gate):
+    async def wait(x):
+        await passing(gate)
+
+    first, second = (app.task(wait, name=name, concurrency=2) for name in ("first", "newcomer"))
+    runs = [first.each(range(9)).delay()]
+    gate.arrived(2)
+    runs.append(second.each(range(9)).delay())
+    assert len(set(gate.arrived(4))) == 1
+    gate.open()
+    assert [run.get(60) for run in runs] == [[None] * 9] * 2
+
+
+def test_the_stages_of_a_pipeline_overlap(app):
+    @app.task(concurrency=5)
+    async def download(x):
+        await asyncio.sleep(0.02)
+
+    @app.task(concurrency=5)
+    async def parse(page):
+        pass
+
+    run = group(download.s(x) | parse.s() for x in range(1000)).delay()
+    run[0].get(60)
+    assert not run[-1].parent.ready()
+    run.revoke()
+
+
 def test_a_resume_takes_the_concurrency_that_the_task_has_now(app, gate):
     @app.task(name="changed")
     def before(x):

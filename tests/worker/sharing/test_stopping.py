@@ -115,6 +115,22 @@ def test_time_in_which_another_step_blocks_the_loop_does_not_count(app, gate, on
     assert_undisturbed(neighbour, gate)
 
 
+def test_time_in_which_a_joining_task_is_loaded_does_not_count(app, gate, on_loop):
+    class SlowToLoad:
+        def __reduce__(self):
+            return time.sleep, (1,)
+
+    model = SlowToLoad()
+
+    @app.task(concurrency=2)
+    async def joining():
+        gate.open()
+        return model, os.getpid()
+
+    run = group(on_loop.s("neighbour").set(time_limit=0.95), joining.s()).delay()
+    assert run.get(60) == ["fine", (None, *gate.arrivals())]
+
+
 def test_a_step_that_holds_the_interpreter_past_its_limit_is_killed_and_its_neighbours_run_again(on_loop, gate):
     neighbour, stuck = beside_a_neighbour(on_loop, "holds the interpreter", time_limit=0.2)
     with pytest.raises(TimeLimitExceeded):
