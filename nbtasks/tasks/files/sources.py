@@ -9,7 +9,7 @@ from nbtasks.tasks.files.leads import leads_in_files
 from nbtasks.tasks.files.mentions import Mentions, survey_of
 from nbtasks.tasks.files.net import Lister, Tie, TooManyFiles, cast_net, lead_net
 from nbtasks.tasks.files.stamps import Stamp, is_current, unwatched
-from nbtasks.tasks.files.watching import Watch, current_watches, matches, own_watches
+from nbtasks.tasks.files.watching import StepWatches, Watch, current_watches, matches, own_watches
 
 
 class Sources:
@@ -39,11 +39,15 @@ class Sources:
         return {path for path, tie in net.items() if tie is Tie.NAMED}
 
     def __enter__(self) -> "Sources":
-        own_watches.get().append(self._watch)
+        self._of_build = StepWatches(current_watches()[:])
+        self._of_build.append(self._watch)
+        self._token = own_watches.set(self._of_build)
         return self
 
     def __exit__(self, *error: object) -> None:
-        own_watches.get().remove(self._watch)
+        own_watches.reset(self._token)
+        self._of_build.remove(self._watch)
+        self._of_build.close()  # an asyncio task that the build has started works for every step
         if (
             self._mentions
             and self._mentions.reaches_native_code

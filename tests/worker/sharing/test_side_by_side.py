@@ -302,6 +302,33 @@ def test_each_cached_step_depends_only_on_the_files_that_it_read(app, kind, tmp_
     assert [step.why().hit for step in run] == [True, False]
 
 
+def test_what_a_resources_own_task_reads_counts_for_all_running_steps(app, tmp_path):
+    @resource
+    async def loader():
+        requests = asyncio.Queue()
+
+        async def serve():
+            while True:
+                batch = [await requests.get() for _ in range(2)]
+                for name, reply in batch:
+                    reply.set_result(Path(bytes.fromhex(name).decode()).read_text())
+
+        return requests, asyncio.create_task(serve())
+
+    @app.task(cache=True, inputs=[], concurrency=2)
+    async def load(name):
+        requests, _ = await loader()
+        requests.put_nowait((name, reply := asyncio.Future()))
+        return await reply
+
+    files = [tmp_path / name for name in "ab"]
+    canvas = load.each([bytes(file).hex() for file in files])  # so that only their opening tells of them
+    for text in "old", "newer":
+        for file in files:
+            file.write_text(text)
+        assert canvas.delay().get(20) == [text, text]
+
+
 def test_an_async_resource_is_built_once_and_a_rate_limit_holds_too(app, log):
     @resource
     async def client():
