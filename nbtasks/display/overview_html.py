@@ -22,7 +22,7 @@ def _status_html(run: RunRow) -> Markup:
     status = tag(f"span.ink.{run.state}", f"{words.SIGNS[run.state]} {_status(run)}")
     if not run.marks:
         return status
-    return join(status, " ", tag("span.quiet", f"({run.marks})"))
+    return join(status, " ", tag("div.quiet", run.marks))  # beside it, they would make all other columns wrap
 
 
 def _with_marks(status: str, run: RunRow) -> str:
