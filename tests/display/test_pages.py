@@ -317,7 +317,8 @@ def test_the_tables_of_runs_mark_those_that_are_kept_or_detached(app):
     assert [run.get(60) for run in sent] == [2] * 4
     overview = read_overview(app)
     for shown in repr(app.runs(4)), text_of(app.runs(4)), overview_text(overview), text_of(overview_html(overview)):
-        assert re.findall(r"done\W*(kept, detached|kept|detached)?", shown)[:4] == ["kept, detached", "kept", "detached", ""]
+        marks = re.findall(r"done\W*(kept, detached|kept|detached)?", shown)
+        assert marks[:4] == ["kept, detached", "kept", "detached", ""]
 
 
 def test_an_unknown_handle_says_so(app):
