@@ -99,6 +99,34 @@ def test_other_work_gets_its_turn_during_an_endless_stream(app):
     run.revoke()
 
 
+def test_a_task_that_is_new_to_the_executor_joins_the_steps_that_fill_it(app, gate):
+    async def wait(x):
+        await passing(gate)
+
+    first, second = (app.task(wait, name=name, concurrency=2) for name in ("first", "newcomer"))
+    runs = [first.each(range(9)).delay()]
+    gate.arrived(2)
+    runs.append(second.each(range(9)).delay())
+    assert len(set(gate.arrived(4))) == 1
+    gate.open()
+    assert [run.get(60) for run in runs] == [[None] * 9] * 2
+
+
+def test_the_stages_of_a_pipeline_overlap(app):
+    @app.task(concurrency=5)
+    async def download(x):
+        await asyncio.sleep(0.02)
+
+    @app.task(concurrency=5)
+    async def parse(page):
+        pass
+
+    run = group(download.s(x) | parse.s() for x in range(1000)).delay()
+    run[0].get(60)
+    assert not run[-1].parent.ready()
+    run.revoke()
+
+
 def test_a_resume_takes_the_concurrency_that_the_task_has_now(app, gate):
     @app.task(name="changed")
     def before(x):
@@ -141,6 +169,18 @@ def test_what_a_step_sets_in_the_environment_does_not_reach_later_steps(app):
         return seen
 
     assert mark.each(range(3)).delay().get(60) == [None] * 3
+
+
+def test_a_redirect_of_the_output_that_is_left_behind_does_not_reach_later_steps(app):
+    @app.task(concurrency=1)
+    async def talk(x):
+        print(x)
+        with open(os.devnull, "w") as sys.stdout:  # as two `redirect_stdout` blocks leave it, if they overlap
+            pass
+
+    run = talk.each(range(3)).delay()
+    run.get(60)
+    assert [step.output for step in run] == ["0\n", "1\n", "2\n"]
 
 
 def test_a_setting_that_a_step_changes_does_not_reach_later_steps(app):
@@ -262,6 +302,33 @@ def test_each_cached_step_depends_only_on_the_files_that_it_read(app, kind, tmp_
     assert [step.why().hit for step in run] == [True, False]
 
 
+def test_what_a_resources_own_task_reads_counts_for_all_running_steps(app, tmp_path):
+    @resource
+    async def loader():
+        requests = asyncio.Queue()
+
+        async def serve():
+            while True:
+                batch = [await requests.get() for _ in range(2)]
+                for name, reply in batch:
+                    reply.set_result(Path(bytes.fromhex(name).decode()).read_text())
+
+        return requests, asyncio.create_task(serve())
+
+    @app.task(cache=True, inputs=[], concurrency=2)
+    async def load(name):
+        requests, _ = await loader()
+        requests.put_nowait((name, reply := asyncio.Future()))
+        return await reply
+
+    files = [tmp_path / name for name in "ab"]
+    canvas = load.each([bytes(file).hex() for file in files])  # so that only their opening tells of them
+    for text in "old", "newer":
+        for file in files:
+            file.write_text(text)
+        assert canvas.delay().get(20) == [text, text]
+
+
 def test_an_async_resource_is_built_once_and_a_rate_limit_holds_too(app, log):
     @resource
     async def client():
@@ -276,6 +343,22 @@ def test_an_async_resource_is_built_once_and_a_rate_limit_holds_too(app, log):
     run.get(60)
     starts = sorted(record.started for record in app._engine.connection.store.records(run.id, range(1, 7)))
     assert log.lines() == ["built"] and starts[-1] - starts[0] > 0.06
+
+
+def test_threads_build_a_resource_once_and_a_slow_build_holds_up_no_other(app, gate, log):
+    @resource
+    def client(host):
+        log.add(host)
+        if host == "slow":
+            gate.wait()
+        return host
+
+    connect = app.task(concurrency=9, threads=True)(lambda host: client(host))
+    slow = connect.each(["slow"] * 3).delay()
+    gate.arrived()
+    assert connect.delay("quick").get(30) == "quick"
+    gate.open()
+    assert (slow.get(60), log.lines()) == (["slow"] * 3, ["slow", "quick"])
 
 
 def test_a_figure_is_shown_by_the_step_that_made_it(app, tmp_path):
