@@ -87,7 +87,6 @@ def test_a_holder_passes_what_it_cannot_share_with_and_is_told_that_it_waits(sto
     assert drive.claim("b").run == "plain"
 
 
-@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 def test_a_holder_is_told_which_capped_step_waits(store, drive):
     drive.send([*capped(9, 1, task="other"), *capped(9, 1, task="other", flags=ALONE), step()])
     waiting = more(store).waiting

@@ -42,7 +42,7 @@ class Leases(ABC):
         """As `finish_and_claim`, for a holder that goes on holding its other steps. It never blocks.
 
         Where it is the turn of a step that the request leaves out, the wanted steps behind that one are claimed all
-        the same, and the turn stays. A store may describe that step as `waiting`, so that the holder can ask for its
+        the same, and the turn stays. The reply describes that step as `waiting`, so that the holder can ask for its
         task next time. A repeated call returns those of the first one's claims that are still held.
         """
 

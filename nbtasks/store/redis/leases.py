@@ -30,8 +30,9 @@ class RedisLeases(RedisBase, Leases):
     def finish_and_claim_more(self, holder: str, outcomes: Sequence[Outcome], request: SharingRequest) -> MoreClaims:
         lanes, tasks, runs = (list(map(name, texts)) for texts in (request.lanes, request.tasks, request.skipped_runs))
         wants = pack([request.serial, lanes, tasks, request.most, runs, list(map(name, request.gates))])
-        others_wait, again, *claims = self._call("finish_and_claim_more", name(holder), pack_outcomes(outcomes), wants)
-        return MoreClaims(unpack_claims(*claims), bool(others_wait), float(again))
+        reply = self._call("finish_and_claim_more", name(holder), pack_outcomes(outcomes), wants)
+        others_wait, again, waiting, *claims = reply
+        return MoreClaims(unpack_claims(*claims), bool(others_wait), float(again), *unpack_claims(*waiting))
 
     def report(self, run: str, number: int, token: int, notes: Sequence[tuple[int, bytes]]) -> None:
         self._call("report", name(run), b"%06x" % number, b"%d" % token, pack(list(notes)), once=True)

@@ -62,7 +62,7 @@ local function pick_at_gate(lane, gate, most)
   return {}
 end
 
--- Also says whether it is the turn of a step that is not wanted.
+-- Also returns the step whose turn it is, if that is not wanted.
 local function pick_more(lane, most)
   local turn = next_turn('lane:' .. lane, QUEUED)
   if not turn then
@@ -80,7 +80,7 @@ local function pick_more(lane, most)
   if picked[1] and interval_of(picked[1]) ~= 0 then
     picked = {pass_gate(picked[1], is_wanted)}
   end
-  return picked, other ~= nil
+  return picked, other
 end
 
 -- Those of a hold's steps that it still has. One that this call has not read has not changed hands in it.
@@ -98,7 +98,7 @@ local function still_held(holder, held)
   return kept
 end
 
--- Returns whether others wait, the seconds after which to look again, and the claims.
+-- Returns whether others wait, the seconds after which to look again, the capped step that waits, and the claims.
 function operations.finish_and_claim_more()
   local holder, paused = take(), save_outcomes(take())
   if paused then
@@ -110,15 +110,18 @@ function operations.finish_and_claim_more()
   gate_names, wanted_tasks, skipped_runs = its_gates, set_of(task_names), set_of(run_ids)
   local hold = hold_of(holder)
   if not hold then
-    return {0, 'inf', describe({})}
+    return {0, 'inf', {describe({})}, describe({})}
   elseif hold.serial == serial then
-    return {0, '0', describe(held_steps(holder, {held = hold.newest}))}
+    return {0, '0', {describe({})}, describe(held_steps(holder, {held = hold.newest}))}
   end
   queue_what_is_due()
-  local steps, others_wait = {}, false
+  local steps, others_wait, waiting = {}, false, {}
   for _, lane in ipairs(lanes) do -- all of them, to see whether others wait
-    local picked, met_other = pick_more(lane, steps[1] and 0 or most)
-    steps, others_wait = steps[1] and steps or picked, others_wait or met_other
+    local picked, other = pick_more(lane, steps[1] and 0 or most)
+    steps, others_wait = steps[1] and steps or picked, others_wait or other ~= nil
+    if other and bit.band(other[FLAGS], CAPPED + ALONE) == CAPPED then
+      waiting = {other}
+    end
   end
   local held = still_held(holder, hold.held)
   local newest = start(holder, steps)
@@ -128,5 +131,5 @@ function operations.finish_and_claim_more()
   end_idling(hold)
   redis.call('HSET', prefix .. 'holds', holder, cmsgpack.pack('', {}, held, serial, newest))
   local again = steps[1] and 0 or math.max(next_look - now, 0) -- there may be more
-  return {others_wait and 1 or 0, tostring(again), describe(steps)}
+  return {others_wait and 1 or 0, tostring(again), {describe(waiting)}, describe(steps)}
 end
