@@ -11,6 +11,7 @@ from nbtasks.exceptions import CanvasError
 from nbtasks.results.nodes import join_of
 from nbtasks.results.reader import Reader
 from nbtasks.results.reference import StepReference
+from nbtasks.store.pieces import pieces
 from nbtasks.store.records import HELD, OUTPUT, PROGRESS, Record, Value
 
 
@@ -68,13 +69,30 @@ def result_of(reference: StepReference) -> Any:
 
 
 def refuse_if_ignored(reference: StepReference) -> None:
-    """For a handle that is to be a step's input, which would get None."""
+    """For a handle that is to be a step's input, which would get None, or a list with None in it."""
     record = reference.known_record()
-    if record and record.flags & plan.TRANSIENT:
+    ignored = record and _ignored_part(reference.reader, record)
+    if ignored:
         raise CanvasError(
-            f"{reference.reader.describe(record)} was sent with ignore_result, so its handle has no value to pass on. "
+            f"{reference.reader.describe(ignored)} was sent with ignore_result, so its handle has no value to pass on. "
             "Send it with ignore_result=False, or pass a node, as in task.lazy(...)."
         )
+
+
+def _ignored_part(reader: Reader, whole: Record) -> Record | None:
+    """A step with `ignore_result` among those that its value is made of: itself, its members or its replacement."""
+    level = [whole]
+    while level:
+        parts: list[int] = []
+        for record in level:
+            if record.flags & plan.TRANSIENT:
+                return record
+            if record.flags & plan.JOIN:
+                parts += reader.members(record)
+            elif record.flags & plan.REPLACED:
+                parts.append(reader.replacement(record.number, record.value))
+        level = [record for some in pieces(parts) for record in reader.steps.records(some)]
+    return None
 
 
 def traceback_of(reference: StepReference) -> str | None:

@@ -9,7 +9,7 @@ from nbtasks.canvas.base import bounded
 from nbtasks.canvas.signatures import listed
 from nbtasks.core.calls import RESULT_OF, SAME_VALUE
 from nbtasks.core.plan import TRANSIENT
-from nbtasks.exceptions import CanvasError, Replace
+from nbtasks.exceptions import CanvasError, Replace, UnknownResultError
 from nbtasks.results import reference_of
 from nbtasks.results.status import refuse_if_ignored
 from nbtasks.tasks.request import Request, running_request
@@ -81,9 +81,16 @@ class ResultOf(Task[..., Any]):
         request = _request()
         assert request.attempt
         handle = request.app.AsyncResult(id)
-        refuse_if_ignored(reference_of(handle))  # it may not have been sent when this step was
-        if handle.state in ("INTERRUPTED", "UNKNOWN") or handle.ready() or request.attempt.connection.pool.is_eager:
-            return handle.get(disable_sync_subtasks=False)
+        if handle.state == "UNKNOWN":
+            raise UnknownResultError(
+                f"This graph takes the value of the handle {id}, which was forgotten, has expired or was cleaned "
+                "before the graph took it. Send both again, and keep() that run until the graph has ended, or pass "
+                "a node, as in task.lazy(...)."
+            )
+        if handle.ready() or handle.state == "INTERRUPTED" or request.attempt.connection.pool.is_eager:
+            value = handle.get(disable_sync_subtasks=False)
+            refuse_if_ignored(reference_of(handle))  # the send could not see the steps that were added later
+            return value
         raise self.retry(countdown=min(FIRST_WAIT * WAIT_GROWTH ** min(request.retries, 100), LONGEST_WAIT))
 
 

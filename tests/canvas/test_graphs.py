@@ -127,6 +127,37 @@ def test_a_handle_that_keeps_no_value_is_refused_as_an_input(app):
         identity.lazy(add.apply_async((1, 2), ignore_result=True)).delay()
 
 
+def test_a_handle_whose_list_would_have_none_for_an_ignored_value_is_refused(app, gate):
+    with pytest.raises(CanvasError, match=r"add\(2, y=1\) was sent with ignore_result"):
+        identity.lazy(group(add.s(1, 1), add.s(2, y=1).set(ignore_result=True)).delay()).delay()
+
+    @app.task(bind=True)
+    def hands_over(self):
+        gate.wait()
+        return self.replace(add.s(1, 1).set(ignore_result=True))
+
+    run = identity.lazy(hands_over.delay()).delay()
+    gate.open()
+    with pytest.raises(CanvasError, match="ignore_result"):
+        run.get(60)
+
+
+@pytest.mark.parametrize("forgotten", ["run", "pending step"])
+def test_a_handle_that_is_forgotten_before_its_value_is_taken_fails_the_graph_and_says_why(gate, forgotten):
+    source = group(add.s(1, 1).set(countdown=3600)).delay()
+    run = (gated.si(0, gate.path) | identity.lazy(source[0])).delay()
+    if forgotten == "run":
+        source.revoke()
+        ended(source).forget()
+    else:
+        source[0].forget()
+    gate.open()
+    with pytest.raises(UnknownResultError, match="before the graph took it"):
+        run.get(60)
+    if forgotten != "run":
+        source.revoke()
+
+
 def test_handles_cross_between_eager_runs_and_workers():
     assert ~add.lazy(add.apply((1, 1)), 1) == 3
     assert add.lazy(add.delay(1, 1), 1).apply().get() == 3
