@@ -396,7 +396,7 @@ class Compiler:
             flags |= ALONE
             if "soft_time_limit" in options or "time_limit" not in options:  # one send may cut a task short
                 check_time_limits(name, option("soft_time_limit", "task_soft_time_limit"), hard)
-        calls_task = signature.over != "each"  # an `each` only makes the steps that do
+        calls_task = signature.over != "each" and name not in (RESULT_OF, SAME_VALUE)
         cap = (task.concurrency or 0) if task and calls_task else 0
         if cap:  # that keeps it out of batches too, and ALONE would keep it from sharing an executor
             flags = flags & ~ALONE | CAPPED

@@ -235,7 +235,7 @@ class GraphCompiler(Compiler):
                 self._route_like(number, taker.number)
         if step.task == SAME_VALUE:
             self._route_like(taker.number, inputs[0])
-            step.flags |= self._step(inputs[0]).flags & TRANSIENT
+            step.flags = (step.flags & ~TRANSIENT) | (self._step(inputs[0]).flags & TRANSIENT)
         if taker.barrier is None:
             for number in inputs:
                 self._wait(taker.number, number)

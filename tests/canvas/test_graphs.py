@@ -288,6 +288,21 @@ def test_a_value_with_ignore_result_is_kept_until_its_last_use(either):
     eventually(lambda: not run[shared]._reference.record.value)
 
 
+def test_a_node_that_keeps_its_result_has_it_in_each_place_whatever_the_default(app):
+    app.conf.task_ignore_result = True
+    two = add.lazy(1, 1).set(ignore_result=False)
+    assert group(two, two).delay().get(60) == [2, 2]
+
+
+def test_the_default_rate_limit_does_not_slow_the_steps_that_only_pass_a_value_on(app):
+    pending = add.apply_async((1, 1), countdown=3600)
+    app.conf.task_default_rate_limit = "1/h"
+    node = identity.lazy(pending)
+    limited = {step.task: bool(step.interval) for step in compiled(app, group(node, node)).steps if step.task}
+    assert limited == {"identity": True, "nbtasks.value": False, "nbtasks.result_of": False}
+    pending.revoke()
+
+
 def test_the_cache_compares_the_values_of_inputs(app, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cube = app.task(lambda x: x**3, name="graph cube", cache=True)
