@@ -49,6 +49,7 @@ assert_type(bound.delay(1), AsyncResult[str])
 assert_type(later.delay(1).get(), float)
 assert_type(~(bound.s(1) | length.s()), int)
 assert_type(group(add.s(1, 2)).delay(), GroupResult)
+assert_type(length.each(add.lazy(1, 2)).delay(), GroupResult)
 assert_type(token(), str)
 add.delay("x")  # wrong
 bound.delay("x")  # wrong

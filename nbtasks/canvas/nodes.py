@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 
 from nbtasks.canvas.base import Canvas, R
-from nbtasks.canvas.options import OF_A_RUN, WHOLE
+from nbtasks.canvas.options import OF_A_RUN, WHOLE, AsyncOptions
 from nbtasks.canvas.protocols import CanvasTask
 from nbtasks.canvas.signatures import Signature, is_call
 from nbtasks.codec import json_values
 from nbtasks.core.reprs import short_name
 from nbtasks.exceptions import CanvasError, EncodeError
+from nbtasks.results import GroupResult
 
 encoding_arguments: ContextVar[bool] = ContextVar("nbtasks_encoding_arguments", default=False)
 _inside_a_repr: ContextVar[bool] = ContextVar("nbtasks_inside_a_repr", default=False)
@@ -123,6 +124,17 @@ class Each(Node[list[Any]]):
     def __init__(self, task: CanvasTask[Any], items: Any, fixed: Mapping[str, Any]) -> None:
         super().__init__(task, (items,), fixed)
         self.over = "each"
+
+    def _ends_in_a_group(self) -> bool:
+        return True
+
+    if TYPE_CHECKING:
+
+        def delay(self, /, *args: Any, **kwargs: Any) -> GroupResult: ...
+
+        def apply_async(
+            self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[AsyncOptions]
+        ) -> GroupResult: ...
 
 
 def label_of(source: Any) -> str:

@@ -46,10 +46,10 @@ def as_completed(handles: Iterable[Handle] | Handle, timeout: Duration | None = 
         [((2,), 4), ((3,), 9)]
     """
     completions = Completions(seconds_to_wait(timeout))
-    if isinstance(handles, GroupResult):
-        completions.add_members(AwaitedGroup(handles))
-    elif isinstance(handles, AsyncResult) and read_call(reference_of(handles).record.call).each:
+    if isinstance(handles, AsyncResult) and read_call(reference_of(handles).record.call).each:
         completions.add_members(AwaitedEach(handles))
+    elif isinstance(handles, GroupResult):
+        completions.add_members(AwaitedGroup(handles))
     elif isinstance(handles, Iterable):
         for handle in handles:
             completions.add(handle)

@@ -1,23 +1,25 @@
 """A handle on a group."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
 from nbtasks.core import current, plan
 from nbtasks.core.plan import SUCCESS
 from nbtasks.core.quantities import Duration
 from nbtasks.results.handle import AsyncResult, handle_by_id
+from nbtasks.results.nodes import join_of, members_of
 from nbtasks.results.reference import ResultApp
 from nbtasks.results.stored_steps import growth_of
 from nbtasks.results.waiting import Wait, ended_steps
-from nbtasks.store.records import GROWN, Event
+from nbtasks.store.records import GROWN, Event, Record
 
 
 class GroupResult(AsyncResult[list[Any]]):
     """A handle on a group. Its value is the list of its members' values, and indexing gives their handles.
 
-    A pruned member is left out of the value, and keeps its place among the handles.
+    A pruned member is left out of the value, and keeps its place among the handles. An `each` over a step's list
+    has members only once that list is there. Until then `len()`, indexing and `results` raise `LookupError`.
 
     Args:
         id: The group's id.
@@ -37,13 +39,28 @@ class GroupResult(AsyncResult[list[Any]]):
             >>> [member.get() for member in square.each([2, 3]).delay().results]
             [4, 9]
         """
-        return self._handles(self._reference.reader.members(self._reference.record))
+        return self._handles(self._members())
 
-    children = results
+    @property
+    def children(self) -> list[AsyncResult[Any]]:
+        """The handles of the members that it has so far.
+
+        Example:
+            >>> len(square.each([2, 3]).delay().children)
+            2
+        """
+        return self._handles(self._members_so_far())
+
+    def _members(self) -> Sequence[int]:
+        return members_of(self._reference.reader, self._reference.record)
+
+    def _members_so_far(self) -> Sequence[int]:
+        reader = self._reference.reader
+        join = join_of(reader, self._reference.record)
+        return reader.members(join) if join else []
 
     def _member_states(self) -> list[int]:
-        reader = self._reference.reader
-        return [stored.state for stored in reader.store.values(reader.run, reader.members(self._reference.record))]
+        return [stored.state for stored in self._reference.reader.steps.values(self._members_so_far())]
 
     def completed_count(self) -> int:
         """How many members have succeeded.
@@ -86,6 +103,8 @@ class GroupResult(AsyncResult[list[Any]]):
     def iterate(self, timeout: Duration | None = None, propagate: bool = True) -> Iterator[Any]:
         """Yield the members' values in the order in which they finish. Pruned members are left out.
 
+        An `each` whose list is never made counts as one member that has failed.
+
         Args:
             timeout: How long to wait in all, without the time between values. None is no limit.
             propagate: Whether a failure is raised, as the original exception. With False it is given as the value.
@@ -97,15 +116,15 @@ class GroupResult(AsyncResult[list[Any]]):
         __tracebackhide__ = True
         self._refuse_in_task()
         reader = self._reference.reader
-        join = self._reference.place.number
         cursor = 0
-        left = set(reader.members(self._reference.record))
-        seen = set(left)
         with Wait(self, self._reference, timeout) as wait:
+            group = self._wait_for_members(wait)
+            left = set(reader.members(group)) if group.flags & plan.JOIN else {group.number}
+            seen = set(left)
             while left:
                 events = wait.for_events(cursor)
                 cursor += len(events)
-                added = self._members_added([event for event in events if event.step == join], seen)
+                added = self._members_added([event for event in events if event.step == group.number], seen)
                 left |= added
                 seen |= added
                 ended = list(dict.fromkeys(number for number in ended_steps(events) if number in left))
@@ -122,6 +141,18 @@ class GroupResult(AsyncResult[list[Any]]):
                         paused = time.monotonic()
                         yield value
                         wait.extend(time.monotonic() - paused)
+
+    def _wait_for_members(self, wait: Wait) -> Record:
+        """The join that has them, or else the step of an `each` that has ended without making any."""
+        __tracebackhide__ = True
+        reader = self._reference.reader
+        cursor = 0
+        while True:
+            record = self._reference.record
+            join = join_of(reader, record)
+            if join or record.state >= SUCCESS:
+                return join or record
+            cursor += len(wait.for_events(cursor))
 
     def _members_added(self, notes: list[Event], seen: set[int]) -> set[int]:
         growths = [growth_of(note.step, note.data) for note in notes if note.kind == GROWN]
@@ -162,11 +193,11 @@ class GroupResult(AsyncResult[list[Any]]):
     def __getitem__(self, index: Any) -> AsyncResult[Any]: ...
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return self._handles(self._reference.reader.members(self._reference.record)[index])
+            return self._handles(self._members()[index])
         return super().__getitem__(index)
 
     def __len__(self) -> int:
-        return len(self._reference.reader.members(self._reference.record))
+        return len(self._members())
 
     def __bool__(self) -> bool:
         return True

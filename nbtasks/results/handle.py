@@ -9,14 +9,14 @@ from nbtasks.codec import json_values
 from nbtasks.codec.errors import StoredError
 from nbtasks.core import current, ids, plan
 from nbtasks.core.calls import read_call
-from nbtasks.core.plan import JOIN, SUCCESS
+from nbtasks.core.plan import SUCCESS
 from nbtasks.core.quantities import Duration, flag
 from nbtasks.core.settings import checked
 from nbtasks.exceptions import BlockingInTaskError
 from nbtasks.results import detaching, revoking
 from nbtasks.results.connection import Connection
 from nbtasks.results.dependencies import predecessors
-from nbtasks.results.nodes import number_at
+from nbtasks.results.nodes import has_members, number_at
 from nbtasks.results.reference import Place, ResultApp, StepReference
 from nbtasks.results.status import outcome_of, output_of, result_of, state_of, traceback_of
 from nbtasks.results.waiting import Wait
@@ -30,8 +30,8 @@ def reference_of(handle: "AsyncResult[Any]") -> StepReference:
     return handle._reference
 
 
-def _class_for(flags: int) -> "type[AsyncResult[Any]]":
-    if not flags & JOIN:
+def _class_for(flags: int, call: str) -> "type[AsyncResult[Any]]":
+    if not has_members(flags, call):
         return AsyncResult
     from nbtasks.results.group import GroupResult  # it builds on this module
 
@@ -39,7 +39,7 @@ def _class_for(flags: int) -> "type[AsyncResult[Any]]":
 
 
 def handle_for(app: ResultApp, place: Place, flags: int, call: str) -> "AsyncResult[Any]":
-    handle = _class_for(flags)(ids.step_id(place.run, place.number, read_call(call).id), app=app)
+    handle = _class_for(flags, call)(ids.step_id(place.run, place.number, read_call(call).id), app=app)
     handle._reference.place = place
     return handle
 
@@ -49,7 +49,8 @@ def handle_by_id(app: ResultApp, id: str) -> "AsyncResult[Any]":
     handle: AsyncResult[Any] = AsyncResult(id, app=app)
     with contextlib.suppress(LookupError):
         if handle._reference.has_place():
-            handle.__class__ = _class_for(handle._reference.record.flags)
+            record = handle._reference.record
+            handle.__class__ = _class_for(record.flags, record.call)
     return handle
 
 

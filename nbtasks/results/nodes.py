@@ -33,17 +33,32 @@ def number_at(reference: StepReference, index: Any) -> int:
     if hasattr(type(index), "_node_key"):
         return _number_of(reference, index)
     reader, record = reference.reader, reference.record
-    join = join_of(reader, record)
-    if join is None and read_call(record.call).each:
-        raise LookupError(f"{reader.describe(record)} has no members yet. They are made when its list is there.")
-    if join is None:
+    if not has_members(record.flags, record.call):
         raise TypeError(f"This handle is on one step, and has no member {index!r}. Give it a node, or index its get().")
     if not isinstance(index, SupportsIndex):
         raise TypeError(f"A group's handle takes a member's position or a node, not {index!r:.60}.")
-    members = reader.members(join)
+    members = members_of(reader, record)
     if not -len(members) <= index.__index__() < len(members):
-        raise IndexError(f"This {reader.describe(join)} has no member {index}.")
+        raise IndexError(f"This group of {len(members):,} has no member {index}.")
     return members[index.__index__()]
+
+
+def has_members(flags: int, call: str) -> bool:
+    """Whether a step is a group, or an `each` that is to make one."""
+    return bool(flags & JOIN) or read_call(call).each
+
+
+def members_of(reader: Reader, record: Record) -> Sequence[int]:
+    """Of a group or an `each`. Raises `LookupError` if they are not made."""
+    join = join_of(reader, record)
+    if join:
+        return reader.members(join)
+    if record.state >= SUCCESS:
+        raise LookupError(f"{reader.describe(record)} has ended without making members. get() says why.")
+    raise LookupError(
+        f"{reader.describe(record)} has no members yet. They are made when its list is there. "
+        "get(), iterate() and as_completed() wait for that."
+    )
 
 
 def join_of(reader: Reader, record: Record) -> Record | None:

@@ -3,15 +3,16 @@ import functools
 import pickle
 import random
 import sys
+import threading
 
 import pandas
 import pytest
 
-from nbtasks import App, chain, chord, group, signature
+from nbtasks import App, GroupResult, chain, chord, group, signature
 from nbtasks.canvas.inputs import InputFinder
 from nbtasks.core import plan
 from nbtasks.core.calls import read_call
-from nbtasks.exceptions import CanvasError, LimitExceededError, TaskRevokedError, UnknownResultError
+from nbtasks.exceptions import CanvasError, LimitExceededError, TaskRevokedError, TimeoutError, UnknownResultError
 from nbtasks.results import reference_of
 from nbtasks.runs.compiler import Compiler
 from tests.support import ended, eventually, in_cell
@@ -180,6 +181,32 @@ def test_each_makes_a_step_for_each_item_that_a_step_gives(either, width):
     run = identity.lazy([xsum.lazy(doubled), add.each(doubled, y=1)]).delay()
     assert run.get() == [width * (width - 1), [2 * n + 1 for n in range(width)]]
     assert [member.get() for member in run[doubled]] == [2 * n for n in range(width)]
+
+
+def test_the_handle_of_an_each_is_a_groups_once_its_members_are_made(app, gate):
+    members = add.each(gated.lazy([1, 2, 3], gate.path), y=10)
+    frozen, run = members.freeze(), members.delay()
+    assert {type(handle) for handle in (frozen, run, run[members], app.AsyncResult(run.id))} == {GroupResult}
+    assert (run.completed_count(), run.failed(), run.waiting(), run.children) == (0, False, True, [])
+    for look in len, list, lambda handle: handle[:1]:
+        with pytest.raises(LookupError, match="no members yet"):
+            look(run)
+    with pytest.raises(TimeoutError):
+        next(run.iterate(0))
+    threading.Thread(target=lambda: (gate.arrived(), gate.open())).start()
+    assert sorted(run.iterate(60)) == [11, 12, 13]
+    assert (len(run), run.completed_count(), [member.args for member in run[1:]]) == (3, 3, [(2,), (3,)])
+    assert [member.get() for member in run] == run.join(60) == [11, 12, 13]
+
+
+def test_iterating_over_an_each_whose_list_failed_gives_that_failure(either):
+    run = identity.each(fail.lazy()).delay()
+    with pytest.raises(ValueError, match="failed with"):
+        list(run.iterate(60))
+    assert list(map(type, run.iterate(60, propagate=False))) == [ValueError]
+    with pytest.raises(LookupError, match="without making members"):
+        len(run)
+    assert list(identity.each(identity.lazy([])).delay().iterate(60)) == []
 
 
 def test_each_is_a_chords_header_as_a_group_is(app):
