@@ -4,12 +4,12 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from nbtasks.core.plan import SUCCESS
+from nbtasks.core.plan import STAGED, SUCCESS
 from nbtasks.results.connection import Connection
 from nbtasks.results.group import GroupResult
 from nbtasks.results.handle import AsyncResult, reference_of
 from nbtasks.results.nodes import join_of
-from nbtasks.results.waiting import ended_steps
+from nbtasks.results.waiting import ended_steps, has_resume
 from nbtasks.store.pieces import PIECE, pieces
 from nbtasks.store.records import Event, Run
 
@@ -42,7 +42,10 @@ class AwaitedRun:
             self.cursor = stored.events
             return
         for events in self._new_events():
-            self._take(ended_steps(events), ended)
+            self._take(self._may_have_ended(events), ended)
+
+    def _may_have_ended(self, events: list[Event]) -> Iterable[int]:
+        return list(self.handles) if has_resume(events) else ended_steps(events)
 
     def _new_events(self) -> Iterator[list[Event]]:
         """The cursor passes each piece when the next is asked for."""
@@ -56,9 +59,15 @@ class AwaitedRun:
 
     def _take(self, numbers: Iterable[int], ended: list[Ending]) -> None:
         for some in pieces([number for number in dict.fromkeys(numbers) if number in self.handles]):
-            for record in self.connection.store.records(self.id, some):
-                if record.state >= SUCCESS:  # not so if it was resumed since
+            records = self.connection.store.records(self.id, some)
+            gone = self._taken_out([record.number for record in records if record.state == STAGED])
+            for record in records:
+                if record.state >= SUCCESS or record.number in gone:  # not so if it was resumed since
                     ended.append(Ending(record.ended, self.handles.pop(record.number)))
+
+    def _taken_out(self, numbers: list[int]) -> set[int]:
+        """These count as ended. Their handles say what became of them."""
+        return self.connection.reader(self.id).steps.taken_out(numbers)
 
 
 class AwaitedGroup(AwaitedRun):
@@ -84,9 +93,9 @@ class AwaitedGroup(AwaitedRun):
             added = self._group._members_added([event for event in events if event.step == self._join], self._seen)
             if added:
                 self._add(self._group._handles(sorted(added)))
-            numbers = list(ended_steps(events))
-            self._take(numbers, ended)
-            self._has_ended |= self._join in numbers
+            self._take(self._may_have_ended(events), ended)
+            if self._join in ended_steps(events) or (has_resume(events) and self._taken_out([self._join])):
+                self._has_ended = True
 
     def _add(self, members: list[AsyncResult[Any]]) -> None:
         for member in members:

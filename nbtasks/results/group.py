@@ -11,7 +11,7 @@ from nbtasks.results.handle import AsyncResult, handle_by_id
 from nbtasks.results.nodes import join_of, members_of
 from nbtasks.results.reference import ResultApp
 from nbtasks.results.stored_steps import growth_of
-from nbtasks.results.waiting import Wait, ended_steps
+from nbtasks.results.waiting import Wait, ended_steps, has_resume, refuse_if_taken_out
 from nbtasks.store.records import GROWN, Event, Record
 
 
@@ -127,6 +127,9 @@ class GroupResult(AsyncResult[list[Any]]):
                 added = self._members_added([event for event in events if event.step == group.number], seen)
                 left |= added
                 seen |= added
+                if has_resume(events):
+                    refuse_if_taken_out(reader, group.number)
+                    left -= reader.steps.taken_out(list(left))
                 ended = list(dict.fromkeys(number for number in ended_steps(events) if number in left))
                 results = reader.steps.values(ended)
                 loaded = reader.for_results(ended, results)

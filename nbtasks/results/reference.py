@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from nbtasks.core import ids
-from nbtasks.core.plan import FORGOTTEN
+from nbtasks.core.plan import FORGOTTEN, STAGED
 from nbtasks.exceptions import NotSentError, UnknownResultError
 from nbtasks.results.connection import Connection
 from nbtasks.results.reader import Reader
@@ -91,11 +91,13 @@ class StepReference:
         return self.reader.record(self.place.number)
 
     def known_record(self) -> Record | None:
-        """None if the store does not have it, or it was forgotten."""
+        """None if the store does not have it, or it was forgotten, or a resume has taken it out."""
         if not self.has_place():
             return None
         try:
             record = self.record
+            if record.state == STAGED and self.reader.steps.taken_out([record.number]):
+                return None
         except (UnknownResultError, NotSentError):
             return None
         return None if record.flags & FORGOTTEN else record

@@ -48,15 +48,22 @@ class StoredSteps:
 
     def in_the_run(self, growths: list[Growth]) -> list[Growth]:
         """Those that no resume has taken out."""
-        if not growths:
-            return []
-        numbers = [growth.head for growth in growths]
-        heads = self.store.values(self.run, numbers)
-        if any(head.state == STAGED for head in heads):
-            while self.store.drain():  # one that has only just grown looks the same
+        gone = self.taken_out([growth.head for growth in growths])
+        return [growth for growth in growths if growth.head not in gone]
+
+    def taken_out(self, numbers: Sequence[int]) -> set[int]:
+        """Those of these steps that a resume has taken out of the run, to run again the step that made them."""
+        staged = self._staged(numbers)
+        if staged:
+            while self.store.drain():  # one that has only just been added looks the same
                 pass
-            heads = self.store.values(self.run, numbers)
-        return [growth for growth, head in zip(growths, heads, strict=True) if head.state != STAGED]
+        return set(self._staged(staged))
+
+    def _staged(self, numbers: Sequence[int]) -> list[int]:
+        if not numbers:
+            return []
+        values = zip(numbers, self.store.values(self.run, numbers), strict=True)
+        return [number for number, stored in values if stored.state == STAGED]
 
 
 def growth_of(target: int, note: bytes) -> Growth:

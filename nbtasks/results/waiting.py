@@ -12,14 +12,15 @@ from typing import Final, Self
 
 from nbtasks.core import current, quantities
 from nbtasks.core.diversion import advice_on_interruption
-from nbtasks.core.plan import SUCCESS
+from nbtasks.core.plan import STAGED, SUCCESS
 from nbtasks.core.quantities import Duration
 from nbtasks.core.settings import checked
-from nbtasks.exceptions import RunInterruptedError, StoreUnavailableError, TimeoutError
+from nbtasks.exceptions import RunInterruptedError, StoreUnavailableError, TimeoutError, UnknownResultError
 from nbtasks.results import doubt
 from nbtasks.results.needs_waits import unmet_on_fleet
+from nbtasks.results.reader import Reader
 from nbtasks.results.reference import StepReference
-from nbtasks.store.records import HELD, STATES, Event, Value, served_queues
+from nbtasks.store.records import HELD, RESUMED, STATES, Event, Value, served_queues
 
 REFRESH_EVERY: Final = 0.1  # seconds between looks at output and progress
 CHECK_EVERY: Final = 1.0  # and at whether anyone is left to do the work
@@ -44,6 +45,19 @@ def ended_steps(events: Iterable[Event]) -> Iterator[int]:
         if event.kind == STATES:
             changes = json.loads(event.data)
             yield from (number for number, state in zip(changes[::2], changes[1::2], strict=True) if state >= SUCCESS)
+
+
+def has_resume(events: Iterable[Event]) -> bool:
+    """A resume may take steps out of the run, and those never end."""
+    return any(event.kind == RESUMED for event in events)
+
+
+def refuse_if_taken_out(reader: Reader, number: int) -> None:
+    if reader.steps.taken_out([number]):
+        raise UnknownResultError(
+            f"{reader.describe(reader.record(number))} is no longer part of its run: resume() ran the step that made "
+            "it again. Take the new members from the group's handle."
+        )
 
 
 class Wait:
@@ -82,6 +96,8 @@ class Wait:
     def _look(self, seconds: float) -> tuple[Value | None, bool]:
         try:
             stored, has_output = self.connection.store.wait(self.run, self.number, seconds)
+            if stored.state == STAGED:
+                refuse_if_taken_out(self.connection.reader(self.run), self.number)
         except StoreUnavailableError as error:
             self.wait_through(error)
             return None, False

@@ -83,9 +83,9 @@ class ResultOf(Task[..., Any]):
         handle = request.app.AsyncResult(id)
         if handle.state == "UNKNOWN":
             raise UnknownResultError(
-                f"This graph takes the value of the handle {id}, which was forgotten, has expired or was cleaned "
-                "before the graph took it. Send both again, and keep() that run until the graph has ended, or pass "
-                "a node, as in task.lazy(...)."
+                f"This graph takes the value of the handle {id}, which was forgotten, expired, cleaned or replaced by "
+                "a resume before the graph took it. Send both again, and keep() that run until the graph has ended, "
+                "or pass a node, as in task.lazy(...)."
             )
         if handle.ready() or handle.state == "INTERRUPTED" or request.attempt.connection.pool.is_eager:
             value = handle.get(disable_sync_subtasks=False)

@@ -8,7 +8,7 @@ import threading
 import pandas
 import pytest
 
-from nbtasks import App, GroupResult, chain, chord, group, signature
+from nbtasks import App, GroupResult, as_completed, chain, chord, group, signature
 from nbtasks.canvas.inputs import InputFinder
 from nbtasks.core import plan
 from nbtasks.core.calls import read_call
@@ -372,6 +372,26 @@ def test_stale_runs_again_what_follows_a_changed_node_and_nothing_else(app, log,
     in_cell(app, source % 3, monkeypatch)
     assert run.resume(stale=True).get() == 13
     assert sorted(log.lines()) == ["1"] * 5 + ["10"]
+
+
+def test_no_wait_hangs_on_the_members_that_an_each_had_before_its_list_was_made_again(app, monkeypatch):
+    source = "@task(name='pauses')\ndef pauses(): return %s"
+
+    @app.task(bind=True)
+    def pause(self, seconds):
+        if seconds:
+            raise self.retry(countdown=seconds)
+
+    run = pause.each(in_cell(app, source % [0, 3600, 3600], monkeypatch).pauses.lazy()).delay()
+    values, members = run.iterate(60), as_completed(run, 60)
+    assert (next(values), next(members).args) == (None, (0,))
+    old = run[1:]
+    in_cell(app, source % [0], monkeypatch)
+    assert run.resume(stale=True).get(60) == [None]
+    assert set(members) == set(as_completed(old, 60)) == set(old) and old[0].state == "UNKNOWN"
+    for wait in lambda: old[0].get(0), lambda: next(values):
+        with pytest.raises(UnknownResultError, match="no longer part of its run"):
+            wait()
 
 
 def test_resume_fixes_the_task_of_each_and_keeps_the_members_that_succeeded(app, log, monkeypatch):
