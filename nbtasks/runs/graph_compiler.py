@@ -50,6 +50,7 @@ class GraphCompiler(Compiler):
         self._takers: list[Taker] = []
         self._wanted: deque[tuple[str, Mapping[str, int]]] = deque()
         self._parts: list[Part] = []  # of each step
+        self._starts: dict[int, Start] = {}  # of each call and each group with members, within its part
         self._part_canvas: Canvas[Any] | None = None  # of the part that is being compiled
         self._trigger = NO_STEP  # of the errback that is being compiled
         self._triggers: dict[int, int] = {}  # of each step that begins an errback
@@ -135,6 +136,11 @@ class GraphCompiler(Compiler):
     def _header_from(self, head: int) -> int | None:
         return self._each_begins.get(head, super()._header_from(head))
 
+    def _close_join(self, number: int, members: list[int], entry: Entry) -> None:
+        super()._close_join(number, members, entry)
+        if members:
+            self._starts[number] = Start(entry.source, entry.delay, entry.eta)
+
     def _add_side(self, kind: str, callback: Canvas[Any], entry: Entry) -> None:
         """An errback may never run, so nothing else can count on a node that has its place there."""
         if kind != "link_error":
@@ -154,9 +160,11 @@ class GraphCompiler(Compiler):
     def _add_call(self, signature: Signature[Any], entry: Entry, around: Around) -> int:
         whole = self._entering(signature, entry)
         opened = self._survey.finder.find(whole.args, whole.kwargs, isinstance(signature, Node))
-        if not opened.inputs:
-            return super()._add_call(signature, entry, around)
         start = Start(entry.source, entry.delay, entry.eta)
+        if not opened.inputs:
+            number = super()._add_call(signature, entry, around)
+            self._starts[number] = start
+            return number
         barrier = None
         if self._survey.catches_failures and not self._is_alone(signature):
             barrier = self._add_join(Entry(), Around())
@@ -166,6 +174,7 @@ class GraphCompiler(Compiler):
         if entry.catches != NO_CAUSE:  # or else an input's failure would be taken for the one that it catches
             self._wait(number, self._trigger)
             start = start._replace(after=self._trigger)
+        self._starts[number] = start
         self._take(number, opened.inputs, start, barrier)
         return number
 
@@ -222,8 +231,9 @@ class GraphCompiler(Compiler):
                     "This each() is the header of a chord with allow_failures, and is also used where failures are "
                     "not allowed. Give the chord a clone() of it."
                 )
-        StartFinder(self.steps, self._parts, self._triggers, self.first).set_starts(uses)
-        self._apply_starts(inputs)
+        finder = StartFinder(self.steps, self._parts, self._starts, self._triggers, self.first)
+        finder.set_starts(uses)
+        self._apply_starts(finder, inputs)
 
     def _connect_inputs(self, taker: Taker, inputs: list[int]) -> None:
         step = self._step(taker.number)
@@ -252,7 +262,7 @@ class GraphCompiler(Compiler):
         if model.queue and not is_reserved(model.queue):
             step.queue, step.priority = model.queue, model.priority
 
-    def _apply_starts(self, inputs: Mapping[int, list[int]]) -> None:
+    def _apply_starts(self, finder: StartFinder, inputs: Mapping[int, list[int]]) -> None:
         for number, step in enumerate(self.steps, self.first):
             start = self._part(number).start
             if step.source != NO_STEP or start == Start():
@@ -264,8 +274,7 @@ class GraphCompiler(Compiler):
                 step.call = amend_call(step.call, after=start.after)
         for taker in self._takers:  # a countdown that an input has waited for is not waited for again
             own = within(self._part(taker.number), taker.start)
-            others = {self._part(number) for number in inputs[taker.number]} - {self._part(taker.number)}
-            if own.delay and any(part.start == own for part in others):
+            if own.delay and any(finder.has_waited_for(number, own) for number in inputs[taker.number]):
                 step = self._step(taker.number)
                 step.delay = max(step.delay - own.delay, 0)
 

@@ -81,6 +81,16 @@ def test_a_graph_waits_for_the_chain_before_it_and_takes_no_input_from_it(gate):
     assert run.get() == [2, 5]
 
 
+def test_a_group_whose_member_leads_up_to_another_waits_for_the_chain_before_it_too(log):
+    def flow(label):
+        leaf = mark.lazy(mark.lazy(label, log.path), log.path)
+        return identity.lazy(group(leaf, identity.lazy(identity.lazy(leaf))))
+
+    unneeded = identity.si(0).on_error(flow("errback"))
+    ended(group(fail.si() | flow("skipped"), unneeded | flow("ran")).delay())
+    assert log.lines() == ["ran", "ran"]
+
+
 def test_a_node_does_not_wait_for_a_chain_that_only_some_of_its_uses_are_in():
     leaf = identity.lazy(1)
     run = group(fail.s() | add.lazy(leaf, 1), mul.lazy(leaf, 5)).delay()
@@ -286,6 +296,22 @@ def test_a_sends_countdown_holds_back_the_whole_graph_once(app):
     steps = compiled(app, flow._sent_with((), {}, {"countdown": 60})).steps
     assert [step.delay for step in steps if not step.waits] == [60, 60]
     assert [step.delay for step in steps if step.waits] == [0, 0]
+
+
+@pytest.mark.parametrize("is_input", [False, True])
+def test_a_countdown_is_waited_for_once_where_a_groups_members_take_each_others_values(app, is_input):
+    leaf, link = identity.lazy(1), identity.lazy(2)
+    members = group(leaf, leaf, identity.lazy(leaf) | link, identity.lazy(identity.lazy(link)))
+    flow = identity.lazy(members) if is_input else members
+    steps = compiled(app, flow._sent_with((), {}, {"countdown": 60})).steps
+    assert [(step.waits, step.delay) for step in steps if step.task and step.delay] == [(0, 60)]
+
+
+def test_a_countdown_holds_back_an_input_that_two_links_take_and_a_step_whose_input_is_an_empty_group(app):
+    leaf = mul.lazy(1, 1)
+    for flow, first in (identity.lazy(leaf) | add.s(leaf), "mul"), (xsum.lazy(identity.each([])), "xsum"):
+        steps = compiled(app, flow._sent_with((), {}, {"countdown": 60})).steps
+        assert [(step.task, step.delay) for step in steps if step.task and step.delay] == [(first, 60)]
 
 
 def test_an_errback_is_told_of_an_inputs_failure_with_that_steps_arguments(app):
