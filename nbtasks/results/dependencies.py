@@ -64,13 +64,19 @@ class Dependencies:
             found += following
 
     def member_served_by(self, number: int) -> int | None:
-        """The head of the one member that needs this step. None if several do, or the run does itself."""
+        """The head of the one member that needs this step, apart from those that need that member too.
+
+        None if there is no such one, or the run needs the step itself.
+        """
         member = None
+        lost_with_it: set[int] = set()
         for step in self._dependents(number):
-            if step == self._head or (step in self._member_heads and member is not None):
+            if step == self._head:
                 return None
-            if step in self._member_heads:
-                member = step
+            if step in self._member_heads and step not in lost_with_it:
+                if member is not None:
+                    return None
+                member, lost_with_it = step, set(self._dependents(step))
         return member
 
     def is_needed_by_the_run(self, number: int) -> bool:

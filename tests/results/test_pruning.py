@@ -4,7 +4,7 @@ from nbtasks import chord, group
 from nbtasks.exceptions import CanvasError, TaskRevokedError
 from tests.support import ended, eventually, in_cell, is_running
 from tests.support.sweep_tasks import evaluate, train
-from tests.support.tasks import add, fail, gated, identity, xsum
+from tests.support.tasks import add, fail, gated, identity, mark, xsum
 
 
 def test_a_pruned_member_is_killed_keeps_its_metrics_and_is_left_out_on_every_store(fleet, gate):
@@ -117,6 +117,27 @@ def test_a_member_is_pruned_with_the_inputs_that_nothing_else_takes(app, gate, t
     eventually(lambda: not is_running(pid))
     assert (ended(run).get(60), run[own].state) == ([[11], 1], "PRUNED")
     assert run.resume(stale=True).get(60) == [[11], 1]
+
+
+def test_pruning_in_a_graph_stops_inputs_and_takers_and_outlasts_a_resume_on_redis(make_fleet, gate, log):
+    fleet = make_fleet("redis")
+    fleet.worker(concurrency=2)
+    fleet.app()
+    shared = identity.lazy(1).set(ignore_result=True)
+    own = gated.lazy(shared, gate.path)
+    fits = add.lazy(own, 1), add.lazy(shared, 10)
+    scores = group(add.lazy(fit, 100) for fit in fits)
+    members = add.each(identity.lazy([1, "text"]), y=shared)
+    run = identity.lazy([group(fits), scores, members]).apply_async(link_error=mark.si("errback", log.path))
+    [pid] = gate.arrived()
+    with pytest.raises(CanvasError, match="is no member"):
+        run[shared].prune()
+    assert run[own].prune()
+    eventually(lambda: not is_running(pid))
+    assert isinstance(ended(run).get(propagate=False), TypeError)
+    assert run[members][1].prune()
+    assert ended(run.resume()).get() == [[11], [111], [2]]
+    assert (list(run[scores].table()["state"]), log.lines()) == (["pruned", "done"], ["errback"])
 
 
 def test_pruning_spares_a_link_that_another_member_takes(app, gate):
