@@ -7,8 +7,9 @@ from typing import Final
 
 from nbtasks.codec.values import Codec
 from nbtasks.core.credentials import masked
-from nbtasks.core.plan import JOIN, SUCCESS
+from nbtasks.core.plan import SUCCESS
 from nbtasks.exceptions import TrustError
+from nbtasks.results.nodes import join_of
 from nbtasks.results.reader import Reader
 from nbtasks.store.records import WHY, Record
 
@@ -43,16 +44,17 @@ def read_explanation(note: bytes, codec: Codec) -> Explanation:
 
 
 def explain(reader: Reader, record: Record) -> Explanation:
-    numbers = reader.steps_of(record.number) if record.flags & JOIN else [record.number]
+    is_group = join_of(reader, record) is not None
+    numbers = reader.steps_of(record.number) if is_group else [record.number]
     notes = {note.step: note.data for note in reader.notes(numbers) if note.kind == WHY}
     found = [read_explanation(note, reader.codec) for note in notes.values()]
     if not found:
         if record.state < SUCCESS:
             return Explanation(False, "It has not ended yet.")
-        if not record.started and not record.flags & JOIN:
+        if not record.started and not is_group:
             return Explanation(False, "It did not start.")
         return Explanation(False, "The cache was not asked: only a task with cache=True uses it.")
-    if not record.flags & JOIN:
+    if not is_group:
         return found[0]
     hits = sum(one.hit for one in found)
     reasons = Counter(one.reason for one in found if not one.hit)

@@ -365,8 +365,8 @@ def test_the_cache_compares_the_values_of_inputs(app, tmp_path, monkeypatch):
         run = ended(cube.lazy(source).delay())
         hits.append((run.get(), bool(run._reference.record.flags & plan.CACHED)))
     assert hits == [(8, False), (8, True), (27, False)]
-    [member] = ended(cube.each(identity.lazy([3])).delay())
-    assert member._reference.record.flags & plan.CACHED
+    members = ended(cube.each(identity.lazy([3, 4])).delay())
+    assert members[0].why().hit and "1 of 2 cached steps hit" in members.why()
 
 
 def test_revoking_a_node_stops_only_what_takes_it_and_resume_goes_on(gate):
