@@ -3,15 +3,16 @@ import functools
 import pickle
 import random
 import sys
+import threading
 
 import pandas
 import pytest
 
-from nbtasks import App, chain, chord, group, signature
+from nbtasks import App, GroupResult, as_completed, chain, chord, group, signature
 from nbtasks.canvas.inputs import InputFinder
 from nbtasks.core import plan
 from nbtasks.core.calls import read_call
-from nbtasks.exceptions import CanvasError, LimitExceededError, TaskRevokedError, UnknownResultError
+from nbtasks.exceptions import CanvasError, LimitExceededError, TaskRevokedError, TimeoutError, UnknownResultError
 from nbtasks.results import reference_of
 from nbtasks.runs.compiler import Compiler
 from tests.support import ended, eventually, in_cell
@@ -80,6 +81,16 @@ def test_a_graph_waits_for_the_chain_before_it_and_takes_no_input_from_it(gate):
     assert run.get() == [2, 5]
 
 
+def test_a_group_whose_member_leads_up_to_another_waits_for_the_chain_before_it_too(log):
+    def flow(label):
+        leaf = mark.lazy(mark.lazy(label, log.path), log.path)
+        return identity.lazy(group(leaf, identity.lazy(identity.lazy(leaf))))
+
+    unneeded = identity.si(0).on_error(flow("errback"))
+    ended(group(fail.si() | flow("skipped"), unneeded | flow("ran")).delay())
+    assert log.lines() == ["ran", "ran"]
+
+
 def test_a_node_does_not_wait_for_a_chain_that_only_some_of_its_uses_are_in():
     leaf = identity.lazy(1)
     run = group(fail.s() | add.lazy(leaf, 1), mul.lazy(leaf, 5)).delay()
@@ -127,6 +138,37 @@ def test_a_handle_that_keeps_no_value_is_refused_as_an_input(app):
         identity.lazy(add.apply_async((1, 2), ignore_result=True)).delay()
 
 
+def test_a_handle_whose_list_would_have_none_for_an_ignored_value_is_refused(app, gate):
+    with pytest.raises(CanvasError, match=r"add\(2, y=1\) was sent with ignore_result"):
+        identity.lazy(group(add.s(1, 1), add.s(2, y=1).set(ignore_result=True)).delay()).delay()
+
+    @app.task(bind=True)
+    def hands_over(self):
+        gate.wait()
+        return self.replace(add.s(1, 1).set(ignore_result=True))
+
+    run = identity.lazy(hands_over.delay()).delay()
+    gate.open()
+    with pytest.raises(CanvasError, match="ignore_result"):
+        run.get(60)
+
+
+@pytest.mark.parametrize("forgotten", ["run", "pending step"])
+def test_a_handle_that_is_forgotten_before_its_value_is_taken_fails_the_graph_and_says_why(gate, forgotten):
+    source = group(add.s(1, 1).set(countdown=3600)).delay()
+    run = (gated.si(0, gate.path) | identity.lazy(source[0])).delay()
+    if forgotten == "run":
+        source.revoke()
+        ended(source).forget()
+    else:
+        source[0].forget()
+    gate.open()
+    with pytest.raises(UnknownResultError, match="before the graph took it"):
+        run.get(60)
+    if forgotten != "run":
+        source.revoke()
+
+
 def test_handles_cross_between_eager_runs_and_workers():
     assert ~add.lazy(add.apply((1, 1)), 1) == 3
     assert add.lazy(add.delay(1, 1), 1).apply().get() == 3
@@ -149,6 +191,32 @@ def test_each_makes_a_step_for_each_item_that_a_step_gives(either, width):
     run = identity.lazy([xsum.lazy(doubled), add.each(doubled, y=1)]).delay()
     assert run.get() == [width * (width - 1), [2 * n + 1 for n in range(width)]]
     assert [member.get() for member in run[doubled]] == [2 * n for n in range(width)]
+
+
+def test_the_handle_of_an_each_is_a_groups_once_its_members_are_made(app, gate):
+    members = add.each(gated.lazy([1, 2, 3], gate.path), y=10)
+    frozen, run = members.freeze(), members.delay()
+    assert {type(handle) for handle in (frozen, run, run[members], app.AsyncResult(run.id))} == {GroupResult}
+    assert (run.completed_count(), run.failed(), run.waiting(), run.children) == (0, False, True, [])
+    for look in len, list, lambda handle: handle[:1]:
+        with pytest.raises(LookupError, match="no members yet"):
+            look(run)
+    with pytest.raises(TimeoutError):
+        next(run.iterate(0))
+    threading.Thread(target=lambda: (gate.arrived(), gate.open())).start()
+    assert sorted(run.iterate(60)) == [11, 12, 13]
+    assert (len(run), run.completed_count(), [member.args for member in run[1:]]) == (3, 3, [(2,), (3,)])
+    assert [member.get() for member in run] == run.join(60) == [11, 12, 13]
+
+
+def test_iterating_over_an_each_whose_list_failed_gives_that_failure(either):
+    run = identity.each(fail.lazy()).delay()
+    with pytest.raises(ValueError, match="failed with"):
+        list(run.iterate(60))
+    assert list(map(type, run.iterate(60, propagate=False))) == [ValueError]
+    with pytest.raises(LookupError, match="without making members"):
+        len(run)
+    assert list(identity.each(identity.lazy([])).delay().iterate(60)) == []
 
 
 def test_each_is_a_chords_header_as_a_group_is(app):
@@ -230,6 +298,22 @@ def test_a_sends_countdown_holds_back_the_whole_graph_once(app):
     assert [step.delay for step in steps if step.waits] == [0, 0]
 
 
+@pytest.mark.parametrize("is_input", [False, True])
+def test_a_countdown_is_waited_for_once_where_a_groups_members_take_each_others_values(app, is_input):
+    leaf, link = identity.lazy(1), identity.lazy(2)
+    members = group(leaf, leaf, identity.lazy(leaf) | link, identity.lazy(identity.lazy(link)))
+    flow = identity.lazy(members) if is_input else members
+    steps = compiled(app, flow._sent_with((), {}, {"countdown": 60})).steps
+    assert [(step.waits, step.delay) for step in steps if step.task and step.delay] == [(0, 60)]
+
+
+def test_a_countdown_holds_back_an_input_that_two_links_take_and_a_step_whose_input_is_an_empty_group(app):
+    leaf = mul.lazy(1, 1)
+    for flow, first in (identity.lazy(leaf) | add.s(leaf), "mul"), (xsum.lazy(identity.each([])), "xsum"):
+        steps = compiled(app, flow._sent_with((), {}, {"countdown": 60})).steps
+        assert [(step.task, step.delay) for step in steps if step.task and step.delay] == [(first, 60)]
+
+
 def test_an_errback_is_told_of_an_inputs_failure_with_that_steps_arguments(app):
     errback = app.task(lambda request, exc, traceback: [request.task, request.args], name="told").s()
     told = errback.freeze()
@@ -257,6 +341,21 @@ def test_a_value_with_ignore_result_is_kept_until_its_last_use(either):
     eventually(lambda: not run[shared]._reference.record.value)
 
 
+def test_a_node_that_keeps_its_result_has_it_in_each_place_whatever_the_default(app):
+    app.conf.task_ignore_result = True
+    two = add.lazy(1, 1).set(ignore_result=False)
+    assert group(two, two).delay().get(60) == [2, 2]
+
+
+def test_the_default_rate_limit_does_not_slow_the_steps_that_only_pass_a_value_on(app):
+    pending = add.apply_async((1, 1), countdown=3600)
+    app.conf.task_default_rate_limit = "1/h"
+    node = identity.lazy(pending)
+    limited = {step.task: bool(step.interval) for step in compiled(app, group(node, node)).steps if step.task}
+    assert limited == {"identity": True, "nbtasks.value": False, "nbtasks.result_of": False}
+    pending.revoke()
+
+
 def test_the_cache_compares_the_values_of_inputs(app, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cube = app.task(lambda x: x**3, name="graph cube", cache=True)
@@ -266,8 +365,8 @@ def test_the_cache_compares_the_values_of_inputs(app, tmp_path, monkeypatch):
         run = ended(cube.lazy(source).delay())
         hits.append((run.get(), bool(run._reference.record.flags & plan.CACHED)))
     assert hits == [(8, False), (8, True), (27, False)]
-    [member] = ended(cube.each(identity.lazy([3])).delay())
-    assert member._reference.record.flags & plan.CACHED
+    members = ended(cube.each(identity.lazy([3, 4])).delay())
+    assert members[0].why().hit and "1 of 2 cached steps hit" in members.why()
 
 
 def test_revoking_a_node_stops_only_what_takes_it_and_resume_goes_on(gate):
@@ -299,6 +398,26 @@ def test_stale_runs_again_what_follows_a_changed_node_and_nothing_else(app, log,
     in_cell(app, source % 3, monkeypatch)
     assert run.resume(stale=True).get() == 13
     assert sorted(log.lines()) == ["1"] * 5 + ["10"]
+
+
+def test_no_wait_hangs_on_the_members_that_an_each_had_before_its_list_was_made_again(app, monkeypatch):
+    source = "@task(name='pauses')\ndef pauses(): return %s"
+
+    @app.task(bind=True)
+    def pause(self, seconds):
+        if seconds:
+            raise self.retry(countdown=seconds)
+
+    run = pause.each(in_cell(app, source % [0, 3600, 3600], monkeypatch).pauses.lazy()).delay()
+    values, members = run.iterate(60), as_completed(run, 60)
+    assert (next(values), next(members).args) == (None, (0,))
+    old = run[1:]
+    in_cell(app, source % [0], monkeypatch)
+    assert run.resume(stale=True).get(60) == [None]
+    assert set(members) == set(as_completed(old, 60)) == set(old) and old[0].state == "UNKNOWN"
+    for wait in lambda: old[0].get(0), lambda: next(values):
+        with pytest.raises(UnknownResultError, match="no longer part of its run"):
+            wait()
 
 
 def test_resume_fixes_the_task_of_each_and_keeps_the_members_that_succeeded(app, log, monkeypatch):
