@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any, Final
 
 from sqlalchemy import Connection, Engine, TwoPhaseTransaction, event
@@ -48,11 +49,8 @@ def _innermost(session: Session) -> SessionTransaction:
 
 
 def _enlist(session: Session, send: Send) -> None:
-    if "nbtasks" not in session.info:
-        session.info["nbtasks"] = True
-        event.listen(session, "after_begin", _began)
-        event.listen(session, "after_commit", _committed, insert=True)
-        event.listen(session, "after_transaction_end", _ended)
+    _listen(session, "after_begin", _began)
+    _listen(session, "after_transaction_end", _ended)
     outermost = session.get_transaction()
     assert outermost
     if outermost not in _pending:
@@ -60,7 +58,23 @@ def _enlist(session: Session, send: Send) -> None:
         # No public name lists the connections that it has already.
         for connection, *_ in outermost._connections.values():
             _began(session, outermost, connection)
-    _pending.setdefault(_innermost(session), _Pending()).sends.append(send)
+    _add_to_innermost(session, [send])
+
+
+def _add_to_innermost(session: Session, sends: list[Send]) -> None:
+    transaction = _innermost(session)
+    pending = _pending.setdefault(transaction, _Pending())
+    pending.sends += sends
+    # No public name tells that the caller is an `after_commit` listener, for whom that event will not come again.
+    if transaction._state.name == "COMMITTED":
+        pending.is_committed = True
+    else:
+        _listen(session, "after_commit", _committed, insert=True)
+
+
+def _listen(target: Session | Connection, name: str, listener: Callable[..., None], insert: bool = False) -> None:
+    if listener not in getattr(target.dispatch, name):
+        event.listen(target, name, listener, insert=insert)
 
 
 def _began(session: Session, transaction: SessionTransaction, connection: Connection) -> None:
@@ -71,8 +85,7 @@ def _began(session: Session, transaction: SessionTransaction, connection: Connec
     pending.connections.add(connection)
     _pending_on[connection] = pending
     for name in COMMIT_EVENTS:
-        if _before_commit not in getattr(connection.dispatch, name):
-            event.listen(connection, name, _before_commit)
+        _listen(connection, name, _before_commit)
 
 
 def _before_commit(connection: Connection, *_: Any) -> None:
@@ -129,6 +142,6 @@ def _ended(session: Session, transaction: SessionTransaction) -> None:
         for send in pending.sends:
             send._drop()
     elif transaction.nested:
-        _pending.setdefault(_innermost(session), _Pending()).sends += pending.sends
+        _add_to_innermost(session, pending.sends)
     else:
         send_all([send for send in pending.sends if send._waiting])

@@ -122,6 +122,33 @@ def test_a_send_from_a_flush_event_waits_for_the_commit(app, url, session):
     assert [handle.get(60) for handle in handles] == ["whisk"]
 
 
+@pytest.mark.parametrize("listens_to", ["session", "class"])
+def test_a_send_from_an_after_commit_listener_is_made(app, session, listens_to):
+    handles = []
+    with sessionmaker(session.bind)() as own:
+
+        @event.listens_for(own if listens_to == "session" else type(own), "after_commit")
+        def announce(session):
+            handles.append(add.apply_on_commit((len(handles), 1), using=session))
+
+        with own.begin():
+            own.begin_nested().commit()
+            assert handles[0].unsent
+        own.begin().commit()
+        own.begin_nested().commit()
+        own.rollback()
+    assert [handle.get(60) for handle in handles[:3]] == [1, 2, 3]
+    assert handles[3].state == "REVOKED"
+
+
+def test_a_session_that_was_given_the_info_of_another_sends_too(app, session):
+    with session.begin():
+        add.apply_on_commit((1, 1), using=session)
+    with Session(session.bind, info=session.info) as other, other.begin():
+        handle = add.apply_on_commit((1, 2), using=other)
+    assert handle.get(60) == 3
+
+
 def test_a_failed_send_stops_no_other_listener(app, session):
     heard = []
     taken = add.delay(1, 1)
