@@ -77,6 +77,19 @@ def as_arguments(args: Any) -> tuple[Any, ...]:
     return tuple(args or ())
 
 
+def with_new(callbacks: "Iterable[Canvas[Any]]", more: Any) -> list["Canvas[Any]"]:
+    """As in Celery, a callback that is linked again still runs once."""
+    linked = list(callbacks)
+    return linked + [new for new in as_canvases(more) if not any(_are_equal(new, old) for old in linked)]
+
+
+def _are_equal(one: "Canvas[Any]", other: "Canvas[Any]") -> bool:
+    try:
+        return one is other or one == other
+    except Exception:  # arguments such as arrays have no plain answer
+        return False
+
+
 class Canvas(Shown, Generic[R]):
     __slots__ = ("_app", "_key", "args", "immutable", "kwargs", "options")
 
@@ -148,7 +161,10 @@ class Canvas(Shown, Generic[R]):
             >>> add.s(1, 2).set(queue="math").options
             {'queue': 'math'}
         """
-        merged = overlay(self.options, checked_options(options))
+        given = checked_options(options)
+        merged = overlay(self.options, given)
+        if given.get("countdown"):
+            merged.pop("eta", None)
         for name, value in options.items():
             if value is None:
                 merged.pop(name, None)
@@ -171,7 +187,7 @@ class Canvas(Shown, Generic[R]):
             >>> first.delay().get(), squared.get()
             (3, 9)
         """
-        self.set(link=[*self.options.get("link", ()), *as_canvases(callback)])
+        self.set(link=with_new(self.options.get("link", ()), callback))
         return callback
 
     def link_error(self, errback: T) -> T:
@@ -187,7 +203,7 @@ class Canvas(Shown, Generic[R]):
             >>> cleaned.get()
             3
         """
-        self.set(link_error=[*self.options.get("link_error", ()), *as_canvases(errback)])
+        self.set(link_error=with_new(self.options.get("link_error", ()), errback))
         return errback
 
     def on_error(self, errback: Any) -> Self:
@@ -210,15 +226,19 @@ class Canvas(Shown, Generic[R]):
         """Fix the id that this canvas will be sent under, and return its handle.
 
         Args:
-            _id: The id to use, if it has none yet. By default a new one.
+            _id: The id to use, if neither it nor its last part has one yet. By default a new one.
 
         Example:
             >>> call = add.s(1, 2)
             >>> call.freeze() == call.delay()
             True
         """
-        self.set(task_id=self.id or _id or new_id())
+        self.set(task_id=self._id_of_its_value() or _id or new_id())
         return self._handle(self.app)
+
+    def _id_of_its_value(self) -> str | None:
+        """A chain's handle is its last part's, and a chord's is its body's, so their fixed ids count too."""
+        return self.id
 
     def _handle(self, app: CanvasApp) -> AsyncResult[R]:
         """The handle that a canvas with a fixed id will have."""
@@ -246,8 +266,14 @@ class Canvas(Shown, Generic[R]):
         """Those that a copy gets."""
         return [name for kind in type(self).__mro__ for name in kind.__dict__.get("__slots__", ()) if name != "_key"]
 
-    def _clone_parts(self) -> None:
-        """Give a copy parts of its own."""
+    def _copy_parts(self, copy: "Callable[[Any], Any]") -> None:
+        """Give a copy parts of its own, which `copy` makes."""
+
+    def _deep_copy(self) -> Self:
+        """As `_own_copy`, with parts that can be changed too."""
+        copy = self._own_copy()
+        copy._copy_parts(Canvas._deep_copy)
+        return copy
 
     def _clone_as_part(self) -> Self:
         """For the clone of a canvas that holds this one."""
@@ -257,17 +283,14 @@ class Canvas(Shown, Generic[R]):
         return self._called_with(args, kwargs, options)
 
     def _called_with(self, args: Any, kwargs: Mapping[str, Any] | None, options: Mapping[str, Any]) -> Self:
-        """This canvas as a call makes it: the call's arguments in front, its options on top, its callbacks added."""
+        """This canvas as a call makes it: the call's arguments in front, and its options on top."""
         if not (args or kwargs or options) and not isinstance(args, int | str):
             return self
         copy = self._copy()
         if not self.immutable:
-            copy.args = as_arguments(args) + self.args
+            copy.args = (*as_arguments(args), *self.args)
             copy.kwargs = {**self.kwargs, **(kwargs or {})}
-        given = {name: value for name, value in options.items() if value is not None}
-        for name in given.keys() & {"link", "link_error"}:
-            given[name] = [*self.options.get(name, ()), *as_canvases(given[name])]
-        return copy.set(**given)
+        return copy.set(**{name: value for name, value in options.items() if value is not None})
 
     def clone(
         self, args: Any = None, kwargs: Mapping[str, Any] | None = None, **options: Unpack[SignatureOptions]
@@ -288,7 +311,7 @@ class Canvas(Shown, Generic[R]):
         copy.options = {name: value for name, value in self.options.items() if name != "task_id"}
         for name in copy.options.keys() & {"link", "link_error"}:
             copy.options[name] = [callback._clone_as_part() for callback in copy.options[name]]
-        copy._clone_parts()
+        copy._copy_parts(lambda part: part._clone_as_part())
         return copy._called_with(args, kwargs, options)
 
     def __or__(self, other: "Canvas[T]") -> "Canvas[T]":

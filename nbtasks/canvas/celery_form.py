@@ -34,7 +34,7 @@ def signature(
     """A signature for a task or a task's name, or the canvas that a dict from `to_dict()` describes.
 
     Args:
-        source: A task, a task's name, a canvas, or a dict in Celery's form.
+        source: A task, a task's name, a dict in Celery's form, or a canvas, which is copied with its fixed ids.
         args: The task's positional arguments, as a tuple or a list.
         kwargs: The task's keyword arguments, as a dict.
         options: Options as a dict.
@@ -54,6 +54,8 @@ def signature(
             source = _from_dict(source, app)
         except (KeyError, AttributeError) as error:
             raise CanvasError(f"This dict is not a signature as to_dict() writes it: {error!r}.") from None
+    elif isinstance(source, Canvas):
+        source = source._deep_copy()
     if isinstance(source, Canvas):
         if immutable:
             options = {**options, "immutable": True}

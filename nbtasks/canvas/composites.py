@@ -1,10 +1,10 @@
 """Chains, groups and chords. They hold the canvases that they are given, and never change them."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, TypeAlias, Unpack, cast
 
-from nbtasks.canvas.base import Canvas, as_canvas, as_canvases, as_member, bounded
+from nbtasks.canvas.base import Canvas, as_canvas, as_canvases, as_member, bounded, with_new
 from nbtasks.canvas.nodes import Each, Node
 from nbtasks.canvas.options import AsyncOptions, SignatureOptions
 from nbtasks.canvas.protocols import CanvasApp, CanvasTask
@@ -53,8 +53,17 @@ class Composite(Signature[Any]):
     def _slot_names(self) -> list[str]:
         return [name for name in super()._slot_names() if name not in self._NOT_COPIED]
 
-    def _clone_parts(self) -> None:
-        self.tasks = [task._clone_as_part() for task in self.tasks]
+    def _copy_parts(self, copy: Callable[[Any], Any]) -> None:
+        self.tasks = [copy(task) for task in self.tasks]
+
+    def _called_with(self, args: Any, kwargs: Mapping[str, Any] | None, options: Mapping[str, Any]) -> Self:
+        """The call's callbacks are added to its own, as in Celery for a chord and for a chain that begins with one."""
+        linked: dict[str, Any] = {
+            name: with_new(self.options[name], options[name])
+            for name in ("link", "link_error")
+            if name in self.options and options.get(name) is not None
+        }
+        return super()._called_with(args, kwargs, {**options, **linked})
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> AsyncResult[Any]:
         """Send it."""
@@ -105,6 +114,11 @@ class chain(Composite):
 
     def _ends_in_a_group(self) -> bool:
         return bool(self.tasks) and self.tasks[-1]._ends_in_a_group()
+
+    def _id_of_its_value(self) -> str | None:
+        if self.id or not self.tasks:
+            return self.id
+        return self.tasks[-1]._id_of_its_value()
 
 
 class group(Composite):
@@ -169,9 +183,6 @@ class group(Composite):
 
     def __len__(self) -> int:
         return len(self.tasks)
-
-    def __bool__(self) -> bool:
-        return True
 
     def __iter__(self) -> Iterator[Canvas[Any]]:
         return iter(self.tasks)
@@ -251,10 +262,15 @@ class chord(Composite):
     def _ends_in_a_group(self) -> bool:
         return self.body is not None and self.body._ends_in_a_group()
 
-    def _clone_parts(self) -> None:
-        self.header = self.header._clone_as_part()
+    def _id_of_its_value(self) -> str | None:
+        if self.id or self.body is None:
+            return self.id
+        return self.body._id_of_its_value()
+
+    def _copy_parts(self, copy: Callable[[Any], Any]) -> None:
+        self.header = copy(self.header)
         if self.body is not None:
-            self.body = self.body._clone_as_part()
+            self.body = copy(self.body)
 
     def __call__(self, /, *args: Any, **options: Any) -> AsyncResult[Any]:
         """Send it: `chord(header)(body)`. A chord that has its body takes arguments, as any canvas does."""

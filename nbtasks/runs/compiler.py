@@ -211,7 +211,7 @@ class Compiler:
         if canvas.immutable:
             entry = entry._replace(args=canvas.args, kwargs=canvas.kwargs, immutable=True)
         elif canvas.args or canvas.kwargs:
-            entry = entry._replace(args=entry.args + canvas.args, kwargs={**canvas.kwargs, **entry.kwargs})
+            entry = entry._replace(args=(*entry.args, *canvas.args), kwargs={**canvas.kwargs, **entry.kwargs})
         if "countdown" in canvas.options:
             entry = entry._replace(delay=entry.delay + max(canvas.options["countdown"], 0))
         if "eta" in canvas.options:

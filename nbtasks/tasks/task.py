@@ -546,7 +546,7 @@ class Task(current.Shown, Generic[P, R]):
         canvas = as_canvas(canvas)
         if attempt.call.join < 0:
             raise CanvasError(f"{self.name} called add_to_chord(), but this step is in no chord or group.")
-        canvas = canvas._called_with((), {}, {"task_id": canvas.id or new_id()})
+        canvas = canvas._called_with((), {}, {"task_id": canvas._id_of_its_value() or new_id()})
         attempt.additions.append(canvas)
         return canvas._handle(self.app)
 
