@@ -125,6 +125,9 @@ class RelayStore:
     def tidy(self, owner_is_gone: Callable[[str], bool]) -> bool:
         return False
 
+    def lapsed_holds(self) -> list[str]:
+        return []
+
     def close(self) -> None:
         for connection in self._idle.pop(os.getpid(), []):
             connection.close()

@@ -1,6 +1,7 @@
 """What a Dask worker, and other users of its machine, can get at."""
 
 import stat
+import time
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client
 from pathlib import Path
@@ -42,6 +43,20 @@ def test_a_step_is_told_that_it_cannot_list_the_senders_history(app):
 def test_the_rest_of_the_store_is_refused(from_a_step, call):
     with pytest.raises(ConfigurationError, match=f"needs {call[0]}"):
         from_a_step(*call)
+
+
+def test_a_workers_housekeeping_asks_for_nothing_that_is_refused(app):
+    @app.task(bind=True)
+    def keep_house(self):
+        from nbtasks.local.processes import WorkerConfig
+        from nbtasks.worker.supervising.housekeeping import Housekeeper
+
+        config = WorkerConfig(self.request.attempt.holder.partition("/")[0], None, 1, [], "")
+        keeper = Housekeeper(self.request.attempt.connection.store, config, str, list, list, print)
+        keeper._last_beat = time.time()  # as once it has been in touch for a whole lease
+        keeper._round()
+
+    keep_house.delay().get(60)
 
 
 def test_a_step_sees_who_holds_other_steps_but_not_their_arguments(app, from_a_step, gate):
