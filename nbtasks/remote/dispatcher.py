@@ -189,9 +189,9 @@ class Dispatcher:
         reconcile.hand_back(self._store, self._store.leases(expired=True), self._name_prefix)
         reconcile.cancel_orphans(self._held)
 
-    def _terminate(self, run: str, numbers: list[int]) -> None:
+    def _terminate(self, run: str, numbers: list[int], signum: int | None) -> None:
         steps = [self._held.steps.get(StepKey(run, number)) for number in numbers]
-        self._held.cancel([step for step in steps if step and not step.outcome], terminate=True)
+        self._held.cancel([step for step in steps if step and not step.outcome], terminate=True, signum=signum)
 
     # The other threads
 
@@ -241,7 +241,7 @@ class Dispatcher:
                 continue
             message = json.loads(text)
             if message.get("command") == "terminate":
-                self._post(self._terminate, message["run"], message["steps"])
+                self._post(self._terminate, message["run"], message["steps"], message.get("signal"))
 
     @contextlib.contextmanager
     def _failing_without_access(self, job_ids: list[str]) -> Iterator[None]:

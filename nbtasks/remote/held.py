@@ -173,12 +173,16 @@ class HeldSteps:
         for warning in sorted(warnings):
             self.system.logger.warning("%s", warning)
 
-    def cancel(self, steps: Sequence[RemoteStep], terminate: bool) -> None:
+    def cancel(self, steps: Sequence[RemoteStep], terminate: bool, signum: int | None = None) -> None:
         """Without `terminate`, a step whose job is out stays held until that job has stopped."""
         own = [step for step in steps if step.job]
         if own:
+            job_ids = [step.job_id for step in own]
             try:
-                self.system.cancel([step.job_id for step in own], terminate)
+                if signum is None:
+                    self.system.cancel(job_ids, terminate)
+                else:
+                    self.system.send_signal(job_ids, signum)
             except AccessError as error:
                 self.give_up(own, error)
         is_over = terminate and not self.system.reports_kills

@@ -145,6 +145,10 @@ class RemoteSystem(ABC, Generic[J]):
         """How many more jobs it wants now. The rest wait in the store. Any thread may ask."""
         return sys.maxsize
 
+    def send_signal(self, job_ids: Sequence[str], signum: int) -> None:
+        """As `cancel` with `terminate`, but a job that has started gets this signal before it is killed."""
+        self.cancel(job_ids, terminate=True)
+
     def look_up(self, job_ids: Sequence[str]) -> list[Update]:
         """The latest update of each job that the system already has. Those are not submitted."""
         return []

@@ -14,7 +14,7 @@ from nbtasks.exceptions import ConfigurationError
 from nbtasks.integrations.dask.claims import StepInHand
 from nbtasks.integrations.dask.host import Host, is_closing
 from nbtasks.integrations.dask.link import LOOK_EVERY, NoAnswerError
-from nbtasks.integrations.dask.messages import Assignment, Sender, Start, versions
+from nbtasks.integrations.dask.messages import Assignment, Sender, Start, Terminate, versions
 from nbtasks.store.records import Claim, Outcome
 from nbtasks.store.relay import Request
 
@@ -89,15 +89,17 @@ class _DaskTask:
         return self._host.durations.get(claim.task, QUICK) < QUICK
 
     def _wait_for(self, step: StepInHand) -> Outcome:
-        may_finish: bool | None = None
+        has_asked = False
+        order: Terminate | None = None
         while not self._host.closed.is_set():
             try:
                 outcome = step.outcome.result(LOOK_EVERY)
             except TimeoutError:
-                if may_finish is None and self._is_dropped():
-                    may_finish = self._may_finish()
-                if may_finish is False:
-                    self._host.terminate(step)
+                if not has_asked and self._is_dropped():
+                    has_asked = True
+                    order = self._termination()
+                if order:
+                    self._host.terminate(step, order.signum)
                 continue
             if not self._host.closed.is_set():  # or the step was killed for that, which is not its own outcome
                 return outcome
@@ -108,13 +110,15 @@ class _DaskTask:
         known = self._host.worker.state.tasks.get(self._key)
         return known is None or known.state == "cancelled"
 
-    def _may_finish(self) -> bool:
+    def _termination(self) -> Terminate | None:
+        """None if the step may finish."""
         deadline = time.monotonic() + LONGEST_SILENCE
-        request = Request("may_finish", (self._start.job_id,), {})
+        request = Request("termination", (self._start.job_id,), {})
         try:
-            return bool(self._host.link.ask(request, lambda: time.monotonic() > deadline))
+            order: Terminate | None = self._host.link.ask(request, lambda: time.monotonic() > deadline)
         except NoAnswerError:
-            return False
+            return Terminate(self._start.job_id)
+        return order
 
     def _ask(self, method: str, *args: Any) -> Any:
         return self._host.link.ask(Request(method, args, {}), self._is_dropped)

@@ -87,10 +87,10 @@ class Host:
                 self._executors = len(self.claims)
                 self._supervisor.soon(self._supervisor.resize, self._executors)
 
-    def terminate(self, step: StepInHand) -> None:
+    def terminate(self, step: StepInHand, signum: int | None) -> None:
         """Repeat it until the step has ended: one that is claimed and not yet started is not killed by the first."""
         if not self.claims.withdraw(step):
-            self._supervisor.soon(self._supervisor.terminate, step.claim.run, {step.claim.number})
+            self._supervisor.soon(self._supervisor.terminate, step.claim.run, {step.claim.number}, signum)
 
     def _obey(self, order: Order) -> None:
         if not isinstance(order, Terminate):
@@ -98,7 +98,7 @@ class Host:
             return
         step = self.claims.of_job(order.job_id)
         if step:
-            self.terminate(step)
+            self.terminate(step, order.signum)
 
     # Its life
 

@@ -12,7 +12,7 @@ from nbtasks.codec.plain_errors import plain_error
 from nbtasks.core.plan import AT_MOST_ONCE, QUEUED, RAN_AGAIN
 from nbtasks.exceptions import WorkerLostError
 from nbtasks.integrations.dask.cluster import Cluster
-from nbtasks.integrations.dask.messages import Start
+from nbtasks.integrations.dask.messages import Start, Terminate
 from nbtasks.remote.protocol import Ended, Failed, Pending, Reported, Running, Stopped, Update
 from nbtasks.store.records import ATTEMPT, Claim, Outcome
 from nbtasks.worker.supervising import losses
@@ -44,7 +44,7 @@ class Jobs:
         self.updates: SimpleQueue[Update] = SimpleQueue()
         self._ends: collections.deque[float] = collections.deque(maxlen=MOST_REMEMBERED)  # when the latest ended
         self._jobs: dict[str, JobState] = {}
-        self._terminated: collections.deque[str] = collections.deque(maxlen=MOST_REMEMBERED)
+        self._terminated: collections.deque[Terminate] = collections.deque(maxlen=MOST_REMEMBERED)
         self._lock = threading.RLock()
 
     def __len__(self) -> int:
@@ -137,14 +137,14 @@ class Jobs:
             self._ends.append(time.monotonic())
             self._end(job, Ended(job.id, outcome))
 
-    def may_finish(self, job_id: str) -> bool:
+    def termination(self, job_id: str) -> Terminate | None:
         """A step may start just as it is cancelled. Like any running one, it finishes unless it is terminated."""
         with self._lock:
-            return job_id not in self._terminated
+            return next((order for order in self._terminated if order.job_id == job_id), None)
 
     # What the sender decides
 
-    def cancel(self, job_id: str, terminate: bool) -> Start | None:
+    def cancel(self, job_id: str, order: Terminate | None = None) -> Start | None:
         """Take the job from Dask, unless it is known to be running. Then say where."""
         with self._lock:
             job = self._jobs.get(job_id)
@@ -152,8 +152,8 @@ class Jobs:
                 return None
             if job.start:
                 return job.start
-            if terminate:
-                self._terminated.append(job_id)
+            if order:
+                self._terminated.append(order)
             job.cancelled_at = job.cancelled_at or time.monotonic()
             if job.future:
                 job.future.release()
@@ -203,7 +203,7 @@ class Jobs:
                 outcome = Outcome(claim.run, claim.number, claim.token, QUEUED)
                 if job.start and claim.flags & AT_MOST_ONCE:
                     outcome = losses.blamed(claim, "was cut off with its Dask cluster")
-                self._terminated.append(job.id)
+                self._terminated.append(Terminate(job.id))
                 self._end(job, Ended(job.id, outcome))
 
 

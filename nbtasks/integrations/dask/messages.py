@@ -65,6 +65,7 @@ class Answer(NamedTuple):
 
 class Terminate(NamedTuple):
     job_id: str
+    signum: int | None = None  # to send before the step is killed
 
 
 class Close(NamedTuple):

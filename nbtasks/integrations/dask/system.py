@@ -80,7 +80,7 @@ class DaskSystem(RemoteSystem[DaskJob]):
             "wait_for_turn": self._wait_for_turn,
             "started": jobs.started,
             "reported": jobs.reported,
-            "may_finish": jobs.may_finish,
+            "termination": jobs.termination,
             "ended": jobs.ended,
         }
         self._server = Server(client, self._sender.name, store, methods)
@@ -162,9 +162,19 @@ class DaskSystem(RemoteSystem[DaskJob]):
 
     def cancel(self, job_ids: Sequence[str], terminate: bool) -> None:
         for job_id in job_ids:
-            start = self._jobs.cancel(job_id, terminate)
-            if start and terminate:
-                self._server.order(start.host, Terminate(job_id))
+            if terminate:
+                self._terminate(Terminate(job_id))
+            else:
+                self._jobs.cancel(job_id)
+
+    def send_signal(self, job_ids: Sequence[str], signum: int) -> None:
+        for job_id in job_ids:
+            self._terminate(Terminate(job_id, signum))
+
+    def _terminate(self, order: Terminate) -> None:
+        start = self._jobs.cancel(order.job_id, order)
+        if start:
+            self._server.order(start.host, order)
 
     # What workers ask
 

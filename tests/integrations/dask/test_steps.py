@@ -224,6 +224,23 @@ def test_a_step_of_a_quick_task_is_killed_before_the_sender_has_heard_of_its_sta
     assert not is_running(pid)
 
 
+@pytest.mark.parametrize("is_quick", [False, True])
+def test_terminating_sends_its_signal_first(app, gate, log, is_quick):
+    @app.task(name=f"tidy-{is_quick}")
+    def tidy(waits):
+        try:
+            return waits and gate.wait()
+        except KeyboardInterrupt:
+            log.add("tidied")
+
+    if is_quick:
+        tidy.each([False] * 20).delay().get(60)
+    run = tidy.delay(True)
+    gate.arrived()
+    run.revoke(terminate=True, signal="SIGINT")
+    assert (run.state, log.lines()) == ("REVOKED", ["tidied"])
+
+
 def test_a_step_that_kills_its_executor_is_blamed_for_it(app, log):
     @app.task(acks_late=False)
     def fatal():
