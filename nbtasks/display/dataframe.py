@@ -6,10 +6,11 @@ from typing import Any, Final
 
 from nbtasks.core import plan
 from nbtasks.core.credentials import masked, starred
-from nbtasks.display.snapshot_reader import attempts_of, peaks_in, seconds_of
+from nbtasks.display.snapshot_reader import attempts_of, peaks_in, queue_of, seconds_of
 from nbtasks.display.sweeps.columns import import_pandas
 from nbtasks.display.tracker import short_label
 from nbtasks.display.words import printable, worker_name
+from nbtasks.remote import starts
 from nbtasks.results import AsyncResult, reference_of
 from nbtasks.results.labels import shown_arguments_of
 from nbtasks.results.reader import Reader
@@ -61,6 +62,7 @@ def without_credentials(value: Any) -> Any:
 
 def _row(reader: Reader, step: Record, output: bytes, interrupted: bool) -> dict[str, Any]:
     """What does not load is shown as such, so that one step cannot spoil the table."""
+    step = starts.corrected(step, reader.codec)
     args = kwargs = value = None
     error = reader.summary(step) if step.state in (plan.FAILURE, plan.SKIPPED) else None
     try:
@@ -81,7 +83,7 @@ def _row(reader: Reader, step: Record, output: bytes, interrupted: bool) -> dict
         "state": state,
         "result": value,
         "error": error,
-        "queue": step.queue,
+        "queue": queue_of(step),
         "worker": worker_name(step.holder) or None,
         "attempts": attempts_of(step),
         "started": datetime.fromtimestamp(step.started, UTC) if step.started else None,

@@ -26,7 +26,7 @@ def warnings(run: RunSnapshot) -> list[str]:
         command = f"nbtasks worker -Q {shlex.quote(queue)}"
         said.append(f"No worker serves the queue {queue!r}, so its steps wait. Start one with: {command}")
     said += [wait.text for wait in run.needs_waits if wait.is_hopeless]
-    said += dict.fromkeys(step.held_up_by for step in run.running if step.held_up_by)
+    said += run.held_up_by
     if run.stale_steps:
         kept = counted(run.stale_steps, "kept step")
         said.append(f"{kept} ran older code or data. resume(stale=True) runs those again.")

@@ -21,7 +21,6 @@ class RunningStep:
     total: float | None = None
     remark: str = ""
     has_reported: bool = False
-    held_up_by: str = ""  # why the other system that has it does not start it
 
     @property
     def share(self) -> float | None:
@@ -119,6 +118,7 @@ class RunSnapshot:
     oldest_hit: float | None
 
     curves: CurvesSnapshot | None = None
+    held_up_by: Sequence[str] = ()  # why other systems do not start the steps that they have
     needs_waits: Sequence[NeedsWait] = ()
     output: Sequence[OutputBlock] = ()
     output_is_whole: bool = True

@@ -1,6 +1,5 @@
 """Taking snapshots of a run, of one step and of the timeline. All that a view needs from the store is read here."""
 
-import dataclasses
 import itertools
 import re
 import time
@@ -36,12 +35,13 @@ from nbtasks.display.words import ENDED, worker_name
 from nbtasks.results import AsyncResult, reference_of
 from nbtasks.results.why import read_explanation
 from nbtasks.store.pieces import pieces
-from nbtasks.store.records import ATTEMPT, DISPLAY, METRICS, OUTPUT, PEAK_MEMORY, WHY, Event, Record
+from nbtasks.store.records import ATTEMPT, DISPLAY, METRICS, OUTPUT, PEAK_MEMORY, WHY, Event, Record, is_reserved
 
 T = TypeVar("T")
 
 MOST_RUNNING: Final = 32
 MOST_FAILURES: Final = 5
+MOST_REASONS: Final = 5
 MOST_LANES: Final = 40
 MOST_SPANS: Final = 135  # that can be told apart in a lane
 LARGEST_SAVED_TIMELINE: Final = 2000  # steps
@@ -63,6 +63,13 @@ def seconds_of(record: Record) -> float | None:
     if record.started and record.state > plan.STARTED:
         return record.ended - record.started
     return None
+
+
+def queue_of(record: Record) -> str:
+    """The one that it was routed to, also if another system took it from there."""
+    if is_reserved(record.queue):
+        return read_call(record.call).routed_to or record.queue
+    return record.queue
 
 
 def peaks_in(events: Iterable[Event]) -> dict[int, int]:
@@ -90,7 +97,7 @@ class SnapshotReader:
     def _records(self, numbers: Sequence[int]) -> list[Record]:
         if not numbers:
             return []
-        return self.tracker.reader.steps.records(numbers)
+        return list(map(self.tracker.corrected, self.tracker.reader.steps.records(numbers)))
 
     def _labelled(self, numbers: Sequence[int]) -> list[Record]:
         """Records whose labels then cost no further read."""
@@ -144,6 +151,7 @@ class SnapshotReader:
             running=running,
             failures=self._keep("failures", failed, lambda: list(map(self._failure, self._records(failed)))),
             unserved_queues=tracker.unserved_queues,
+            held_up_by=self._held_up_by(),
             needs_waits=tracker.needs_waits,
             lost_workers=sorted({worker_name(holder).rpartition("/")[0] for holder in tracker.lost_steps.values()}),
             stale_steps=len(tracker.marked[plan.STALE]),
@@ -174,8 +182,15 @@ class SnapshotReader:
         remark = told.label
         if not remark and told.state != "PROGRESS":
             remark = told.state
-        step = RunningStep(record.number, label, seconds, told.current, told.total, remark, has_reported=True)
-        return dataclasses.replace(step, held_up_by=told.label) if told.state == "PENDING" else step
+        return RunningStep(record.number, label, seconds, told.current, told.total, remark, has_reported=True)
+
+    def _held_up_by(self) -> list[str]:
+        tracker = self.tracker
+        if tracker.state != "running":
+            return []
+        pending = [told.label for told in tracker.progress.values() if told.state == "PENDING"]
+        reasons = dict.fromkeys(filter(None, [*tracker.queued_elsewhere.values(), *pending]))
+        return list(reasons)[:MOST_REASONS]
 
     def _seconds_left(self, running: Sequence[RunningStep]) -> float | None:
         tracker = self.tracker
@@ -269,7 +284,7 @@ class SnapshotReader:
 
     def step(self, number: int) -> StepSnapshot:
         tracker, reader = self.tracker, self.tracker.reader
-        record, notes = reader.record(number), reader.notes([number])
+        record, notes = tracker.corrected(reader.record(number)), reader.notes([number])
         printed = [note for note in notes if note.kind in (OUTPUT, DISPLAY)]
         state, seconds = tracker.name_of(record.state), seconds_of(record)
         due_in = result = failure = None
@@ -289,7 +304,7 @@ class SnapshotReader:
             state=state,
             task=record.task,
             arguments=self._keep("arguments", number, lambda: self.argument_names.in_full(record, reader)),
-            queue=record.queue,
+            queue=queue_of(record),
             priority=record.priority,
             worker=worker_name(record.holder),
             attempts=attempts_of(record),

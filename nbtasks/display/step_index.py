@@ -58,7 +58,7 @@ class StepIndex:
             steps = CachedSteps(reader.store, reader.run)
             labeller = Labeller(steps, reader.codec)
             for record in steps.records(some):
-                yield record, labeller
+                yield self._tracker.corrected(record), labeller
 
     def _add_arguments(self, record: Record, labeller: Labeller) -> None:
         number, task = record.number, short_name(record.task)

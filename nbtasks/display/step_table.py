@@ -153,6 +153,7 @@ class StepTable:
 
     def _row(self, record: Record, columns: Mapping[str, set[str]]) -> StepRow:
         tracker = self._tracker
+        record = tracker.corrected(record)
         arguments = self._names.columns(record, tracker.reader.labeller)
         state, seconds = tracker.name_of(record.state), seconds_of(record)
         if state == "running":

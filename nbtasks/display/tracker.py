@@ -16,6 +16,7 @@ from nbtasks.display.drawings.figures import Box, Folded
 from nbtasks.display.drawings.folding import fold
 from nbtasks.display.sweeps.curves import Curves
 from nbtasks.display.words import ENDED, age
+from nbtasks.remote import starts
 from nbtasks.results.arguments import Arguments
 from nbtasks.results.connection import Connection
 from nbtasks.results.dependencies import Dependencies, is_graph
@@ -117,6 +118,8 @@ class RunTracker:
         self.marked: dict[int, set[int]] = {flag: set() for flag in MARKS}
         self.cached_at: dict[int, float] = {}  # when the result that a cache hit gave was made
         self.progress: dict[int, Progress] = {}  # of the steps that are running
+        self.queued_elsewhere: dict[int, str] = {}  # claimed for another system and not started, with why if known
+        self._started_elsewhere: dict[int, float] = {}  # when, for those that are running there
         self.outputs: deque[Event] = deque(maxlen=KEPT_OUTPUTS)
         self.output_count = 0
         self.curves = Curves(self.reader.codec)
@@ -175,6 +178,9 @@ class RunTracker:
             self._apply(events[: self.run.events - self._cursor])
         if self._must_read_steps and (not self.run.open or time.monotonic() >= self._next_steps_read):
             self._read_steps()
+        for number in self.queued_elsewhere:
+            if self.state_of(number) == STARTED:
+                self.states[number] = QUEUED
         self.progress = {number: told for number, told in self.progress.items() if self.state_of(number) == STARTED}
 
     def _apply(self, events: list[Event]) -> None:
@@ -185,6 +191,7 @@ class RunTracker:
                 self.curves.note_states(event)
                 if is_new:
                     returned += self._change_states(json.loads(event.data))
+                self._forget_starts(event)
             elif event.kind in (records.OUTPUT, records.DISPLAY):
                 self.outputs.append(event)
                 self.output_count += 1
@@ -211,17 +218,33 @@ class RunTracker:
         states, size, returned = self.states, len(self.states), []
         for number, state in zip(changes[::2], changes[1::2], strict=True):
             if number < size:  # or else it has only just grown
-                if state == QUEUED and states[number] == STARTED:
+                if state == QUEUED and (states[number] == STARTED or number in self.queued_elsewhere):
                     returned.append(number)
                 states[number] = state
         return returned
+
+    def _forget_starts(self, changes: Event) -> None:
+        if self.queued_elsewhere or self._started_elsewhere:
+            for number in json.loads(changes.data)[::2]:
+                self.queued_elsewhere.pop(number, None)
+                self._started_elsewhere.pop(number, None)
+
+    def _note_start(self, number: int, when: float) -> None:
+        self._started_elsewhere[number] = when
+        if self.queued_elsewhere.pop(number, None) is not None and self.state_of(number) == QUEUED:
+            self.states[number] = STARTED
 
     def _note_progress(self, event: Event) -> None:
         try:
             told = Progress.unpack(event.data, self.reader.codec)
         except (ValueError, TypeError):
             return
-        if told.state == "CACHED" and told.current:
+        started = starts.start_time(told)
+        if started:
+            self._note_start(event.step, started)
+        elif starts.is_queued(told):
+            self.queued_elsewhere[event.step] = told.label
+        elif told.state == "CACHED" and told.current:
             self.cached_at[event.step] = told.current
             self._mark(event.step, plan.CACHED)
         else:
@@ -290,6 +313,13 @@ class RunTracker:
         if number >= len(self.states):
             return plan.STAGED
         return self.states[number]
+
+    def corrected(self, record: Record) -> Record:
+        """A step that another system has is queued until it starts there, and its clock runs from then."""
+        record = starts.corrected(record, self.reader.codec)
+        if record.state == STARTED and record.number in self._started_elsewhere:
+            return record._replace(started=self._started_elsewhere[record.number])
+        return record
 
     def name_of(self, state: int) -> str:
         if state == STARTED and self.state in ("interrupted", "stalled"):

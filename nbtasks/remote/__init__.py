@@ -8,6 +8,7 @@ have the base `tasks.remote.RemoteTask`, or through a `core.diversion.Diversion`
     dispatcher.py   the threads that claim steps, renew their leases and talk to the system
     held.py         the steps that a dispatcher holds: submitting and cancelling them, and saving their outcomes
     step.py         one such step, and what each update means for it
+    starts.py       telling a step that waits in the system from one that runs there
     submissions.py  which job each step became, kept in the store for the next dispatcher
     reconcile.py    catching up with revocations, resumes and dead dispatchers
     periodic.py     pacing for regular work

@@ -11,6 +11,7 @@ from nbtasks.core.calls import read_call
 from nbtasks.core.credentials import starred
 from nbtasks.core.plan import FAILURE, QUEUED, REVOKED, SUCCESS, TRANSIENT
 from nbtasks.exceptions import TrustError
+from nbtasks.remote import starts
 from nbtasks.remote.protocol import (
     Ended,
     Failed,
@@ -33,7 +34,7 @@ from nbtasks.tasks.task import Task
 
 
 class RemoteStep:
-    def __init__(self, connection: Connection, holder: str, claim: Claim) -> None:
+    def __init__(self, connection: Connection, holder: str, claim: Claim, reports_starts: bool) -> None:
         self.holder = holder
         self.claim = claim
         self.key = StepKey(claim.run, claim.number)
@@ -45,6 +46,7 @@ class RemoteStep:
         self.outcome: Outcome | None = None
         self._connection = connection
         self._codec = connection.codec.for_reply(claim.args)
+        self._reports_starts = reports_starts
         self._used: list[int] = []
         self._confirmed_at: float | None = None
         self._last_update: Update | None = None
@@ -119,6 +121,8 @@ class RemoteStep:
 
     def _report(self, progress: Progress, notes: list[tuple[int, bytes]]) -> None:
         claim = self.claim
+        if self._reports_starts:
+            progress = starts.mark(progress)
         notes = [*notes, (PROGRESS, progress.pack(self._codec))]
         self._connection.store.report(claim.run, claim.number, claim.token, notes)
 

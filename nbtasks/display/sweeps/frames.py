@@ -12,6 +12,7 @@ from nbtasks.display.step_arguments import ArgumentNames
 from nbtasks.display.sweeps.columns import ColumnNames, import_pandas, series_of, transposed
 from nbtasks.display.sweeps.parameters import Parameter, ParameterReader, by_name, is_among
 from nbtasks.exceptions import CanvasError
+from nbtasks.remote import starts
 from nbtasks.results import AsyncResult, reference_of
 from nbtasks.results.arguments import flattened
 from nbtasks.results.members import links_in_place_of, links_of, steps_of_link
@@ -90,7 +91,8 @@ def _state(reader: Reader, head: Record, calls: Sequence[Record], is_interrupted
         return plan.STATE_NAMES[reader.origin(head).state]
     if is_interrupted:
         return "interrupted"
-    return plan.STATE_NAMES[max((step.state for step in calls if step.state < plan.SUCCESS), default=plan.WAITING)]
+    states = [starts.corrected(step, reader.codec).state for step in calls]
+    return plan.STATE_NAMES[max((state for state in states if state < plan.SUCCESS), default=plan.WAITING)]
 
 
 # metrics()

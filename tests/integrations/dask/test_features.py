@@ -9,12 +9,13 @@ import joblib
 import pytest
 
 from nbtasks import as_completed, group, record
+from nbtasks.display.snapshot_reader import SnapshotReader
 from nbtasks.exceptions import ConfigurationError
 from nbtasks.integrations.celery import CeleryFleet
 from nbtasks.integrations.dask import DaskWorkers
 from tests.integrations.celery.conftest import CeleryWorker
 from tests.integrations.dask.tasks import where
-from tests.support import eventually, is_running
+from tests.support import Gate, eventually, is_running
 from tests.support.servers import RedisServer
 
 THERE = "on the cluster"
@@ -126,6 +127,25 @@ def test_needs_that_only_the_cluster_can_meet_are_not_refused_wherever_their_ste
     assert group(become.s(), fit.each(items.lazy())).delay().get(60) == [pid, [pid]]
     with app.executor() as pool:
         assert [pool.submit(fit).result(60) for _ in range(2)] == [pid, pid]
+
+
+def test_views_count_a_step_as_queued_until_it_starts_there(app, tmp_path):
+    gates = [Gate(tmp_path / name) for name in "ab"]
+    run = app.task(lambda gate: gate.wait(), name="takes_turns", needs={"gpu": 1}).each(gates).delay()
+    view = SnapshotReader(run)
+    eventually(lambda: sorted(member.state for member in run) == ["PENDING", "STARTED"])
+    assert view.run().totals == SnapshotReader(run).run().totals == {"running": 1, "queued": 1}
+    first, second = sorted(range(2), key=lambda place: run[place].state == "PENDING")
+    waiting = view.step(run[second]._reference.place.number)
+    assert (waiting.state, waiting.queue, waiting.attempts, waiting.seconds) == ("queued", "default", 0, None)
+    assert sorted(run.table()["state"]) == sorted(run.to_dataframe()["state"]) == ["queued", "running"]
+
+    opened_at = time.time()
+    gates[first].open()
+    eventually(lambda: view.run().totals == {"done": 1, "running": 1})
+    assert view.step(waiting.number).started > opened_at
+    gates[second].open()
+    run.get(60)
 
 
 def test_a_steps_peak_memory_is_known(app):
