@@ -78,6 +78,9 @@ class Jobs:
         """Dask forgets a task when its future is released, and so never computes it again."""
         with self._lock:
             if self._jobs.pop(job.id, None):
+                if job.start and isinstance(update, Ended) and not update.outcome.started:
+                    # It was killed or lost. The store would count its wait in Dask as time that it ran.
+                    update.outcome.started = time.time() - (time.monotonic() - job.started_at)
                 self.updates.put(update)
                 if job.future:
                     job.future.release()

@@ -148,6 +148,18 @@ def test_views_count_a_step_as_queued_until_it_starts_there(app, tmp_path):
     run.get(60)
 
 
+def test_a_step_that_dies_is_timed_from_its_start_there(app, gate):
+    busy = app.task(gate.wait, name="has_the_gpu", needs={"gpu": 1}).delay()
+    gate.arrived()
+    run = app.task(lambda: os._exit(3), name="dies", needs={"gpu": 1}, acks_late=False).delay()
+    eventually(lambda: run._reference.record.holder)
+    opened_at = time.time()
+    gate.open()
+    busy.get(60)
+    run.get(60, propagate=False)
+    assert run.to_dataframe()["started"].item().timestamp() > opened_at
+
+
 def test_a_steps_peak_memory_is_known(app):
     run = app.task(lambda: time.sleep(0.02) or len(b"x" * (100 << 20)), name="large").delay()
     run.get(60)
