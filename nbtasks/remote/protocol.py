@@ -112,6 +112,7 @@ class RemoteSystem(ABC, Generic[J]):
 
     logger = logging.getLogger("nbtasks.remote")
     jobs_outlive_dispatcher = True  # so their ids are stored, for the next dispatcher to pick them up
+    reports_starts = False  # with True, a job's one `Running` is its start, and views count it as queued until then
     reports_kills = False  # with True, a terminated step is held until its job ends or is reported as `Stopped`
 
     @abstractmethod
@@ -144,6 +145,10 @@ class RemoteSystem(ABC, Generic[J]):
     def room(self) -> int:
         """How many more jobs it wants now. The rest wait in the store. Any thread may ask."""
         return sys.maxsize
+
+    def send_signal(self, job_ids: Sequence[str], signum: int) -> None:
+        """As `cancel` with `terminate`, but a job that has started gets this signal before it is killed."""
+        self.cancel(job_ids, terminate=True)
 
     def look_up(self, job_ids: Sequence[str]) -> list[Update]:
         """The latest update of each job that the system already has. Those are not submitted."""

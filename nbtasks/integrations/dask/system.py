@@ -52,6 +52,7 @@ class DaskJob(Job):
 class DaskSystem(RemoteSystem[DaskJob]):
     logger = logging.getLogger("nbtasks.dask")
     jobs_outlive_dispatcher = False  # they need its store
+    reports_starts = True
     reports_kills = True
 
     def __init__(self, client: distributed.Client, app_name: str, connection: Connection, pool: LocalWorkers) -> None:
@@ -80,7 +81,7 @@ class DaskSystem(RemoteSystem[DaskJob]):
             "wait_for_turn": self._wait_for_turn,
             "started": jobs.started,
             "reported": jobs.reported,
-            "may_finish": jobs.may_finish,
+            "termination": jobs.termination,
             "ended": jobs.ended,
         }
         self._server = Server(client, self._sender.name, store, methods)
@@ -162,9 +163,19 @@ class DaskSystem(RemoteSystem[DaskJob]):
 
     def cancel(self, job_ids: Sequence[str], terminate: bool) -> None:
         for job_id in job_ids:
-            start = self._jobs.cancel(job_id, terminate)
-            if start and terminate:
-                self._server.order(start.host, Terminate(job_id))
+            if terminate:
+                self._terminate(Terminate(job_id))
+            else:
+                self._jobs.cancel(job_id)
+
+    def send_signal(self, job_ids: Sequence[str], signum: int) -> None:
+        for job_id in job_ids:
+            self._terminate(Terminate(job_id, signum))
+
+    def _terminate(self, order: Terminate) -> None:
+        start = self._jobs.cancel(order.job_id, order)
+        if start:
+            self._server.order(start.host, order)
 
     # What workers ask
 
