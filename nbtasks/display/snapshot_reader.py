@@ -221,8 +221,9 @@ class SnapshotReader:
         return previews.output_blocks(self.tracker.reader, self.tracker.outputs, self.tracker.labels, 2000)
 
     def _result(self) -> Bundle | None:
+        """Not before the drawing shows its step as done, though the store may be further on."""
         record = self.tracker.reader.record(self.number)
-        if record.state != plan.SUCCESS:
+        if record.state != plan.SUCCESS or self.tracker.state_of(self.number) != plan.SUCCESS:
             return None
         return previews.result_bundle(self.tracker.reader, record)
 

@@ -41,6 +41,7 @@ def test_cancel_stops_a_run_and_resume_finishes_it(kernel, gate):
     gate.open()
     press(kernel, view, "Resume")
     sees(kernel, view, "Result 9")
+    kernel.until(lambda: "▸ running" not in text_of(kernel.live(view)))
     assert not re.search("Cancel|Resume", text_of(kernel.live(view)))
 
 

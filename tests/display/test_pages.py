@@ -341,6 +341,16 @@ def test_to_dataframe_has_a_row_for_each_step(app):
     assert first.seconds >= 0 and second.error == "ZeroDivisionError: division by zero"
 
 
+def test_a_snapshot_has_no_result_before_it_shows_the_step_as_done(app, gate):
+    run = app.task(lambda: gate.wait() or 9, name="held").delay()
+    snapshots = SnapshotReader(run)
+    snapshots.tracker.advance()
+    gate.open()
+    run.get(60)
+    assert snapshots.current(with_results=True).result is None
+    assert snapshots.run().result
+
+
 def test_a_snapshot_is_rendered_after_its_run_is_gone(app):
     run = group(add.s(1, 2), fail.s()).delay()
     run.get(propagate=False)

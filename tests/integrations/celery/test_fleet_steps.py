@@ -18,7 +18,7 @@ from hypothesis import given
 from nbtasks import exceptions, group
 from nbtasks.integrations.celery import CeleryFleet, FleetAccessError, FleetError
 from tests.integrations.celery.conftest import ROOT, CeleryWorker, celery_id, lines
-from tests.support import Gate, canvases, eventually
+from tests.support import Gate, canvases, eventually, is_running
 from tests.support.tasks import add, xsum
 
 
@@ -214,8 +214,10 @@ def test_after_the_sender_is_killed_resume_picks_up_what_was_out(make_app, urls,
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as sender:
         try:
             run_id, imported_celery = sender.stdout.readline().split()
+            workers = psutil.Process(sender.pid).children()
         finally:
             sender.kill()
+    eventually(lambda: not any(is_running(worker.pid) for worker in workers))  # one may only now be starting
     assert imported_celery == "False"
     app = make_app(worker_concurrency=1)
     run = app.AsyncResult(run_id)
