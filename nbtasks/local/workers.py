@@ -78,6 +78,8 @@ class LocalWorkers(WorkerPool):
         return needs.declared_here(self.conf.worker_capacity)
 
     def admit_needs(self, wanted: Mapping[str, str]) -> None:
+        if not wanted:  # finding the capacity takes time
+            return
         from nbtasks.core.capacity import check_local
 
         check_local(wanted, self.capacity)

@@ -41,7 +41,7 @@ def detach(connection: Connection, run: str) -> None:
 def detach_awaited(connection: Connection, context: RunContext) -> None:
     """The runs that a detached one waits for would otherwise stop with their sender, and fail it."""
     for run in filter(None, map(connection.store.run, context.awaited)):
-        if run.open and run.owner and not read_context(run.context).detached:
+        if run.open and run.owner and not is_detached(run):
             detach(connection, run.id)
 
 

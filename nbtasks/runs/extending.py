@@ -76,9 +76,7 @@ class ExtensibleRun:
         reserved = {step.queue for step in plan.steps if is_reserved(step.queue)}
         if not reserved.issubset(self._context.reserved):
             return None
-        wanted = needs_of(plan.steps)
-        if wanted:
-            pool.admit_needs(wanted)
+        pool.admit_needs(needs_of(plan.steps))
         add_named_tasks(plan, mentioned_tasks(app.tasks, packer))
         if not pool.is_eager:
             add_snapshot(plan, packer)

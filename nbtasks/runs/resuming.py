@@ -78,9 +78,7 @@ def _send_in_doubt(connection: Connection, run: Run, before: RunContext) -> None
     if not connection.is_interrupted(run):
         raise ResumeError(f"Run {run.id} waits for a commit, and its sender is alive to send it. It needs no resume.")
     _check_folder(connection, run.id, before)
-    wanted = needs_of(connection.store.shapes(run.id, 0, run.size).values())
-    if wanted:
-        connection.pool.admit_needs(wanted)
+    connection.pool.admit_needs(needs_of(connection.store.shapes(run.id, 0, run.size).values()))
     context = dataclasses.replace(before, environment=connection.pool.environment_token(before.folder))
     connection.store.release(run.id, connection.pool.owner_for(run.id), context.dumps())
     connection.pool.start(run.id)
@@ -150,8 +148,7 @@ class Revision:
         self.uses = self._count_uses()
         self.needs: dict[str, str] = {}  # as `WorkerPool.admit_needs` takes them
         self.changes = self._changes()
-        if self.needs:
-            connection.pool.admit_needs(self.needs)
+        connection.pool.admit_needs(self.needs)
 
     def _read_growths(self) -> dict[int, list[range]]:
         """The steps that were added to the run, by the step that made them."""

@@ -81,13 +81,14 @@ class ResultOf(Task[..., Any]):
         request = _request()
         assert request.attempt
         handle = request.app.AsyncResult(id)
-        if handle.state == "UNKNOWN":
+        state = handle.state
+        if state == "UNKNOWN":
             raise UnknownResultError(
                 f"This graph takes the value of the handle {id}, which was forgotten, expired, cleaned or replaced by "
                 "a resume before the graph took it. Send both again, and keep() that run until the graph has ended, "
                 "or pass a node, as in task.lazy(...)."
             )
-        if handle.ready() or handle.state == "INTERRUPTED" or request.attempt.connection.pool.is_eager:
+        if state == "INTERRUPTED" or handle.ready() or request.attempt.connection.pool.is_eager:
             value = handle.get(disable_sync_subtasks=False)
             refuse_if_ignored(reference_of(handle))  # the send could not see the steps that were added later
             return value
