@@ -53,10 +53,21 @@ def make_app(tmp_path):
 
 
 @pytest.fixture
-def gate(tmp_path):
-    gate = Gate(tmp_path / "gate")
-    yield gate
-    gate.open()
+def make_gate(tmp_path):
+    """Gates that are opened after the test, so that one that fails leaves no shared worker busy."""
+    with contextlib.ExitStack() as stack:
+
+        def make(name):
+            gate = Gate(tmp_path / name)
+            stack.callback(gate.open)
+            return gate
+
+        yield make
+
+
+@pytest.fixture
+def gate(make_gate):
+    return make_gate("gate")
 
 
 @pytest.fixture

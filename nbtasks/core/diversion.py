@@ -1,12 +1,15 @@
 """Handing the steps of some queues to another system, such as a Dask cluster, after they have been routed."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from nbtasks.core.calls import amend_call
 from nbtasks.core.plan import Plan
 from nbtasks.core.routing import RESERVED
 from nbtasks.core.run_context import read_context
+
+DASK: Final = "dask"
+DASK_QUEUE: Final = RESERVED + DASK
 
 
 class Diversion(NamedTuple):

@@ -12,6 +12,7 @@ from nbtasks.codec.values import Codec
 from nbtasks.core import plan
 from nbtasks.core.plan import QUEUED, STARTED, STATE_NAMES, SUCCESS
 from nbtasks.core.reprs import short_name
+from nbtasks.core.run_context import read_context
 from nbtasks.display.drawings.figures import Box, Folded
 from nbtasks.display.drawings.folding import fold
 from nbtasks.display.sweeps.curves import Curves
@@ -26,6 +27,7 @@ from nbtasks.results.outline import Outline
 from nbtasks.results.reader import Reader
 from nbtasks.results.stored_steps import CachedSteps
 from nbtasks.store import records
+from nbtasks.store.pieces import pieces
 from nbtasks.store.records import HELD, Event, Record, Run, Shape
 
 MARKS: Final = {plan.RAN_AGAIN: "ran again", plan.STALE: "older code", plan.CACHED: "cached"}
@@ -178,9 +180,7 @@ class RunTracker:
             self._apply(events[: self.run.events - self._cursor])
         if self._must_read_steps and (not self.run.open or time.monotonic() >= self._next_steps_read):
             self._read_steps()
-        for number in self.queued_elsewhere:
-            if self.state_of(number) == STARTED:
-                self.states[number] = QUEUED
+        self._count_unstarted_as_queued()
         self.progress = {number: told for number, told in self.progress.items() if self.state_of(number) == STARTED}
 
     def _apply(self, events: list[Event]) -> None:
@@ -222,6 +222,18 @@ class RunTracker:
                     returned.append(number)
                 states[number] = state
         return returned
+
+    def _count_unstarted_as_queued(self) -> None:
+        if not read_context(self.run.context).diversion:
+            return
+        claimed = set(self.steps_in(STARTED)) - self._started_elsewhere.keys()
+        unknown = sorted(claimed - self.queued_elsewhere.keys())
+        for numbers in pieces(unknown):  # each time, since a retry can move a step to or from the other system
+            for record in self.reader.steps.records(numbers):
+                if starts.are_reported(record.queue):
+                    self.queued_elsewhere[record.number] = ""
+        for number in claimed & self.queued_elsewhere.keys():
+            self.states[number] = QUEUED
 
     def _forget_starts(self, changes: Event) -> None:
         if self.queued_elsewhere or self._started_elsewhere:

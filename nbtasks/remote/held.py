@@ -34,7 +34,7 @@ class HeldSteps:
 
     def add(self, holder: str, claims: Iterable[Claim]) -> None:
         for claim in claims:
-            step = RemoteStep(self.connection, holder, claim, self.system.reports_starts)
+            step = RemoteStep(self.connection, holder, claim)
             if step.key in self.steps:
                 self.let_go(self.steps[step.key])
             self.steps[step.key] = step

@@ -112,7 +112,6 @@ class RemoteSystem(ABC, Generic[J]):
 
     logger = logging.getLogger("nbtasks.remote")
     jobs_outlive_dispatcher = True  # so their ids are stored, for the next dispatcher to pick them up
-    reports_starts = False  # with True, a job's one `Running` is its start, and views count it as queued until then
     reports_kills = False  # with True, a terminated step is held until its job ends or is reported as `Stopped`
 
     @abstractmethod

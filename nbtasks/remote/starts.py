@@ -1,15 +1,21 @@
 """Whether a step that another system holds has started.
 
-To the store it is running from when a dispatcher claims it. A system that tells of every start says more in two
-progress notes, which a total of 0 sets apart from a step's own.
+To the store it is running from when a dispatcher claims it. In a system that tells of every start, it is queued until
+a progress note says that it has started, and another may say why it waits. A total of 0 sets those apart from its own.
 """
 
 import time
 
 from nbtasks.codec.notes import Progress
 from nbtasks.codec.values import Codec
+from nbtasks.core.diversion import DASK_QUEUE
 from nbtasks.core.plan import QUEUED, STARTED
-from nbtasks.store.records import Record, is_reserved
+from nbtasks.store.records import Record
+
+
+def are_reported(queue: str) -> bool:
+    """Whether each of its jobs has one `Running`, at its start. A Celery worker need not say anything."""
+    return queue == DASK_QUEUE
 
 
 def mark(progress: Progress) -> Progress:
@@ -29,8 +35,8 @@ def start_time(progress: Progress) -> float | None:
 
 def corrected(record: Record, codec: Codec) -> Record:
     """As a queued step's, if it still waits in the other system."""
-    if record.state != STARTED or not record.value or not is_reserved(record.queue):
+    if record.state != STARTED or not are_reported(record.queue):
         return record
-    if not is_queued(Progress.unpack(record.value, codec)):
+    if record.value and not is_queued(Progress.unpack(record.value, codec)):
         return record
     return record._replace(state=QUEUED, started=0, holder="", value=b"")

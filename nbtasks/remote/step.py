@@ -34,7 +34,7 @@ from nbtasks.tasks.task import Task
 
 
 class RemoteStep:
-    def __init__(self, connection: Connection, holder: str, claim: Claim, reports_starts: bool) -> None:
+    def __init__(self, connection: Connection, holder: str, claim: Claim) -> None:
         self.holder = holder
         self.claim = claim
         self.key = StepKey(claim.run, claim.number)
@@ -46,7 +46,7 @@ class RemoteStep:
         self.outcome: Outcome | None = None
         self._connection = connection
         self._codec = connection.codec.for_reply(claim.args)
-        self._reports_starts = reports_starts
+        self._reports_starts = starts.are_reported(claim.queue)
         self._used: list[int] = []
         self._confirmed_at: float | None = None
         self._last_update: Update | None = None
@@ -110,7 +110,8 @@ class RemoteStep:
         self._last_update = update
 
     def report_pending(self, reason: str = "") -> None:
-        self._report(Progress("PENDING", label=reason, meta=self._save(reason or None)), [])
+        if reason or self.pending_reason or not self._reports_starts:  # or else its lack of a note says as much
+            self._report(Progress("PENDING", label=reason, meta=self._save(reason or None)), [])
         self.pending_reason = reason
 
     def _report_running(self, update: Running) -> None:

@@ -12,7 +12,7 @@ from nbtasks.results.nodes import join_of
 from nbtasks.results.reader import Reader
 from nbtasks.results.reference import StepReference
 from nbtasks.store.pieces import pieces
-from nbtasks.store.records import HELD, OUTPUT, PROGRESS, Record, Value
+from nbtasks.store.records import HELD, OUTPUT, PROGRESS, Record, Value, is_reserved
 
 
 def state_of(reference: StepReference) -> str:
@@ -33,7 +33,9 @@ def state_of(reference: StepReference) -> str:
     if reference.place.connection.is_interrupted(run):
         return "IN_DOUBT" if run.status == HELD else "INTERRUPTED"
     if record.state == plan.STARTED:
-        return Progress.unpack(record.value, reader.codec).state if record.value else "STARTED"
+        if record.value:
+            return Progress.unpack(record.value, reader.codec).state
+        return "PENDING" if is_reserved(record.queue) else "STARTED"  # another system has yet to start it
     if record.flags & plan.REPLACED:
         return "STARTED"
     return "RETRY" if record.retries else "PENDING"

@@ -6,7 +6,7 @@ import pytest
 
 from nbtasks import AsyncResult, GroupResult, group
 from nbtasks.exceptions import BlockingInTaskError, TimeoutError, UnknownResultError
-from tests.support import Gate, ended, eventually
+from tests.support import ended, eventually
 from tests.support.tasks import add, fail, gated, identity, xsum
 
 
@@ -44,8 +44,8 @@ def test_handles_can_be_awaited_together(app):
     assert asyncio.run(main()) == list(range(0, 100, 2))
 
 
-def test_iterate_goes_by_finishing_order_and_join_by_declared_order(app, tmp_path):
-    first, second = Gate(tmp_path / "first"), Gate(tmp_path / "second")
+def test_iterate_goes_by_finishing_order_and_join_by_declared_order(app, make_gate):
+    first, second = make_gate("first"), make_gate("second")
     run = group(gated.s("a", first.path), gated.s("b", second.path)).delay()
     values = run.iterate(60)
     second.open()

@@ -159,8 +159,8 @@ def test_terminate_kills_exactly_that_step_with_its_children(app, gate, tmp_path
     assert (run[1].get(60), len(gate.arrivals())) == (1, 1)
 
 
-def test_terminating_a_run_leaves_another_alone(app, gate, tmp_path):
-    other = Gate(tmp_path / "other")
+def test_terminating_a_run_leaves_another_alone(app, gate, make_gate):
+    other = make_gate("other")
     run, bystander = (gated.s(1, gate.path) | add.s(1)).delay(), gated.delay(2, other.path)
     [pid], _ = gate.arrived(), other.arrived()
     run.revoke(terminate=True)

@@ -52,7 +52,6 @@ class DaskJob(Job):
 class DaskSystem(RemoteSystem[DaskJob]):
     logger = logging.getLogger("nbtasks.dask")
     jobs_outlive_dispatcher = False  # they need its store
-    reports_starts = True
     reports_kills = True
 
     def __init__(self, client: distributed.Client, app_name: str, connection: Connection, pool: LocalWorkers) -> None:

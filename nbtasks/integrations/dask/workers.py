@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Final, NoReturn, Self
 import distributed
 
 from nbtasks.core import current
-from nbtasks.core.diversion import Diversion
-from nbtasks.core.routing import RESERVED, queue_name
+from nbtasks.core.diversion import DASK, DASK_QUEUE, Diversion
+from nbtasks.core.routing import queue_name
 from nbtasks.core.settings import checked
 from nbtasks.engine import engine_of
 from nbtasks.exceptions import ConfigurationError, EncodeError
@@ -20,7 +20,6 @@ from nbtasks.results.connection import Connection
 if TYPE_CHECKING:
     from nbtasks.app import App
 
-NAME: Final = "dask"
 MOST_OUT: Final = 10_000
 
 _attached: dict["App", "DaskWorkers"] = {}
@@ -59,7 +58,7 @@ class DaskWorkers:
         else:
             if earlier:
                 earlier.close()
-            self._attachment = Attachment(app, NAME, self._open_system, MOST_OUT)
+            self._attachment = Attachment(app, DASK, self._open_system, MOST_OUT)
         _attached[app] = self
 
     def _take_over(self, earlier: "DaskWorkers") -> None:
@@ -84,7 +83,7 @@ class DaskWorkers:
         return self._systems[-1]
 
     def _divert(self) -> None:
-        diversion = Diversion(RESERVED + NAME, self._queues) if self._is_diverting else None
+        diversion = Diversion(DASK_QUEUE, self._queues) if self._is_diverting else None
         for pool in self._pools:
             pool.divert(diversion)
 

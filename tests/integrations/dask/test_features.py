@@ -15,7 +15,7 @@ from nbtasks.integrations.celery import CeleryFleet
 from nbtasks.integrations.dask import DaskWorkers
 from tests.integrations.celery.conftest import CeleryWorker
 from tests.integrations.dask.tasks import where
-from tests.support import Gate, eventually, is_running
+from tests.support import eventually, is_running
 from tests.support.servers import RedisServer
 
 THERE = "on the cluster"
@@ -129,8 +129,23 @@ def test_needs_that_only_the_cluster_can_meet_are_not_refused_wherever_their_ste
         assert [pool.submit(fit).result(60) for _ in range(2)] == [pid, pid]
 
 
-def test_views_count_a_step_as_queued_until_it_starts_there(app, tmp_path):
-    gates = [Gate(tmp_path / name) for name in "ab"]
+def test_a_step_is_queued_while_its_submission_is_slow(app, cluster, gate, monkeypatch):
+    submit = cluster.client.get
+    monkeypatch.setattr(cluster.client, "get", lambda *args, **kwargs: gate.wait() or submit(*args, **kwargs))
+    run = app.task(where).delay()
+    view = SnapshotReader(run)
+    view.run()
+    gate.arrived()
+    assert run.state == "PENDING"
+    assert view.run().totals == SnapshotReader(run).run().totals == {"queued": 1}
+    assert list(run.to_dataframe()["state"]) == ["queued"]
+    gate.open()
+    assert run.get(60) == THERE
+    assert view.run().totals == {"done": 1}
+
+
+def test_views_count_a_step_as_queued_until_it_starts_there(app, make_gate):
+    gates = [make_gate(name) for name in "ab"]
     run = app.task(lambda gate: gate.wait(), name="takes_turns", needs={"gpu": 1}).each(gates).delay()
     view = SnapshotReader(run)
     eventually(lambda: sorted(member.state for member in run) == ["PENDING", "STARTED"])
@@ -146,6 +161,27 @@ def test_views_count_a_step_as_queued_until_it_starts_there(app, tmp_path):
     assert view.step(waiting.number).started > opened_at
     gates[second].open()
     run.get(60)
+
+
+def test_a_step_that_a_retry_brings_back_from_there_is_shown_running_here(make_app, cluster, make_gate):
+    app, gates = make_app(worker_concurrency=1), [make_gate(name) for name in ("there", "here")]
+
+    @app.task(bind=True, queue="cluster")
+    def moves(self):
+        gates[self.request.retries].wait()
+        if where() == THERE:
+            raise self.retry(queue="default", countdown=0)
+
+    with DaskWorkers(app, cluster.client, queues=["cluster"]):
+        run = moves.delay()
+        view = SnapshotReader(run)
+        gates[0].arrived()
+        eventually(lambda: view.run().totals == {"running": 1})
+        gates[0].open()
+        gates[1].arrived()
+        assert view.run().totals == {"running": 1}
+        gates[1].open()
+        run.get(60)
 
 
 def test_a_step_that_dies_is_timed_from_its_start_there(app, gate):

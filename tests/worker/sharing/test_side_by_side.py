@@ -17,7 +17,7 @@ from nbtasks import Task, group, progress, resource
 from nbtasks.exceptions import ConfigurationError
 from nbtasks.snapshot import seeds
 from nbtasks.store.records import DISPLAY
-from tests.support import Gate, eventually
+from tests.support import eventually
 from tests.support.tasks import identity
 from tests.worker.sharing.waiting import passing
 
@@ -361,8 +361,8 @@ def test_threads_build_a_resource_once_and_a_slow_build_holds_up_no_other(app, g
     assert (slow.get(60), log.lines()) == (["slow"] * 3, ["slow", "quick"])
 
 
-def test_a_figure_is_shown_by_the_step_that_made_it(app, tmp_path):
-    gates = [Gate(tmp_path / name) for name in "ab"]
+def test_a_figure_is_shown_by_the_step_that_made_it(app, make_gate):
+    gates = [make_gate(name) for name in "ab"]
 
     @app.task(concurrency=2)
     async def plot(x):
