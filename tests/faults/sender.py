@@ -17,7 +17,6 @@ import time
 import traceback
 from pathlib import Path
 
-import tests.faults.project  # noqa: F401  (its receiver goes to local workers with a send)
 from nbtasks import App
 from nbtasks.exceptions import ChordError, StoreUnavailableError, WorkerLostError
 from nbtasks.store.pieces import PIECE
@@ -110,6 +109,9 @@ def obey(seed, apps):
 
 
 def main(seed):
+    # Its receiver goes to local workers with a send. Tests that import this module must not get it.
+    import tests.faults.project  # noqa: F401
+
     apps = {"open": App("project", secret=None)}
     if not apps["open"]._engine.address.folder:
         apps["secret"] = App("project")

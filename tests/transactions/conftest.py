@@ -8,6 +8,7 @@ import pytest
 from sqlalchemy import create_engine, text
 from sqlalchemy.orm import Session
 
+from nbtasks import App
 from nbtasks.store.records import HELD
 from nbtasks.transactions.dbapi import transaction
 from tests.support.servers import PostgresServer
@@ -21,6 +22,14 @@ def postgres():
                 "create table orders (id serial primary key, item text unique deferrable initially deferred)"
             )
         yield server
+
+
+@pytest.fixture(scope="package")
+def shared_app(private_home):
+    """Apart from other tests', as an executor that has set Django up keeps its receivers, which cache keys include."""
+    app = App("shared", worker_concurrency=2, set_as_current=False)
+    yield app
+    app.close()
 
 
 @pytest.fixture

@@ -128,6 +128,7 @@ def test_with_local_workers_the_next_process_sees_it_in_the_view_and_sends_it(ma
     start_sender(fleet, "psycopg", "dies after the commit").wait(60)
     with contextlib.chdir(fleet.folder):
         app = fleet.app()
+    eventually(app._engine.connection.store.lapsed_holds)  # till then, workers that it was starting can speak for it
     handle = in_doubt(app)
     assert f"{item} ? in doubt" in text_of(app.runs())
     assert "If the data was committed, resume() sends it" in text_of(handle)
