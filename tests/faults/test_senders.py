@@ -16,13 +16,6 @@ from tests.support.tasks import add, gated, xsum
 from tests.support.workers import Fleet
 
 
-@pytest.fixture(autouse=True)
-def interruptible():
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 def interrupted(point, action):
     """Send SIGINT at the nth place where Python looks for signals. The exception is returned, so that its frames
     stay alive as they do in a notebook. None if the action has fewer places."""

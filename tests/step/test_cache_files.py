@@ -17,6 +17,7 @@ def call(task, *args):
     run = task.delay(*args)
     value = run.get(60)
     call.why = run.why()
+    print(call.why)  # for the report of a test that fails
     return value, call.why.hit
 
 

@@ -15,10 +15,10 @@ ALL = ".*"
 
 def new_user(fleet, configure=ALL, write=ALL, read=ALL):
     """Its name and its URL."""
-    name = uuid.uuid4().hex
-    fleet.rabbit.control("add_user", name, "secret")
+    name, password = uuid.uuid4().hex, uuid.uuid4().hex  # a plain word would be masked in later tests' messages
+    fleet.rabbit.control("add_user", name, password)
     fleet.rabbit.control("set_permissions", name, configure, write, read)
-    return name, fleet.rabbit.url.replace("guest:guest", f"{name}:secret")
+    return name, fleet.rabbit.url.replace("guest:guest", f"{name}:{password}")
 
 
 def assert_send_is_refused(fleet, said, **settings):
