@@ -108,6 +108,7 @@ def runs(limit: int, name: str | None, state: str | None, entry: str | None) -> 
     app, _ = load_app()
     columns = ["id", "name", "state", "steps", "open", "failed", "sent"]
     found, rows = [], []
+    at_work = {claim.run for lease in engine_of(app).connection.store.leases() for claim in lease.claims}
     for handle in app.runs(limit, name=name, state=state, entry=entry):
         run = engine_of(app).connection.store.run(reference_of(handle).place.run)
         if run:
@@ -115,7 +116,10 @@ def runs(limit: int, name: str | None, state: str | None, entry: str | None) -> 
             counts = {"steps": run.total, "open": run.open, "failed": run.failed}
             marks = {"kept": bool(run.kept), "detached": detaching.is_detached(run)}
             shown = ticks.name_of(run, engine_of(app).connection.codec)
-            found.append({"id": handle.id, "name": shown, "state": handle.state, **counts, "sent": sent, **marks})
+            now = handle.state
+            if now == "PENDING" and run.total > 1 and (run.open < run.total or run.id in at_work):
+                now = "STARTED"  # a handle speaks for the last step alone
+            found.append({"id": handle.id, "name": shown, "state": now, **counts, "sent": sent, **marks})
             rows.append([*(found[-1][column] for column in columns), listing.marks_of(run)])
     emit(found, Table("", [*columns, ""], rows))
     moved = "" if found else engine_of(app).about_moved_runs()

@@ -43,6 +43,22 @@ def test_call_result_and_runs_follow_a_task_from_its_send_to_its_end(fleet):
     assert run(fleet, "runs", "--limit", "1").splitlines()[1].split()[:3] == [failed, "fail", "FAILURE"]
 
 
+def test_runs_calls_a_canvas_started_once_any_of_its_steps_is(fleet, gate):
+    app = fleet.app()
+    (gated.s(1, gate.path) | app.signature("identity", queue="idle")).delay()
+
+    def state():
+        return run(fleet, "runs", "--json")[0]["state"]
+
+    assert state() == "PENDING"
+    fleet.worker()
+    gate.arrived()
+    assert state() == "STARTED"
+    gate.open()
+    eventually(lambda: "idle" in fleet.store.queues())
+    assert state() == "STARTED"
+
+
 def test_status_inspect_and_control_reach_a_busy_worker(fleet, gate):
     worker = fleet.worker(name="w")
     app = fleet.app()
