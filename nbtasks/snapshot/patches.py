@@ -16,9 +16,10 @@ from nbtasks.codec.reach import Reach
 from nbtasks.codec.shared import attribute
 from nbtasks.core import credentials
 from nbtasks.exceptions import EncodeError
+from nbtasks.snapshot import registries
 from nbtasks.snapshot.imported import Imported, compiled, imported
 from nbtasks.snapshot.record import SMALL, Patch, Path
-from nbtasks.snapshot.state import DEFAULTS, MISSING, Node, State, attributes_of, differences
+from nbtasks.snapshot.state import DEFAULTS, MISSING, Node, State, attributes_of, differences, is_registry
 
 
 class Patches:
@@ -90,6 +91,8 @@ class Patches:
         in_place = before.value is now.value
         set_by = self._who_set(path)
         name = ".".join(map(str, (self._known.module.__name__, *path)))
+        if is_registry(now):
+            return self._for_registry(path, before, now)
         if is_generator(now.value):
             if path[0] in self._writes.rebound:
                 return None
@@ -110,8 +113,24 @@ class Patches:
             ) from None
         return Patch(path, pickled, set_by, in_place, now.is_plain)
 
+    def _for_registry(self, path: Path, before: Node, now: Node) -> Patch | None:
+        earlier = {cls: node.value for cls, node in (before.children or {}).items()}
+        added = registries.added(earlier, now.value)
+        if not added:
+            return None
+        try:
+            return Patch(path, self._pickled(Node(added)), "cell", False, False)
+        except Exception as error:
+            name = ".".join(map(str, (self._known.module.__name__, *path[:-1])))
+            raise EncodeError(
+                f"What was registered with {name} cannot be sent ({error}). "
+                "Register it in the module, or build what it uses in a @resource function."
+            ) from None
+
     def _for_unchanged(self, path: Path, node: Node) -> Patch | None:
         """The executor's import gives much the same, so what is costly or unsafe to send is left to it."""
+        if is_registry(node):
+            return self._for_registry(path, node, node)
         try:
             pickled = self._pickled(node)
         except Exception:
@@ -214,4 +233,4 @@ def _may_be_a_cells(name: Any, node: Node) -> bool:
     value = node.value
     if type(value) is types.FunctionType or issubclass(type(value), type):
         return value.__module__ == "__main__" or (value.__name__ != name and is_importable(value))
-    return node.digest is not None or type(value).__module__ == "__main__"
+    return node.digest is not None or is_registry(node) or type(value).__module__ == "__main__"

@@ -6,8 +6,10 @@ import types
 from collections.abc import MutableMapping, MutableSequence
 from typing import Any
 
+from nbtasks.codec.pickling import is_dispatcher
 from nbtasks.snapshot.closures import CLOSURE, Closure
 from nbtasks.snapshot.record import SMALL, Patch, Path
+from nbtasks.snapshot.registries import REGISTRY, register_only
 from nbtasks.snapshot.state import DEFAULTS, MISSING
 
 
@@ -36,6 +38,9 @@ def set_at(module: types.ModuleType, path: Path, value: Any, in_place: bool = Fa
     holder, key = value_at(module, path[:-1]), path[-1]
     if _names_defaults(holder, key):
         setattr(holder, key, None if value is MISSING else value)
+        return
+    if key == REGISTRY and type(holder) is types.FunctionType and is_dispatcher(holder):
+        register_only(holder, {} if value is vars(holder)[REGISTRY] else value)  # its own stands for "as imported"
         return
     if type(holder) is tuple and len(path) > 2 and path[-2] == "__defaults__":
         set_at(module, path[:-1], (*holder[:key], value, *holder[key + 1 :]))

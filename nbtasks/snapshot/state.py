@@ -14,9 +14,11 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Mutable
 from typing import Any, Final, NamedTuple
 
 from nbtasks.codec.fingerprint import CannotFingerprint, Fingerprinter
+from nbtasks.codec.pickling import is_dispatcher
 from nbtasks.codec.sources import is_users
 from nbtasks.snapshot.closures import CLOSURE, Closure
 from nbtasks.snapshot.record import Path
+from nbtasks.snapshot.registries import REGISTRY
 
 MOST_ITEMS: Final = 2000  # a larger container is compared by its digest
 MOST_NESTED_ITEMS: Final = 20_000  # as is one with more than this in all, if they are all plain
@@ -124,6 +126,8 @@ class State:
             self._node(value.__func__, depth)
         elif kind in (functools.partial, functools.cached_property):
             self._node(value.func, depth)
+        elif kind is functools.singledispatchmethod:
+            return Node(value, {"dispatcher": self._node(value.dispatcher, depth)})
         elif kind is property:
             self._node((value.fget, value.fset), depth)
         else:
@@ -134,7 +138,10 @@ class State:
         self.referred.add(function.__module__)
         if not is_users(function.__globals__.get("__name__")):  # a library's decorator may hold one of the user's
             wrapped = self._node(vars(function).get("__wrapped__"), depth)
-            return Node(function, None if wrapped.children is None else {"__wrapped__": wrapped})
+            held = {} if wrapped.children is None else {"__wrapped__": wrapped}
+            if is_dispatcher(function) and is_users(function.__module__):
+                held[REGISTRY] = self._registry(vars(function)[REGISTRY], depth)
+            return Node(function, held or None)
         children = self._namespace(vars(function), depth)
         if function.__globals__ is vars(self.module):
             self.functions.append(function)
@@ -142,6 +149,10 @@ class State:
         if function.__closure__:
             children[CLOSURE] = Node(function, self._namespace(Closure(function), depth))
         return Node(function, children)
+
+    def _registry(self, registry: Mapping[type, Any], depth: int) -> Node:
+        self._views.append(registry.values())
+        return Node(registry, {cls: self._node(function, depth) for cls, function in list(registry.items())})
 
     def _container(self, value: Any, depth: int) -> Node:
         kind = type(value)
@@ -266,6 +277,10 @@ def running_cell() -> int:
     return getattr(ipython and ipython.get_ipython(), "execution_count", 0)
 
 
+def is_registry(node: Node) -> bool:
+    return type(node.value) is types.MappingProxyType and node.children is not None
+
+
 def differences(before: Node, now: Node, path: Path = ()) -> Iterator[tuple[Path, Node, Node]]:
     """The smallest parts that are not as they were, as (path, before, now). One that is not there holds `MISSING`."""
     if before.is_plain and now.is_plain:
@@ -299,7 +314,7 @@ def _has_same_places(before: Node, now: Node) -> bool:
     if kind in _DICTS and all(map(_is_atom, (*before.children, *now.children))):
         order_once_patched = [key for key in {**before.children, **now.children} if key in now.children]
         return order_once_patched == list(now.children)
-    if kind not in _DICTS and kind not in _PLAIN_CONTAINERS:
+    if kind not in (*_DICTS, *_PLAIN_CONTAINERS, types.MappingProxyType):
         return True
     pairs = zip(before.children.values(), now.children.values(), strict=False)
     has_same_items = list(before.children) == list(now.children) and all(old.value is new.value for old, new in pairs)
