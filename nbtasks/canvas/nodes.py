@@ -9,6 +9,7 @@ from nbtasks.canvas.options import OF_A_RUN, WHOLE, AsyncOptions
 from nbtasks.canvas.protocols import CanvasTask
 from nbtasks.canvas.signatures import Signature, is_call
 from nbtasks.codec import json_values
+from nbtasks.core.context_variables import call_with
 from nbtasks.core.reprs import short_name
 from nbtasks.exceptions import CanvasError, EncodeError
 from nbtasks.results import GroupResult
@@ -109,11 +110,7 @@ class Node(Signature[R]):
         """Its inputs are only named: a graph written out in full doubles with each step that is shared."""
         if _inside_a_repr.get():
             return f"<{label_of(self)}>"
-        token = _inside_a_repr.set(True)
-        try:
-            return super().__repr__()
-        finally:
-            _inside_a_repr.reset(token)
+        return call_with(_inside_a_repr, True, super().__repr__)
 
 
 class Each(Node[list[Any]]):

@@ -1,11 +1,13 @@
 """What stands in a step's stored arguments for the value of another step."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from nbtasks.codec import json_values
+from nbtasks.core.context_variables import call_with
+
+T = TypeVar("T")
 
 _values: ContextVar[Sequence[Any] | None] = ContextVar("nbtasks_input_values", default=None)
 
@@ -33,14 +35,9 @@ def _load(index: int, label: str) -> Any:
     return values[index]
 
 
-@contextlib.contextmanager
-def filled_with(values: Sequence[Any]) -> Iterator[None]:
-    """Placeholders that are decoded meanwhile become these values, so the arguments need not be searched."""
-    token = _values.set(values)
-    try:
-        yield
-    finally:
-        _values.reset(token)
+def load_filled(values: Sequence[Any], load: Callable[[], T]) -> T:
+    """The placeholders that it decodes become these values, so the arguments need not be searched."""
+    return call_with(_values, values, load)
 
 
 json_values.register("nbtasks.input", Placeholder, lambda it: [it.index, it.label], lambda fields: _load(*fields))

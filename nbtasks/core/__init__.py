@@ -9,6 +9,7 @@ settings     an app's settings; `quantities` reads their sizes, times and rates
              `celery_settings` sorts those that only Celery has; `migrated_settings` are those of a `Celery(...)`
 routing      which queue a step goes to; a `diversion` hands some queues to another system
 current      the current app and request, and the one way up to the display
+             `context_variables` sets one for a call, whatever interrupts it
 joblib_hook  registers joblib's backend without importing joblib
 credentials  finding and masking passwords and tokens
 reprs        short texts for values; `tables` are rows that show as a table; `notices` tells the user one line

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
-from nbtasks.codec.placeholders import filled_with
+from nbtasks.codec.placeholders import load_filled
 from nbtasks.core.calls import read_call
 from nbtasks.core.plan import JOIN, REPLACED, SUCCESS, UNUSED
 from nbtasks.results.reader import Reader
@@ -24,8 +24,7 @@ def arguments_with_inputs(
         if result.state != SUCCESS:  # only an errback runs all the same
             raise loaded.exception(loaded.record(number))
         values.append(loaded.value(number, result, used))
-    with filled_with(values):
-        return reader.codec.load_arguments(stored)
+    return load_filled(values, lambda: reader.codec.load_arguments(stored))
 
 
 def number_at(reference: StepReference, index: Any) -> int:

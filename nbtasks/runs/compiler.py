@@ -12,6 +12,7 @@ from nbtasks.codec.parameter_names import pack_names
 from nbtasks.codec.values import SHARED_SIZE, Packer
 from nbtasks.core import needs, quantities
 from nbtasks.core.calls import RESULT_OF, SAME_VALUE, amend_call, read_call, write_call
+from nbtasks.core.context_variables import call_with
 from nbtasks.core.plan import (
     ALONE,
     AT_MOST_ONCE,
@@ -115,17 +116,16 @@ class Compiler:
         self._names: dict[int, dict[str, list[str]]] = {}  # by join and task: its positional parameters
 
     def plan(self, canvas: Canvas[Any], head_id: str | None = "", join: int = NO_STEP, uses: int = 0) -> Plan:
+        return call_with(encoding_arguments, True, self._plan_any, canvas, head_id, join, uses)
+
+    def _plan_any(self, canvas: Canvas[Any], head_id: str | None, join: int, uses: int) -> Plan:
         """Few canvases have nodes, so each is compiled as if it had none until one turns up."""
-        token = encoding_arguments.set(True)
-        try:
-            if self.packer:
-                try:
-                    return self._plan(canvas, head_id, join, uses)
-                except NodeFound:
-                    pass
-            return self._plan_graph(canvas, head_id, join, uses)
-        finally:
-            encoding_arguments.reset(token)
+        if self.packer:
+            try:
+                return self._plan(canvas, head_id, join, uses)
+            except NodeFound:
+                pass
+        return self._plan_graph(canvas, head_id, join, uses)
 
     def _plan_graph(self, canvas: Canvas[Any], head_id: str | None, join: int, uses: int) -> Plan:
         from nbtasks.runs.graph_compiler import GraphCompiler  # it builds on this module
@@ -332,11 +332,7 @@ class Compiler:
     def _code_fields(self, task: Task[Any, Any], packer: Packer) -> dict[str, Any]:
         """A node among a task's globals travels with it, as any variable does."""
         if id(task) not in self._code:
-            token = encoding_arguments.set(False)
-            try:
-                self._code[id(task)] = code_fields(task, packer)
-            finally:
-                encoding_arguments.reset(token)
+            self._code[id(task)] = call_with(encoding_arguments, False, code_fields, task, packer)
         return self._code[id(task)]
 
     def _template(

@@ -10,6 +10,7 @@ from nbtasks.canvas.options import deadline
 from nbtasks.codec.values import Codec, Packer
 from nbtasks.core import needs
 from nbtasks.core.calls import amend_call, write_call
+from nbtasks.core.context_variables import call_with
 from nbtasks.core.current import current_app
 from nbtasks.core.ids import step_id
 from nbtasks.core.plan import HAS_NEEDS, NO_STEP, QUEUED, TRANSIENT, Step
@@ -143,16 +144,17 @@ def _new_arguments(task: Task[Any, Any], attempt: Attempt, changes: dict[str, An
     args, kwargs = changes.get("args", ()), changes.get("kwargs", {})
     if task.pydantic and attempt.call.json:
         args, kwargs = models.as_json(task, 0, args, kwargs)
-    token = encoding_arguments.set(True)
+
+    def encoded(args: Any, kwargs: Any) -> str:
+        return call_with(encoding_arguments, True, packer.arguments, args, kwargs, attempt.call.json).hex()
+
     try:
         if "args" in changes:
-            fields["retry_args"] = packer.arguments(args, {}, attempt.call.json).hex()
+            fields["retry_args"] = encoded(args, {})
         if "kwargs" in changes:
-            fields["retry_kwargs"] = packer.arguments((), kwargs, attempt.call.json).hex()
+            fields["retry_kwargs"] = encoded((), kwargs)
     except NodeFound as found:
         raise CanvasError(f"retry() cannot wait for the node {found.node!r}. Use self.replace(...).") from None
-    finally:
-        encoding_arguments.reset(token)
     return fields
 
 

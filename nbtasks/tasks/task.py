@@ -144,11 +144,12 @@ class Task(current.Shown, Generic[P, R]):
         if self._internals.idle_request:
             request.take_changes_from(self._internals.idle_request)
         request.app, request.definition = self.app, self
-        token = current.request.set(request)
-        try:
+        before = current.request.get()
+        try:  # as `call_with` does, but with no more frames in a traceback
+            current.request.set(request)
             value = self.run(*args, **kwargs)
         finally:
-            current.request.reset(token)
+            current.request.set(before)
         return _within(request, value) if inspect.iscoroutine(value) else value  # type: ignore[return-value]
 
     @property

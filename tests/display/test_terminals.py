@@ -29,11 +29,10 @@ print(work.each([0, 1]).delay().get(), sorted({{"IPython", "ipywidgets", "graphv
         os.close(theirs)
         with contextlib.closing(os.fdopen(ours, "rb", 0)) as terminal:
             seen = b""
-            while b"[##########..........] 1 of 2" not in seen:
+            while b"[##########..........] 1 of 2" not in seen or b"[work(0)] working on 0" not in seen:
                 seen += terminal.read(1000)
             gate.open()
             assert process.stdout.read() == b"[0, 1] []\n"
-    assert b"[work(0)] working on 0" in seen
 
 
 def test_terminal_ipython_gets_text(tmp_path):

@@ -1,5 +1,6 @@
 """Senders that are interrupted at any point, or fork."""
 
+import contextvars
 import itertools
 import os
 import signal
@@ -9,6 +10,7 @@ import threading
 import pytest
 
 from nbtasks import group
+from nbtasks.runs.sender import Sender
 from tests.store.inspecting import connect
 from tests.support import eventually
 from tests.support.servers import RedisServer, shared
@@ -37,10 +39,10 @@ def interrupted(point, action):
     return left < 0 or None  # Python drops one that lands in a finalizer
 
 
-def at_every_point(action, stride=1):
+def at_every_point(action, stride=1, least=20):
     for point in itertools.count(0, stride):
         if (interrupt := interrupted(point, action)) is None:
-            assert point > 20
+            assert point > least
             return
         yield interrupt
 
@@ -63,6 +65,24 @@ def test_an_interrupted_send_leaves_the_store_unlocked_and_its_run_whole_or_abse
         for _ in at_every_point(canvas.delay):
             other.execute("BEGIN IMMEDIATE; ROLLBACK")
     check_whole(app)
+
+
+@pytest.mark.parametrize("name", ["a direct call", "a node's repr", "preparing a send"])
+def test_an_interrupt_leaves_no_context_variable_set(app, name):
+    def variables():
+        return {variable.name: value for variable, value in contextvars.copy_context().items() if value}
+
+    node = add.lazy(add.lazy(1, 2), 3)
+    sender = Sender(app, app._engine.connection)
+    assert node.delay().get(60) == 6  # so that no import is interrupted
+    actions = {
+        "a direct call": lambda: add(1, 2),
+        "a node's repr": lambda: repr(node),
+        "preparing a send": lambda: sender.prepare(add.s(1, 2)),
+    }
+    before = variables()
+    for _ in at_every_point(actions[name], least=5):
+        assert variables() == before
 
 
 def test_an_interrupted_send_still_tells_the_workers_of_a_changed_environment(make_app, monkeypatch):
