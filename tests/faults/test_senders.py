@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from nbtasks import group
-from nbtasks.runs.sender import Sender
+from nbtasks.runs.compiler import Compiler
 from tests.store.inspecting import connect
 from tests.support import eventually
 from tests.support.servers import RedisServer, shared
@@ -67,21 +67,20 @@ def test_an_interrupted_send_leaves_the_store_unlocked_and_its_run_whole_or_abse
     check_whole(app)
 
 
-@pytest.mark.parametrize("name", ["a direct call", "a node's repr", "preparing a send"])
+@pytest.mark.parametrize("name", ["a direct call", "a node's repr", "compiling"])
 def test_an_interrupt_leaves_no_context_variable_set(app, name):
     def variables():
         return {variable.name: value for variable, value in contextvars.copy_context().items() if value}
 
-    node = add.lazy(add.lazy(1, 2), 3)
-    sender = Sender(app, app._engine.connection)
-    assert node.delay().get(60) == 6  # so that no import is interrupted
-    actions = {
+    node, connection = add.lazy(add.lazy(1, 2), 3), app._engine.connection
+    action = {
         "a direct call": lambda: add(1, 2),
         "a node's repr": lambda: repr(node),
-        "preparing a send": lambda: sender.prepare(add.s(1, 2)),
-    }
+        "compiling": lambda: Compiler(app.tasks, app.router, app.conf, connection.packer()).plan(add.s(1, 2)),
+    }[name]
+    action()  # or all that is done only once would be interrupted too
     before = variables()
-    for _ in at_every_point(actions[name], least=5):
+    for _ in at_every_point(action, least=5):
         assert variables() == before
 
 
