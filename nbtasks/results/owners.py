@@ -26,7 +26,8 @@ def _process_name(pid: int) -> str:
 def note_closed(owner: str, store: Store) -> None:
     """Say that a process which lives on has stopped its workers, if that left any of their runs unfinished."""
     for unfinished in store.runs(1, owner=owner):
-        store.put_entry(CLOSED, owner, b"", run=unfinished.id)
+        with contextlib.suppress(UnknownResultError):  # it, or the whole store, has just been deleted
+            store.put_entry(CLOSED, owner, b"", run=unfinished.id)
 
 
 def note_supervisor(owner: str, pid: int, run: str, store: Store) -> None:

@@ -79,6 +79,7 @@ def test_a_detached_run_goes_on_though_the_disk_was_full_as_its_sender_ended(mak
         gate.open()
         assert (run.get(60), gate.arrivals()) == (5, [executor])
         eventually(lambda: not is_running(executor))
+        app.close()  # before its disk goes
 
 
 @pytest.fixture

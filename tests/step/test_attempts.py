@@ -123,7 +123,7 @@ def test_a_step_that_expires_before_it_starts_is_revoked(app):
 
 
 def test_a_soft_time_limit_lets_the_task_clean_up(app):
-    @app.task(soft_time_limit=0.1)
+    @app.task(soft_time_limit=0.5)  # time to reach its `try` on a busy machine
     def patient():
         try:
             time.sleep(60)

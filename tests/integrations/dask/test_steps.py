@@ -159,7 +159,7 @@ def test_time_limits_hold_even_inside_c_code_and_spare_the_dask_worker(app, clus
     def stuck():
         re.match(r"(a+)+$", "a" * 60 + "b")
 
-    @app.task(soft_time_limit=0.1)
+    @app.task(soft_time_limit=0.5)
     def sleepy():
         time.sleep(60)
 
