@@ -88,11 +88,11 @@ class Patches:
             return Patch(path, None, "cell", False, True)
         if self._is_submodule(path, now.value):
             return None
+        if is_registry(now):
+            return self._for_registry(path, before, now)
         in_place = before.value is now.value
         set_by = self._who_set(path)
         name = ".".join(map(str, (self._known.module.__name__, *path)))
-        if is_registry(now):
-            return self._for_registry(path, before, now)
         if is_generator(now.value):
             if path[0] in self._writes.rebound:
                 return None
